@@ -1,0 +1,71 @@
+"""The Fourier basis of several periods: the constant, then a cosine and a sine per frequency."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Wave(NamedTuple):
+    period: int  # An index into Basis.periods.
+    harmonic: int
+    amplitude: float
+
+
+@dataclass(frozen=True)
+class Basis:
+    periods: tuple[int, ...]
+    waves: tuple[Wave, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        harmonics: tuple[tuple[int, int], ...],
+        scale: float = 1.0,
+        decay: float = 0.0,
+        long_scale: float = 1.0,
+    ) -> "Basis":
+        """The union of the frequencies of (period, harmonics) pairs, shortest period first.
+
+        A wave of n turns per shortest period has amplitude `scale` × max(n, 1)^−decay, times
+        `long_scale` unless n is whole. The waves that usually matter most come first, so that a
+        model can give the first few a richer coefficient function than the rest.
+        """
+        shortest = harmonics[0][0]
+        ranked: dict[Fraction, tuple[int, Wave]] = {}
+        for index, (length, count) in enumerate(harmonics):
+            for harmonic in range(1, count + 1):
+                turns = Fraction(harmonic * shortest, length)
+                amplitude = scale * float(max(turns, 1)) ** -decay
+                if turns.denominator == 1:
+                    rank = int(turns)
+                else:
+                    rank, amplitude = (
+                        harmonic + (2 if harmonic <= 3 else 12),
+                        amplitude * long_scale,
+                    )
+                ranked.setdefault(turns, (rank, Wave(index, harmonic, amplitude)))
+        waves = tuple(wave for _, wave in sorted(ranked.values()))
+        return cls(tuple(length for length, _ in harmonics), waves)
+
+    def __len__(self) -> int:
+        return 1 + 2 * len(self.waves)
+
+    def first(self, waves: int) -> "Basis":
+        return replace(self, waves=self.waves[:waves])
+
+    def terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(turns, shift, amplitude): term k is amplitude[k] × sin 2π(phase @ turns[:, k] + shift[k])."""
+        turns = np.zeros((len(self.periods), len(self)))
+        shift, amplitude = np.full(len(self), 0.25), np.ones(len(self))
+        for index, wave in enumerate(self.waves):
+            pair = slice(1 + 2 * index, 3 + 2 * index)
+            turns[wave.period, pair], amplitude[pair] = wave.harmonic, wave.amplitude
+        shift[2::2] = 0
+        return turns, shift, amplitude
+
+
+def phases(since_origin: np.ndarray, periods: tuple[int, ...]) -> np.ndarray:
+    """Each time's share of a turn of each period, reduced in integers so that no year blurs it."""
+    return np.stack([since_origin % length / length for length in periods], axis=1)

@@ -1,0 +1,88 @@
+"""The Fourier layer, as a torch module."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fourier_beam.models.basis import Basis
+from fourier_beam.models.durations import SECOND
+from fourier_beam.models.periods import few_harmonics, parse_periods
+from fourier_beam.models.spec import parse_origin
+
+
+class FourierLayer(nn.Module):
+    """A linear output layer whose weights repeat in time: f(x, t) = Σ_k basis_k(t) (W_k x + b_k).
+
+    Only the constant term starts away from zero, so at first this is an ordinary linear layer.
+
+    Args:
+        in_features: The width of the layer below.
+        periods: As for --period, such as `["1d:4", "7d:3"]`.
+        out_features: The number of outputs.
+        harmonic_scale: The amplitude of the harmonics. Below 1 they learn more slowly than the
+            constant term, which keeps one unusual day out of the daily shape. The paper has 1.
+        origin: As for --origin.
+
+    >>> head = FourierLayer(32, ["1d:4", "7d:3"])
+    >>> head(torch.randn(5, 32), torch.tensor([0, 60, 3600, 7200, 86400])).shape
+    torch.Size([5, 1])
+    """
+
+    turns: Tensor
+    shift: Tensor
+    amplitude: Tensor
+    lengths: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        periods: str | Sequence[str] | Basis,
+        out_features: int = 1,
+        *,
+        harmonic_scale: float = 0.2,
+        origin: str | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(periods, Basis):
+            texts = periods.split(",") if isinstance(periods, str) else periods
+            periods = Basis.of(few_harmonics(parse_periods(texts)), harmonic_scale)
+        self._origin = parse_origin(origin)
+        for name, values in zip(("turns", "shift", "amplitude"), periods.terms(), strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+        self.register_buffer("lengths", torch.tensor(periods.periods), persistent=False)
+        self.weight = nn.Parameter(torch.zeros(out_features, len(periods), in_features))
+        self.bias = nn.Parameter(torch.zeros(out_features, len(periods)))
+        if in_features:
+            nn.init.uniform_(self.weight[:, 0], -(in_features**-0.5), in_features**-0.5)
+
+    def forward(self, x: Tensor, time: Tensor | None = None, basis: Tensor | None = None) -> Tensor:
+        """`time` is the wall clock's seconds since 1970, as int64 or float64.
+
+        Layers that share their periods can be given the `basis` instead, computed once.
+        """
+        if basis is None:
+            if time is None:
+                raise TypeError("FourierLayer needs each row's time")
+            basis = self.basis(self.phase(time))
+        return (self.coefficients(x) * basis.unsqueeze(-2)).sum(-1)
+
+    def phase(self, time: Tensor) -> Tensor:
+        """The share of a turn of each period."""
+        if time.is_floating_point() and time.dtype != torch.float64:
+            raise TypeError("give time as int64 or float64: today, float32 moves in 128 s steps")
+        micros = (
+            (time * SECOND).round().long() if time.is_floating_point() else time.long() * SECOND
+        )
+        return ((micros.unsqueeze(-1) - self._origin) % self.lengths).double() / self.lengths
+
+    def basis(self, phase: Tensor) -> Tensor:
+        """The constant, then the cosine and the sine of each frequency."""
+        turns = (phase.unsqueeze(-1) * self.turns.double()).sum(-2) + self.shift
+        return torch.sin(2 * math.pi * (turns % 1).to(self.weight.dtype)) * self.amplitude
+
+    def coefficients(self, x: Tensor) -> Tensor:
+        """b_0(x), b_1(x), a_1(x), ... along the last axis, for each output."""
+        flat = nn.functional.linear(x, self.weight.flatten(0, 1), self.bias.flatten())
+        return flat.unflatten(-1, self.bias.shape)

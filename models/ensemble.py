@@ -1,0 +1,101 @@
+"""All the models of one job, over the scalers that they share."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models import catalog
+from fourier_beam.models.basis import phases
+from fourier_beam.models.clock import EARLIEST
+from fourier_beam.models.parsing.hashing import combine
+from fourier_beam.models.parts.quantiles import Spread
+from fourier_beam.models.parts.scalers import Scaler, standardised
+from fourier_beam.models.spec import NO_TIME, Spec, parse_origin
+from fourier_beam.models.state import State
+from fourier_beam.models.stream.index import Index
+from fourier_beam.models.stream.tables import column, flat_lists
+from fourier_beam.models.visits import Visits
+
+
+class Ensemble:
+    def __init__(self, spec: Spec, state: State) -> None:
+        self._spec, self._state, self._width = spec, state, spec.width
+        self._periods = tuple(period.length for period in spec.periods)
+        self._origin = parse_origin(spec.origin)
+        self._categories = Index(state, "row", "categories")
+        self._features = Scaler(state, "features", len(spec.numeric or ()))
+        self._labels, self._weights = Scaler(state, "labels"), Scaler(state, "weights")
+        build = catalog.Builder(spec, state)
+        self._models = [catalog.make(name, build) for name in spec.trained_models]
+        self.memos = {name: shape for model in self._models for name, shape in model.memos.items()}
+        self._spreads: dict[str, Spread] = {}
+        for name in spec.scored_models if spec.quantiles else ():
+            periodic = name not in (NO_TIME, "online", "online-3x")
+            basis = build.smooth_basis() if periodic else build.no_time
+            levels = tuple(spec.quantiles or ())
+            self._spreads[name] = Spread(
+                state, f"{name}/spread", levels, build.inputs, basis, build.device
+            )
+            self.memos[f"{name}/spread"] = ()
+
+    def run(
+        self, events: pa.Table, steps: np.ndarray, event: np.ndarray, memos: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Each model's outputs per visit: logits, logarithms of counts, or the target's units."""
+        spec, labels = self._spec, column(events, "label")[event]
+        offsets, hashes = flat_lists(events, "tokens")
+        raw = Visits(
+            steps=steps,
+            event=event,
+            inputs=self._features.inputs(steps, event, column(events, "numeric")),
+            target=labels,
+            weight=self._event_weights(events, steps, event, labels),
+            phase=phases(column(events, "wall") - self._origin, self._periods),
+            tick=(column(events, "batch") - EARLIEST) // self._width,
+            offsets=offsets,
+            rows=self._rows(events, offsets, hashes, grow=bool(steps[:, 3].any())),
+            shares=flat_lists(events, "shares")[1].copy(),
+        )
+        work = catalog.Work(raw, raw, 0.0, 1.0, column(events, "wall"), memos)
+        if spec.task not in ("binary", "multiclass"):
+            count, mean, deviation = self._labels.moments(steps, labels)
+            if spec.task == "count":
+                mean = mean + 0.5 / np.maximum(count, 1)
+                work = replace(work, scaled=replace(raw, target=labels / mean), centre=np.log(mean))
+            else:
+                scaled = replace(raw, target=standardised(labels, mean, deviation))
+                work = replace(work, scaled=scaled, centre=mean, scale=deviation)
+        outputs = {name: out for model in self._models for name, out in model.run(work).items()}
+        for name, spread in self._spreads.items():
+            outputs[name] = spread.run(raw, outputs[name][:, 0], count > 0, memos[f"{name}/spread"])
+        return outputs
+
+    def _event_weights(
+        self, events: pa.Table, steps: np.ndarray, event: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Relative to their running mean, so that their unit does not matter."""
+        weights = np.ones(len(event))
+        if self._spec.weight:
+            given = column(events, "weight")[event]
+            weights = standardised(given, 0.0, self._weights.moments(steps, given)[1])
+        if self._spec.downsample < 1:
+            weights[labels == 0] /= self._spec.downsample
+        return weights
+
+    def _rows(
+        self, events: pa.Table, offsets: np.ndarray, hashes: np.ndarray, grow: bool
+    ) -> np.ndarray:
+        """Each key has up to 2^hash_bits rows, and holds only those that it has met."""
+        buckets = hashes & (2**self._spec.hash_bits - 1)
+        if self._spec.key:
+            key_hashes = self._state["keys"][column(events, "slot")]
+            buckets = combine(np.repeat(key_hashes, np.diff(offsets)), buckets)
+        return self._categories.find(buckets, grow)
+
+    def skipped_updates(self) -> int:
+        """Of the network of the main model that skipped most."""
+        prefix = f"{self._spec.model}/"
+        arrays = self._state.arrays().items()
+        counts = [a.sum() for name, a in arrays if name.startswith(prefix) and "skipped" in name]
+        return int(max(counts))

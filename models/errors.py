@@ -1,0 +1,17 @@
+"""The one exception that a user's mistake raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in the settings or the input. Its message names the cause and the remedy."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    known = list(known)
+    if close := difflib.get_close_matches(name, known, n=1):
+        return f"did you mean {close[0]!r}?"
+    listed = ", ".join(repr(item[:40]) for item in known[:20])
+    return f"choose from {listed}{', ...' if len(known) > 20 else ''}"

@@ -1,0 +1,23 @@
+"""Numba's settings for every compiled loop.
+
+Fast-math stays off: it would let the compiler reorder sums and drop the checks for NaN.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+Compiled = Callable[..., Any]
+
+
+def compiled(function: Compiled) -> Compiled:
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+def helper(function: Compiled) -> Compiled:
+    """A function that only compiled code calls, and that must not allocate.
+
+    Without reference counts (`_nrt`), passing it an array costs no atomic operations.
+    """
+    return numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function)

@@ -1,0 +1,1 @@
+"""The fused CPU back end, in Numba. The tests hold it to `models.definition`."""

@@ -1,0 +1,286 @@
+"""The mixer of `parts.mixer` over a whole chunk. One vector holds all experts, or all time scales."""
+
+import numpy as np
+
+from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.kernel.losses import bounded_square, slopes, update_mean_square
+from fourier_beam.models.kernel.simd import fma, load, store, total, zeros
+from fourier_beam.models.parts.mixer import (
+    ARRAYS,
+    EXPERTS,
+    INTERCEPT,
+    JITTER,
+    LEVELS,
+    READY,
+    SCALES,
+    SEEN,
+    SLOW,
+    SOLVE_EVERY,
+    SOLVE_FIRST,
+    SQUARE,
+    STALE,
+    TIME_SCALES,
+    UPDATES,
+    Mixer,
+)
+from fourier_beam.models.visits import COUNT, REGRESSION, Visits
+
+# Fading over an age of up to three base-256 digits is the product of an entry for each digit.
+_FADING = np.exp(-np.multiply.outer(256.0 ** np.arange(3), np.arange(256))[..., None] / TIME_SCALES)
+_FADING[_FADING < 1e-40] = 0
+_MEMO_LEVELS = READY + 1
+
+
+def run_kernel(mixer: Mixer, visits: Visits, experts: np.ndarray, memo: np.ndarray) -> np.ndarray:
+    priors, lanes = mixer.priors, np.arange(EXPERTS)
+    return _run(
+        mixer.loss,
+        np.array([lanes < mixer.experts, (lanes < mixer.leading) / mixer.leading]),
+        mixer.precisions(),
+        (priors.shrink, priors.category_shrink, 1 - priors.forget, priors.clip, priors.window),
+        _FADING,
+        tuple(mixer[part] for part in ARRAYS),
+        (visits.steps, visits.event, visits.target, visits.weight),
+        (visits.tick, visits.offsets, visits.rows, visits.shares),
+        experts,
+        memo,
+    )
+
+
+@helper
+def _fade(fading: np.ndarray, age: int) -> np.ndarray:
+    age = min(max(age, 0), 2**24 - 1)
+    factor = load(fading, (age & 255) * SCALES)
+    if age > 255:
+        factor *= load(fading, (256 + (age >> 8 & 255)) * SCALES)
+        factor *= load(fading, (512 + (age >> 16)) * SCALES)
+    return factor
+
+
+@helper
+def _apply(regression: np.ndarray, unit: int, features: np.ndarray, at: int) -> float:
+    """coefficients · features[at:], for the regression of one key and output."""
+    size = regression.shape[3]
+    start, sums = (unit * (size + 2) + size + 1) * size, zeros(features)
+    for j in range(0, size, SCALES):
+        sums = fma(load(regression, start + j), load(features, at + j), sums)
+    return total(sums)
+
+
+@helper
+def _accumulate(
+    regression: np.ndarray, unit: int, features: np.ndarray, c: int, curvature: float, pull: float
+) -> None:
+    """Only blocks on or below the diagonal are kept."""
+    size = regression.shape[3]
+    start = unit * (size + 2) * size
+    for j in range(0, size, SCALES):
+        block = load(features, c * features.shape[1] + j)
+        scaled = block * curvature
+        for i in range(j, size):
+            here = start + i * size + j
+            store(regression, here, fma(scaled, features[c, i], load(regression, here)))
+        here = start + size * size + j
+        store(regression, here, fma(block, pull, load(regression, here)))
+
+
+@helper
+def _solve(
+    regression: np.ndarray, slot: int, precision: np.ndarray, memory: float, work: np.ndarray
+) -> None:
+    """Forget a little, then solve by Cholesky's method. A failure keeps the old coefficients."""
+    size, stride = regression.shape[3], work.shape[1]
+    for c in range(regression.shape[1]):
+        start = (slot * regression.shape[1] + c) * (size + 2) * size
+        for j in range(start, start + (size + 1) * size, SCALES):
+            store(regression, j, load(regression, j) * memory)
+        # work[j] is column j of the factor; its entry `size` is that of the right-hand side.
+        for j in range(size):
+            for i in range(j, size + 1):
+                work[j, i] = regression[slot, c, i, j]
+            work[j, j] = work[j, j] * (1 + JITTER) + precision[j]
+            for i in range(j - j % SCALES, size + 1, SCALES):
+                column = load(work, j * stride + i)
+                for k in range(j):
+                    column = fma(load(work, k * stride + i), -work[k, j], column)
+                store(work, j * stride + i, column)
+            scale = 1 / np.sqrt(work[j, j])
+            for i in range(j - j % SCALES, size + 1, SCALES):
+                store(work, j * stride + i, load(work, j * stride + i) * scale)
+            for i in range(j - j % SCALES, j):
+                work[j, i] = 0
+        finite = True
+        for j in range(size - 1, -1, -1):
+            value = work[j, size]
+            for i in range(j + 1, size):
+                value -= work[j, i] * work[size, i]
+            work[size, j] = value / work[j, j]
+            finite &= np.isfinite(work[size, j])
+        for j in range(size if finite else 0):
+            regression[slot, c, size + 1, j] = work[size, j]
+
+
+@helper
+def _learn(
+    regression: np.ndarray,
+    slot: int,
+    loss: int,
+    example: tuple[float, float],
+    residuals: tuple[float, float, float],
+    scratch: tuple[np.ndarray, ...],
+) -> float:
+    """Add one event's quadratic to a regression. Returns its bounded squared residual."""
+    target, weight = example
+    mean_square, seen, clip = residuals
+    features, origins, outputs, slope, curvature = scratch
+    channels, width = features.shape
+    for c in range(channels):
+        outputs[c] = origins[c] + _apply(regression, slot * channels + c, features, c * width)
+    slopes(loss, outputs, target, slope, curvature)
+    square = 0.0
+    if loss in (REGRESSION, COUNT):
+        square = slope[0] * slope[0] / curvature[0] if curvature[0] > 0 else 0.0
+        dispersion = max(mean_square, 1.0) if loss == COUNT else mean_square
+        if seen < 8 or not dispersion > 0:
+            return square
+        weight /= dispersion
+        if square > clip * clip * dispersion:
+            weight *= clip * np.sqrt(dispersion / square)
+    for c in range(channels):
+        pull = weight * (curvature[c] * (outputs[c] - origins[c]) - slope[c])
+        if np.isfinite(pull):
+            unit = slot * channels + c
+            _accumulate(regression, unit, features, c, weight * curvature[c], pull)
+    return bounded_square(square, mean_square, seen)
+
+
+@helper
+def _track(
+    sums: np.ndarray, at: int, old: np.ndarray, new: np.ndarray, residual: float, curvature: float
+) -> None:
+    store(sums, at, fma(load(sums, at), old, new * residual))
+    store(sums, at + SCALES, fma(load(sums, at + SCALES), old, new * curvature))
+
+
+@compiled
+def _run(
+    loss: int,
+    masks: np.ndarray,
+    precisions: tuple[np.ndarray, np.ndarray],
+    priors: tuple[float, ...],
+    fading: np.ndarray,
+    state: tuple[np.ndarray, ...],
+    visits: tuple[np.ndarray, ...],
+    events: tuple[np.ndarray, ...],
+    experts: np.ndarray,
+    memo: np.ndarray,
+) -> np.ndarray:
+    shrink, category_shrink, memory, clip, window = priors
+    alpha, beta, tally, sums, ticks, row_sums, row_ticks = state
+    steps, event, target, weight = visits
+    tick, offsets, rows, shares = events
+    channels, note, width = memo.shape[1], memo.shape[2], EXPERTS + LEVELS
+    tracks = beta.shape[1] > 0
+    present, leading = load(masks, 0), load(masks, EXPERTS)
+    result = np.zeros((len(event), channels))
+    current, slow = np.zeros(EXPERTS), np.zeros(channels)
+    features, origins = np.zeros((channels, width)), np.zeros(channels)
+    slope, curvature = np.zeros(channels), np.zeros(channels)
+    scratch = (features, origins, np.zeros(channels), slope, curvature)
+    work = np.zeros((width + 1, width + SCALES))
+
+    for step in range(len(steps)):
+        slot, learn = steps[step, 0], steps[step, 3]
+        alpha_squares, beta_squares, count = 0.0, 0.0, 0
+        for visit in range(steps[step, 1], steps[step, 2]):
+            e = event[visit]
+            for c in range(channels if tracks or not learn else 0):
+                for expert in range(len(experts)):
+                    current[expert] = experts[expert, visit, c]
+                outputs = load(current, 0)
+                mean = total(outputs * leading)
+                store(features, 0, (outputs - mean) * present)
+                result[visit, c] = slow[c] = mean + _apply(alpha, slot * channels + c, features, 0)
+                if learn:
+                    continue
+                at = (e * channels + c) * note
+                store(memo, at, outputs)
+                memo[e, c, SLOW], memo[e, c, READY] = slow[c], tally[slot, UPDATES] > 0
+                if not tracks:
+                    continue
+
+                own = (slot * channels + c) * 4 * SCALES
+                fade = _fade(fading, tick[e] - ticks[slot] - 1)
+                level = load(sums, own) * fade / fma(load(sums, own + SCALES), fade, shrink)
+                evidence = fma(load(sums, own + 3 * SCALES), fade, shrink * slow[c] ** 2 + 1e-200)
+                relative = load(sums, own + 2 * SCALES) * fade * slow[c] / evidence
+                pooled = zeros(sums)
+                for t in range(offsets[e], offsets[e + 1]):
+                    own = (rows[t] * channels + c) * 2 * SCALES
+                    fade = _fade(fading, tick[e] - row_ticks[rows[t]] - 1)
+                    evidence = load(row_sums, own + SCALES) * fade
+                    excess = load(row_sums, own) * fade - level * evidence
+                    pooled = fma(excess / (evidence + category_shrink), shares[t], pooled)
+                store(features, 0, (outputs - slow[c]) * present)
+                for kind, vector in enumerate((level, relative, pooled)):
+                    store(memo, at + _MEMO_LEVELS + kind * SCALES, vector)
+                    store(features, EXPERTS + kind * SCALES, vector)
+                unit = np.sqrt(tally[slot, SQUARE + 2]) if loss == REGRESSION else 1.0
+                memo[e, c, _MEMO_LEVELS + INTERCEPT] = features[0, EXPERTS + INTERCEPT] = unit
+                result[visit, c] += _apply(beta, slot * channels + c, features, 0)
+            if not learn:
+                continue
+
+            if memo[e, 0, READY]:
+                count += 1
+                example = (target[visit], weight[visit])
+                for c in range(channels):
+                    outputs = load(memo, (e * channels + c) * note)
+                    origins[c] = total(outputs * leading)
+                    store(features, c * width, (outputs - origins[c]) * present)
+                residuals = (tally[slot, SQUARE], tally[slot, SEEN], clip)
+                alpha_squares += _learn(alpha, slot, loss, example, residuals, scratch)
+                if tracks:
+                    for c in range(channels):
+                        at, origins[c] = (e * channels + c) * note, memo[e, c, SLOW]
+                        store(features, c * width, (load(memo, at) - origins[c]) * present)
+                        for j in range(0, LEVELS, SCALES):
+                            vector = load(memo, at + _MEMO_LEVELS + j)
+                            store(features, c * width + EXPERTS + j, vector)
+                    residuals = (tally[slot, SQUARE + 2], tally[slot, SEEN + 2], clip)
+                    beta_squares += _learn(beta, slot, loss, example, residuals, scratch)
+            if not tracks:
+                continue
+
+            slopes(loss, slow, target[visit], slope, curvature)
+            if loss == REGRESSION and tally[slot, SEEN] >= 8 and tally[slot, SQUARE] > 0:
+                bound = clip * np.sqrt(tally[slot, SQUARE])
+                slope[0] = min(max(slope[0], -bound), bound)
+            old, new = _fade(fading, tick[e] - ticks[slot]), _fade(fading, ticks[slot] - tick[e])
+            ticks[slot] = max(ticks[slot], tick[e])
+            for c in range(channels):
+                slope[c] *= -weight[visit]
+                curvature[c] *= weight[visit]
+                own = (slot * channels + c) * 4 * SCALES
+                _track(sums, own, old, new, slope[c], curvature[c])
+                own += 2 * SCALES
+                _track(sums, own, old, new, slope[c] * slow[c], curvature[c] * slow[c] ** 2)
+            for t in range(offsets[e], offsets[e + 1]):
+                age, share = tick[e] - row_ticks[rows[t]], np.float64(shares[t])
+                old, new = _fade(fading, age), _fade(fading, -age)
+                row_ticks[rows[t]] += max(age, 0)
+                for c in range(channels):
+                    own = (rows[t] * channels + c) * 2 * SCALES
+                    _track(row_sums, own, old, new, slope[c] * share, curvature[c] * share * share)
+        if not learn:
+            continue
+
+        update_mean_square(tally, slot, SQUARE, alpha_squares, count, window)
+        update_mean_square(tally, slot, SQUARE + 2, beta_squares, count, window)
+        tally[slot, UPDATES] += 1
+        tally[slot, STALE] += 1
+        if tally[slot, UPDATES] < SOLVE_FIRST or tally[slot, STALE] >= SOLVE_EVERY:
+            _solve(alpha, slot, precisions[0], memory ** tally[slot, STALE], work)
+            _solve(beta, slot, precisions[1], memory ** tally[slot, STALE], work)
+            tally[slot, STALE] = 0
+    return result

@@ -1,0 +1,335 @@
+"""Predict, differentiate and update an F-MLP over a whole chunk of micro-batches in one call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.kernel.losses import bounded_square, slopes, update_mean_square
+from fourier_beam.models.kernel.simd import (
+    fma,
+    load,
+    nearest,
+    sqrt,
+    store,
+    total,
+    where_positive,
+    zeros,
+)
+from fourier_beam.models.parts.network import (
+    ARRAYS,
+    LANES,
+    RESIDUAL_WINDOW,
+    SEEN,
+    SQUARE,
+    Network,
+    padded,
+)
+from fourier_beam.models.visits import (
+    COUNT,
+    LINEAR_LIMIT,
+    LOG_LIMIT,
+    QUANTILE,
+    REGRESSION,
+    Visits,
+)
+
+# The odd polynomial nearest to sin 2πx on [−½, ½], highest power first. It errs by under 1e-7.
+_SINE = (-12.2688599, 41.2037436, -76.5796879, 81.5961388, -41.3414194, 6.28318279)
+# Keeps fading sums of squares out of the denormal range, where some CPUs crawl.
+_TINY = 1e-24
+
+
+class Sizes(NamedTuple):
+    """Padded widths, and starts within a key's weights."""
+
+    row: int
+    first: int
+    last: int
+    wide: int
+    terms: int
+    head_terms: int
+    outputs: int
+    head: int
+    level: int
+    size: int
+    top: int  # Where the last hidden layer starts among the units.
+
+
+def run_kernel(network: Network, visits: Visits) -> np.ndarray:
+    shape, rule = network.shape, network.rule
+    starts, terms = shape.starts(), padded(len(shape.basis))
+    # The units are the first layer with the wide sums, then each later layer.
+    units = np.cumsum([0, shape.row, *map(padded, shape.hidden[1:])])
+    layers = [
+        (starts[1 + i], units[i], shape.hidden[i], units[i + 1], padded(shape.hidden[i + 1]))
+        for i in range(len(shape.hidden) - 1)
+    ]
+    sizes = Sizes(
+        shape.row,
+        shape.first,
+        shape.blocks()["head"][-1],
+        padded(shape.wide_terms),
+        terms,
+        shape.head_terms,
+        shape.outputs,
+        *starts[-3:],
+        int(units[-2]),
+    )
+    waves = np.zeros((len(shape.basis.periods) + 2, terms), np.float32)
+    waves[:, : len(shape.basis)] = np.vstack(shape.basis.terms())
+    return _run(
+        sizes,
+        np.array(layers, np.int64).reshape(-1, 5),
+        waves,
+        shape.loss,
+        np.array(shape.quantiles, float),
+        (rule.adaptive, float(rule.prior), 1.0 - rule.forget, float(rule.clip)),
+        (network.rates, network.row_rates),
+        tuple(network[name] for name in ARRAYS),
+        (visits.steps, visits.event, visits.inputs, visits.target, visits.weight),
+        (visits.phase, visits.offsets, visits.rows, visits.shares),
+        int(units[-1]),
+    )
+
+
+@helper
+def _basis(waves: np.ndarray, phase: np.ndarray, event: int, basis: np.ndarray) -> None:
+    periods, terms = len(waves) - 2, len(basis)
+    for k in range(0, terms, LANES):
+        x = load(waves, periods * terms + k)
+        for period in range(periods):
+            x = fma(load(waves, period * terms + k), phase[event, period], x)
+        x -= nearest(x)
+        square = x * x
+        y = fma(fma(fma(square, _SINE[0], _SINE[1]), square, _SINE[2]), square, _SINE[3])
+        y = fma(fma(y, square, _SINE[4]), square, _SINE[5])
+        store(basis, k, y * x * load(waves, (periods + 1) * terms + k))
+
+
+@helper
+def _forward(
+    n: Sizes,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    base: int,
+    table: np.ndarray,
+    inputs: np.ndarray,
+    visit: int,
+    tokens: tuple[np.ndarray, np.ndarray, int, int],
+    units: np.ndarray,
+) -> None:
+    rows, shares, start, end = tokens
+    for j in range(0, n.row, LANES):
+        sums = zeros(units)
+        for i in range(inputs.shape[1]):
+            sums = fma(load(weights, base + i * n.row + j), inputs[visit, i], sums)
+        for t in range(start, end):
+            sums = fma(load(table, rows[t] * n.row + j), shares[t], sums)
+        store(units, j, where_positive(sums, sums) if j < n.first else sums)
+    for d in range(len(layers)):
+        at, source, count, width = base + layers[d, 0], layers[d, 1], layers[d, 2], layers[d, 4]
+        for j in range(0, width, LANES):
+            sums = load(weights, at + j)
+            for i in range(count):
+                sums = fma(load(weights, at + (1 + i) * width + j), units[source + i], sums)
+            store(units, layers[d, 3] + j, where_positive(sums, sums))
+
+
+@helper
+def _output(
+    n: Sizes,
+    weights: np.ndarray,
+    base: int,
+    c: int,
+    basis: np.ndarray,
+    units: np.ndarray,
+    heads: np.ndarray,
+) -> float:
+    """Also leaves Σ_k basis_k × head_k in `heads`: the output's slope in the last hidden layer."""
+    result = zeros(units)
+    for k in range(0, n.terms, LANES):
+        result = fma(load(weights, base + n.level + c * n.terms + k), load(basis, k), result)
+    for k in range(0, n.wide, LANES):
+        result = fma(load(units, n.first + c * n.wide + k), load(basis, k), result)
+    for j in range(0, n.last, LANES):
+        at = base + n.head + c * n.head_terms * n.last + j
+        cosines, sines = load(weights, at) * basis[0], zeros(units)
+        for k in range(1, n.head_terms, 2):
+            cosines = fma(load(weights, at + k * n.last), basis[k], cosines)
+            sines = fma(load(weights, at + (k + 1) * n.last), basis[k + 1], sines)
+        store(heads, c * n.last + j, cosines + sines)
+        result = fma(cosines + sines, load(units, n.top + j), result)
+    return total(result)
+
+
+@helper
+def _add(target: np.ndarray, at: int, factor: float, source: np.ndarray, span: range) -> None:
+    """target[at:] += factor × source[span]"""
+    for j in range(span.start, span.stop, LANES):
+        here = at + j - span.start
+        store(target, here, fma(load(source, j), factor, load(target, here)))
+
+
+@helper
+def _backward(
+    n: Sizes,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    base: int,
+    slope: np.ndarray,
+    forward: tuple[np.ndarray, np.ndarray, np.ndarray],
+    deltas: np.ndarray,
+    gradient: np.ndarray,
+) -> None:
+    """Add to the gradient down to the first layer, and leave that layer's slopes in `deltas`."""
+    basis, units, heads = forward
+    for c in range(n.outputs):
+        _add(gradient, n.level + c * n.terms, slope[c], basis, range(n.terms))
+        for k in range(0, n.wide, LANES):
+            store(deltas, n.first + c * n.wide + k, load(basis, k) * slope[c])
+    for j in range(0, n.last, LANES):
+        hidden, delta = load(units, n.top + j), zeros(units)
+        for c in range(n.outputs):
+            delta = fma(load(heads, c * n.last + j), slope[c], delta)
+            at, scaled = n.head + c * n.head_terms * n.last + j, hidden * slope[c]
+            for k in range(n.head_terms):
+                store(gradient, at, fma(scaled, basis[k], load(gradient, at)))
+                at += n.last
+        store(deltas, n.top + j, where_positive(hidden, delta))
+    for d in range(len(layers) - 1, -1, -1):
+        at, source, target, width = layers[d, 0], layers[d, 1], layers[d, 3], layers[d, 4]
+        _add(gradient, at, 1.0, deltas, range(target, target + width))
+        for i in range(layers[d, 2]):
+            at, back = at + width, zeros(units)
+            if units[source + i] > 0:
+                _add(gradient, at, units[source + i], deltas, range(target, target + width))
+                for j in range(0, width, LANES):
+                    back = fma(load(weights, base + at + j), load(deltas, target + j), back)
+            deltas[source + i] = total(back)
+
+
+@helper
+def _is_finite(gradient: np.ndarray, size: int) -> bool:
+    """Of the squares, which the optimiser is about to add up."""
+    even = odd = zeros(gradient)
+    for j in range(0, size, LANES):
+        part = load(gradient, j)
+        even, odd = odd, fma(part, part, even)
+    return np.isfinite(total(even + odd))
+
+
+@helper
+def _update(
+    weights: np.ndarray,
+    squares: np.ndarray,
+    at: int,
+    gradient: np.ndarray,
+    start: int,
+    rates: np.ndarray,
+    rule: tuple[bool, float, float, float],
+    count: int,
+) -> None:
+    """Take the step, and clear the gradient."""
+    adaptive, prior, memory, _ = rule
+    for j in range(0, len(rates), LANES):
+        step = load(gradient, start + j)
+        if adaptive:
+            summed = fma(load(squares, at + j), memory, fma(step, step, _TINY))
+            store(squares, at + j, summed)
+            step = step / sqrt(summed + prior)
+        else:
+            step = step / count
+        store(weights, at + j, load(weights, at + j) - step * load(rates, j))
+        store(gradient, start + j, zeros(gradient))
+
+
+@compiled
+def _run(
+    n: Sizes,
+    layers: np.ndarray,
+    waves: np.ndarray,
+    loss: int,
+    quantiles: np.ndarray,
+    rule: tuple[bool, float, float, float],
+    step_sizes: tuple[np.ndarray, np.ndarray],
+    state: tuple[np.ndarray, ...],
+    visits: tuple[np.ndarray, ...],
+    events: tuple[np.ndarray, ...],
+    unit_count: int,
+) -> np.ndarray:
+    rates, row_rates = step_sizes
+    weights, squares, table, table_squares, tally, skipped = state
+    steps, event, inputs, target, weight = visits
+    phase, offsets, rows, shares = events
+    result = np.empty((len(event), n.outputs))
+    limit = LINEAR_LIMIT if loss in (REGRESSION, QUANTILE) else LOG_LIMIT
+    robust = rule[0] and loss in (REGRESSION, COUNT)
+
+    basis, heads = np.zeros(n.terms, np.float32), np.zeros(n.outputs * n.last, np.float32)
+    units, deltas = np.zeros(unit_count, np.float32), np.zeros(unit_count, np.float32)
+    outputs, slope, curvature = np.zeros(n.outputs), np.zeros(n.outputs), np.zeros(n.outputs)
+    # The gradient of the weights, then that of each row that the step touches.
+    most = 0
+    for step in range(len(steps)):
+        count = 0
+        for visit in range(steps[step, 1], steps[step, 2] if steps[step, 3] else 0):
+            count += offsets[event[visit] + 1] - offsets[event[visit]]
+        most = max(most, min(count, len(table)))
+    gradient = np.zeros(n.size + most * n.row, np.float32)
+    touched, place = np.empty(most, np.int64), np.zeros(len(table), np.int64)
+    evaluated = -1
+
+    for step in range(len(steps)):
+        slot, start, end, learn = steps[step, 0], steps[step, 1], steps[step, 2], steps[step, 3]
+        base, used, residuals = slot * n.size, 0, 0.0
+        clip = rule[3] * np.sqrt(tally[slot, SQUARE])
+        for visit in range(start, end):
+            e = event[visit]
+            stale = evaluated < 0
+            for period in range(len(waves) - 2):
+                stale |= phase[e, period] != phase[evaluated, period]
+            if stale:
+                _basis(waves, phase, e, basis)
+                evaluated = e
+            tokens = (rows, shares, offsets[e], offsets[e + 1])
+            _forward(n, layers, weights, base, table, inputs, visit, tokens, units)
+            for c in range(n.outputs):
+                outputs[c] = value = _output(n, weights, base, c, basis, units, heads)
+                result[visit, c] = 0.0 if np.isnan(value) else min(max(value, -limit), limit)
+            if not learn:
+                continue
+
+            slopes(loss, outputs, target[visit], slope, curvature)
+            for c in range(len(quantiles)):
+                slope[c] = (target[visit] < outputs[c]) - quantiles[c]
+            if robust and np.isfinite(slope[0]):
+                residuals += bounded_square(slope[0] ** 2, tally[slot, SQUARE], tally[slot, SEEN])
+                slope[0] = min(max(slope[0], -clip), clip)
+            for c in range(n.outputs):
+                slope[c] *= weight[visit]
+            _backward(n, layers, weights, base, slope, (basis, units, heads), deltas, gradient)
+            for i in range(inputs.shape[1]):
+                if inputs[visit, i] != 0:
+                    _add(gradient, i * n.row, inputs[visit, i], deltas, range(n.row))
+            for t in range(offsets[e], offsets[e + 1]):
+                if place[rows[t]] == 0:
+                    place[rows[t]], touched[used] = n.size + used * n.row, rows[t]
+                    used += 1
+                _add(gradient, place[rows[t]], shares[t], deltas, range(n.row))
+        if not learn:
+            continue
+
+        if _is_finite(gradient, n.size + used * n.row):
+            _update(weights, squares, base, gradient, 0, rates, rule, end - start)
+            for i in range(used):
+                at, source = touched[i] * n.row, place[touched[i]]
+                _update(table, table_squares, at, gradient, source, row_rates, rule, end - start)
+            if robust:
+                update_mean_square(tally, slot, SQUARE, residuals, end - start, RESIDUAL_WINDOW)
+        else:
+            gradient[: n.size + used * n.row] = 0
+            skipped[slot] += 1
+        for i in range(used):
+            place[touched[i]] = 0
+    return result

@@ -1,0 +1,141 @@
+"""Numbers, truth values and text out of a column of any type.
+
+A reader gives NaN for a missing cell, and a mask of the cells that it could not read.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING_WORDS = (
+    *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "missing"),
+    *("\\n", "-", "--", "–", "—", "?", "."),
+)
+TRUE_WORDS = ("true", "t", "yes", "y")
+FALSE_WORDS = ("false", "f", "no", "n")
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_SPACES = " '’\u00a0\u202f\u2009"
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray
+    bad: np.ndarray
+
+
+def is_text(column: pa.Array) -> bool:
+    kind = column.type
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+
+
+def is_number(column: pa.Array) -> bool:
+    kind = column.type
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def is_list(column: pa.Array) -> bool:
+    return isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(texts, pattern))
+
+
+def among(texts: pa.Array, words: tuple[str, ...]) -> pa.Array:
+    return pc.is_in(texts, pa.array(words, pa.string()))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Each cell as it would be written, untrimmed."""
+    column = decoded(column)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cells = column.to_pylist()
+        return pa.array(
+            [None if c is None else json.dumps(c, default=str) for c in cells], "string"
+        )
+
+
+def distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells as trimmed text, and each row's index among them."""
+    if not pa.types.is_dictionary(column.type):
+        simple = is_text(column) or pa.types.is_integer(column.type)
+        column = (column if simple else as_text(column)).dictionary_encode()
+    texts = pc.utf8_trim_whitespace(as_text(column.dictionary)).fill_null("")
+    indices = column.indices.cast(pa.int32()).fill_null(len(texts))
+    return pa.concat_arrays([texts, pa.array([""])]), indices.to_numpy()
+
+
+def canonical(texts: pa.Array) -> pa.Array:
+    """One spelling for values that differ only in letter case, or as 3 and 3.0 do."""
+    return pc.replace_substring_regex(pc.utf8_lower(texts), r"^(-?\d+|.*:\d\d)\.0+$", r"\1")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How the input writes numbers and missing values."""
+
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+
+    def is_missing(self, lowered: pa.Array) -> np.ndarray:
+        words = (*MISSING_WORDS, *(word.lower() for word in self.missing))
+        return mask(among(lowered.fill_null(""), words))
+
+    def numbers(self, column: pa.Array) -> Numbers:
+        """True and false count as 1 and 0. Infinity is not a number."""
+        values, bad = self._numbers(decoded(column))
+        if self.missing:
+            codes = Notation()._parse(pa.array(self.missing)).values
+            values = np.where(np.isin(values, codes), np.nan, values)
+        if (infinite := np.isinf(values)).any():
+            return Numbers(np.where(infinite, np.nan, values), bad | infinite)
+        return Numbers(values, bad)
+
+    def _numbers(self, column: pa.Array) -> Numbers:
+        if is_number(column) or pa.types.is_boolean(column.type):
+            # Through text, a decimal becomes the same float as it would from a CSV file.
+            return _floats(as_text(column) if pa.types.is_decimal(column.type) else column)
+        if pa.types.is_timestamp(column.type):
+            return _floats(column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
+        if is_text(column) and self.decimal != "comma":
+            try:
+                return _floats(column)
+            except pa.ArrowInvalid:
+                pass
+        texts, rows = distinct(column)
+        values, bad = self._parse(texts)
+        return Numbers(values[rows], bad[rows])
+
+    def _parse(self, texts: pa.Array) -> Numbers:
+        texts = pc.replace_substring(pc.utf8_lower(texts), "−", "-")
+        missing = self.is_missing(texts)
+        mark, group = (",", ".") if self.decimal == "comma" else (".", ",")
+        grouped = rf"^[+-]?[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+([{mark}]\d*)?$"
+        joined = pc.replace_substring_regex(texts, f"[{group}{_SPACES}]", "")
+        texts = pc.if_else(matches(texts, grouped), joined, texts)
+        texts = pc.replace_substring(texts, mark, ".")
+        texts = pc.if_else(among(texts, TRUE_WORDS), "1", texts)
+        texts = pc.if_else(among(texts, FALSE_WORDS), "0", texts)
+        readable = matches(texts, _NUMBER) & ~missing
+        return Numbers(_floats(pc.if_else(readable, texts, None)).values, ~readable & ~missing)
+
+
+def _floats(column: pa.Array) -> Numbers:
+    values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return Numbers(values, np.zeros(len(values), bool))

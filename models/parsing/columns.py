@@ -1,0 +1,98 @@
+"""Finding a table's columns by the names that a user typed."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from fourier_beam.models.errors import UsageError, nearest
+from fourier_beam.models.parsing.cells import as_text, is_list
+from fourier_beam.models.parsing.times import join_date_and_time
+from fourier_beam.models.spec import Spec, flag, plain_name
+
+ROLES = ("time", "target", "id", "key", "weight", "label_time", "timezone_column")
+LISTS = ("numeric", "categorical", "text", "keep")
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """Nested fields as columns named outer.inner."""
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    return table
+
+
+class Header:
+    """Column names, matched exactly or else regardless of letter case and spacing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = list(names)
+        self._plain: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            self._plain.setdefault(plain_name(name), []).append(index)
+
+    def find(self, name: str) -> int | None:
+        found = self._plain.get(plain_name(name), [])
+        if len(found) > 1:
+            found = [index for index in found if self.names[index] == name]
+            if len(found) != 1:
+                raise UsageError(f"more than one column is named {name!r}; rename the others")
+        return found[0] if found else None
+
+    def parts(self, name: str) -> list[str]:
+        """The columns behind a time setting: one, or the two of date+hour."""
+        return name.split("+", 1) if "+" in name and self.find(name) is None else [name]
+
+    def named(self, spec: Spec) -> list[tuple[str, str]]:
+        """(setting, column) for each column that the settings name."""
+        pairs = [(role, name) for role in LISTS for name in getattr(spec, role) or ()]
+        for role in reversed(ROLES):
+            if name := getattr(spec, role):
+                names = self.parts(name) if role.endswith("time") else [name]
+                pairs[:0] = [(role, part) for part in names]
+        return pairs
+
+    def require(self, spec: Spec, where: str, labelled: bool = True) -> None:
+        optional = () if labelled else ("target", "label_time", "weight")
+        for role, name in self.named(spec):
+            if role not in optional and self.find(name) is None:
+                hint = nearest(name, self.names) if self.names else "it has no columns"
+                raise UsageError(f"{flag(role)}: {where} has no column {name!r}; {hint}")
+
+    def unused(self, spec: Spec) -> list[int]:
+        """The columns with no role. Unnamed ones, such as a saved pandas index, do not count."""
+        used = {self.find(name) for role, name in self.named(spec) if role != "keep"}
+        return [i for i, name in enumerate(self.names) if i not in used and is_named(name)]
+
+
+def is_named(name: str) -> bool:
+    placeholder = name.startswith(("Unnamed: ", "__index_level_"))
+    return not placeholder and any(character.isalnum() for character in name)
+
+
+class Columns(Header):
+    """A table's columns by name. One that is absent reads as all missing."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = flattened(table)
+        super().__init__(self.table.column_names)
+
+    def at(self, index: int) -> pa.Array:
+        column = self.table.column(index)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+    def __getitem__(self, name: str) -> pa.Array:
+        index = self.find(name)
+        return pa.nulls(self.table.num_rows, pa.string()) if index is None else self.at(index)
+
+    def times(self, name: str) -> pa.Array:
+        parts = [self[part] for part in self.parts(name)]
+        return parts[0] if len(parts) == 1 else join_date_and_time(*parts)
+
+
+def with_kept_text(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Those of `names` that are single values as text, for columns whose type may yet change."""
+    columns = Columns(table)
+    table = columns.table
+    for index in map(columns.find, names):
+        if index is not None and not is_list(columns.at(index)):
+            table = table.set_column(index, columns.names[index], as_text(columns.at(index)))
+    return table

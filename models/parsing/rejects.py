@@ -1,0 +1,58 @@
+"""Rows that cannot be used: as they came, with where and why."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.parsing.cells import as_text
+
+SCHEMA = pa.schema(
+    {"source": pa.string(), "row": pa.int64(), "reason": pa.string(), "raw": pa.string()}
+)
+NONE = SCHEMA.empty_table()
+
+
+def rejects(
+    source: str, rows: Sequence[int] | np.ndarray, reasons: Sequence[str], raw: Sequence[str]
+) -> pa.Table:
+    return pa.table([[source] * len(rows), rows, reasons, raw], schema=SCHEMA)
+
+
+def too_old_rows(events: pa.Table) -> pa.Table:
+    """From events that were parsed with their origin."""
+    reason = pa.repeat("older than --dedup-window, so it cannot be told from a repeat", len(events))
+    return pa.table([events["source"], events["row"], reason, events["raw"]], schema=SCHEMA)
+
+
+def as_json(table: pa.Table) -> list[str]:
+    """Each row as a JSON object."""
+    columns = [
+        (as_text(column) if pa.types.is_temporal(column.type) else column).to_pylist()
+        for column in (chunked.combine_chunks() for chunked in table.columns)
+    ]
+    return [
+        json.dumps(dict(zip(table.column_names, row, strict=True)), default=str, ensure_ascii=False)
+        for row in zip(*columns, strict=True)
+    ]
+
+
+class Faults:
+    """The first reason found against each row of a table."""
+
+    def __init__(self, rows: int) -> None:
+        self._codes = np.zeros(rows, np.int16)
+        self._reasons = [""]
+
+    def add(self, rows: np.ndarray, reason: str) -> None:
+        if rows.any():
+            self._codes[rows & (self._codes == 0)] = len(self._reasons)
+            self._reasons.append(reason)
+
+    @property
+    def clean(self) -> np.ndarray:
+        return self._codes == 0
+
+    def reasons(self) -> list[str]:
+        return [self._reasons[code] for code in self._codes[self._codes > 0]]

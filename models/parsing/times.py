@@ -1,0 +1,173 @@
+"""Times out of a column of any type and spelling."""
+
+import functools
+import re
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fourier_beam.models.clock import EARLIEST, LATEST, to_real
+from fourier_beam.models.durations import DAY, HOUR, MINUTE, SECOND
+from fourier_beam.models.parsing import cells
+from fourier_beam.models.parsing.cells import Notation
+
+EPOCH_UNITS = {"epoch-s": 10**9, "epoch-ms": 10**6, "epoch-us": 10**3, "epoch-ns": 1}
+ORDERS = {"day-first": "%d %m", "month-first": "%m %d"}
+NAMED_FORMATS = (*ORDERS, *EPOCH_UNITS, "spreadsheet")
+# A date whose day and month cannot be told apart by their spelling.
+YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})[-/.] ?(?:\d{4}|\d{2})\b"
+
+_EPOCH = datetime(1970, 1, 1)
+_PARTS = (
+    r"^(?P<date>.*?)(?:(?:[ t,]+|,? at )(?P<hour>\d{1,2})[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[ \x{202f}]?(?P<half>[ap]m)? ?"
+    r"(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
+)
+
+
+class Times(NamedTuple):
+    """Microseconds since 1970: real time where `zoned`, else on a wall clock."""
+
+    micros: np.ndarray
+    zoned: np.ndarray
+    missing: np.ndarray
+    bad: np.ndarray
+
+    def real(self, zone: str) -> np.ndarray:
+        if zone == "UTC" or self.zoned.all():
+            return self.micros
+        return np.where(self.zoned, self.micros, to_real(zone, self.micros))
+
+
+def read_times(column: pa.Array, time_format: str | None, notation: Notation) -> Times:
+    micros, zoned, missing, bad = _read(cells.decoded(column), time_format, notation)
+    bad = ~missing & (bad | (micros < EARLIEST) | (micros >= LATEST))
+    if (unusable := missing | bad).any():
+        # A placeholder near the others keeps the zone's table of jumps short.
+        micros = np.where(unusable, 0 if unusable.all() else micros[np.argmin(unusable)], micros)
+    return Times(micros, zoned, missing, bad)
+
+
+def join_date_and_time(date: pa.Array, clock: pa.Array) -> pa.Array:
+    """One text column from a date and an hour, or a date and a time of day."""
+    day = pc.utf8_trim_whitespace(cells.as_text(date))
+    day = pc.replace_substring_regex(day, r"[ T]0?0:00(:00(\.0+)?)?$", "")
+    hour = pc.utf8_trim_whitespace(cells.as_text(clock))
+    hour = pc.replace_substring_regex(hour, r"^(\d{1,2})([.,]0)?( ?[AaPp][Mm])?$", r"\1:00\3")
+    return pc.binary_join_element_wise(day, pc.if_else(pc.equal(hour, ""), None, hour), " ")
+
+
+def epoch_unit(magnitude: np.ndarray) -> np.ndarray:
+    """Nanoseconds in the unit that puts each number between 1973 and the year 5000."""
+    return 10 ** (9 - 3 * np.searchsorted([1e11, 1e14, 1e17], magnitude, side="right"))
+
+
+def _read(column: pa.Array, time_format: str | None, notation: Notation) -> Times:
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return _typed(column)
+    custom = time_format is not None and time_format not in NAMED_FORMATS
+    if cells.is_number(column) and not custom:
+        return _numeric(column, time_format, notation)
+    if cells.is_text(column) and not custom:
+        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            try:
+                column[:1].cast(kind)  # A cast that fails is slow; fail early where possible.
+                return _typed(column.cast(kind))
+            except pa.ArrowInvalid:
+                pass
+    texts, rows = cells.distinct(column)
+    lowered = pc.utf8_lower(texts)
+    times = _spelt(lowered, time_format)
+    if custom:
+        times = _prefer(_formatted(texts, str(time_format)), times)
+    elif times.bad[:-1].any():
+        times = _prefer(_numeric(texts, time_format, notation), times)
+    times = times._replace(missing=notation.is_missing(lowered))
+    return Times(*(part[rows] for part in times))
+
+
+def _prefer(first: Times, second: Times) -> Times:
+    read = ~first.bad & ~first.missing
+    return Times(*(np.where(read, a, b) for a, b in zip(first, second, strict=True)))
+
+
+def _typed(column: pa.Array) -> Times:
+    zone = getattr(column.type, "tz", None)
+    micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64()).fill_null(0)
+    zoned, bad = np.full(len(column), zone is not None), np.zeros(len(column), bool)
+    return Times(micros.to_numpy(), zoned, cells.mask(column.is_null()), bad)
+
+
+def _numeric(column: pa.Array, time_format: str | None, notation: Notation) -> Times:
+    values, bad = notation.numbers(column)
+    missing = np.isnan(values) & ~bad
+    values = np.nan_to_num(values)
+    if time_format == "spreadsheet":
+        micros = np.rint((values - 25_569) * (DAY // 1000)) * 1000
+    else:
+        unit = EPOCH_UNITS.get(time_format or "") or epoch_unit(np.abs(values))
+        micros = np.rint(values * (unit / 1000))
+    zoned = np.full(len(values), time_format != "spreadsheet")
+    return Times(np.clip(micros, EARLIEST - 1, LATEST).astype(np.int64), zoned, missing, bad)
+
+
+def _formatted(texts: pa.Array, time_format: str) -> Times:
+    micros, zoned, bad = (np.zeros(len(texts), kind) for kind in (np.int64, bool, bool))
+    for i, text in enumerate(texts.to_pylist()):
+        try:
+            time = datetime.strptime(text, time_format)
+        except (ValueError, re.error):
+            bad[i] = True
+            continue
+        zoned[i] = time.tzinfo is not None
+        epoch = _EPOCH.replace(tzinfo=UTC) if zoned[i] else _EPOCH
+        micros[i] = (time - epoch) // timedelta(microseconds=1)
+    return Times(micros, zoned, np.zeros_like(bad), bad)
+
+
+def _spelt(lowered: pa.Array, time_format: str | None) -> Times:
+    parts = pc.extract_regex(lowered, _PARTS)
+
+    def text(name: str) -> pa.Array:
+        return pc.struct_field(parts, name).fill_null("")
+
+    def number(name: str, digits: int = 1) -> np.ndarray:
+        return pc.utf8_rpad(text(name), digits, "0").cast(pa.int64()).to_numpy()
+
+    def says(name: str, word: str) -> np.ndarray:
+        return cells.mask(pc.equal(text(name), word))
+
+    dates, rows = cells.distinct(text("date"))
+    days = np.array([_days(date, time_format) for date in dates.to_pylist()], float)[rows]
+    hour, minute, second = number("hour"), number("minute"), number("second")
+    twelve = ~says("half", "")
+    bad = np.isnan(days) | (hour * 60 + minute > 1440) | (minute > 59) | (second > 60)
+    bad |= twelve & (hour > 12)
+    hour = np.where(twelve, hour % 12 + 12 * says("half", "pm"), hour)
+    offset = (number("hours") * HOUR + number("minutes") * MINUTE) * (1 - 2 * says("sign", "-"))
+    micros = np.nan_to_num(days).astype(np.int64) * DAY + hour * HOUR + minute * MINUTE
+    micros += second * SECOND + number("fraction", 6) - offset
+    return Times(micros, ~says("zone", ""), np.zeros_like(bad), bad)
+
+
+@functools.lru_cache(maxsize=65_536)
+def _days(date: str, time_format: str | None) -> int | None:
+    """Days since 1970 of a date in lower case, if it is spelt in a way that has one reading."""
+    if len(date) > 40 or date.isdecimal():
+        return None
+    if re.match(YEAR_LAST, date):
+        order = ORDERS.get(time_format or "")
+        formats = [f"{order} %Y", f"{order} %y"] if order else []
+    else:
+        formats = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%Y %b %d"]
+    date = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", "", date)
+    date = " ".join(word[:3] if word.isalpha() else word for word in re.findall(r"\w+", date))
+    for candidate in formats:
+        try:
+            return (datetime.strptime(date, candidate) - _EPOCH).days
+        except ValueError:
+            pass
+    return None

@@ -1,0 +1,1 @@
+"""What a model is made of. Each part owns its state; a back end computes on it."""

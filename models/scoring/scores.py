@@ -1,0 +1,157 @@
+"""Running metrics in bounded memory: per key for its open cycle, and per shard for the whole run.
+
+An event is scored when it is predicted, by the label in its row. Nothing here feeds a model.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.clock import BEFORE_ALL, Clock
+from fourier_beam.models.jit import compiled
+from fourier_beam.models.predictions import TIMESTAMP, point
+from fourier_beam.models.scoring.measures import (
+    COVERED,
+    CYCLE_BINS,
+    RUN_BINS,
+    WEIGHT,
+    area_under_curve,
+    bins,
+    measures,
+    terms,
+)
+from fourier_beam.models.scoring.timeline import Timeline
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.state import State
+
+PHASE_BINS = 168
+
+
+@compiled
+def _accumulate(
+    open_cycles: tuple[np.ndarray, np.ndarray, np.ndarray],
+    slots: np.ndarray,
+    cycles: np.ndarray,
+    terms: np.ndarray,
+    classes: tuple[np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Add terms[model, term, event] in order. Returns the cycles that this closes."""
+    cycle, sums, counts = open_cycles
+    positive, places = classes
+    most = 0
+    for i in range(len(slots)):
+        most += i == 0 or slots[i] != slots[i - 1] or cycles[i] != cycles[i - 1]
+    closed_slots, closed_cycles = np.empty(most, np.int64), np.empty(most, np.int64)
+    closed, areas = np.empty((most, *sums.shape[1:])), np.full((most, len(terms)), np.nan)
+    n = 0
+    for i in range(len(slots)):
+        slot = slots[i]
+        if cycles[i] > cycle[slot]:
+            if cycle[slot] != BEFORE_ALL:
+                closed_slots[n], closed_cycles[n], closed[n] = slot, cycle[slot], sums[slot]
+                for model in range(len(places)):
+                    areas[n, model] = area_under_curve(counts[slot, model])
+                n += 1
+            cycle[slot], sums[slot], counts[slot] = cycles[i], 0, 0
+        for model in range(len(terms)):
+            for term in range(terms.shape[1]):
+                sums[slot, model, term] += terms[model, term, i]
+        for model in range(len(places)):
+            counts[slot, model, positive[i], places[model, i]] += terms[model, WEIGHT, i]
+    return closed_slots[:n], closed_cycles[:n], closed[:n], areas[:n]
+
+
+def phase_bins(spec: Spec) -> list[int]:
+    return [int(np.clip(period.length // spec.width, 7, PHASE_BINS)) for period in spec.periods]
+
+
+class Scores:
+    """A late event counts towards its key's open cycle, since its own has been written."""
+
+    def __init__(self, spec: Spec, state: State) -> None:
+        self._spec, self._state, self._clock = spec, state, Clock.of(spec)
+        models, size = len(spec.scored_models), COVERED + len(spec.quantiles or ())
+        self._ranked = models if spec.task == "binary" else 0
+        state.declare("scores/cycle", "slot", np.array(BEFORE_ALL))
+        state.declare("scores/sums", "slot", np.zeros((models, size)))
+        state.declare("scores/counts", "slot", np.zeros((self._ranked, 2, CYCLE_BINS)))
+        # Sums of weight, prediction and label: by the size of the prediction, and by phase.
+        state.declare("scores/by_value", "shard", np.zeros((models, 3, RUN_BINS)))
+        state.declare("scores/by_phase", "shard", np.zeros((len(spec.periods), 3, PHASE_BINS)))
+        self._timeline = Timeline(state, (models, size))
+
+    def add(
+        self,
+        slots: np.ndarray,
+        events: dict[str, np.ndarray],
+        values: dict[str, np.ndarray],
+        keys: list[str],
+    ) -> pa.Table:
+        """Score predictions, grouped by slot. Returns a row per model for each cycle they close."""
+        spec, state = self._spec, self._state
+        labelled = ~np.isnan(events["label"])
+        label, weight = np.where(labelled, events["label"], 0), labelled * events["weight"]
+        all_terms = np.stack(
+            [terms(spec, values[n], label, labelled, weight) for n in spec.scored_models]
+        )
+        places = np.empty((self._ranked, len(slots)), np.int64)
+        for model, name in enumerate(spec.scored_models):
+            shown = values[name].max(axis=1) if spec.classes else point(spec, values[name])
+            place = bins(spec, shown)
+            self._tally(state["scores/by_value"][0, model], place, all_terms[model])
+            if self._ranked:
+                places[model] = place // (RUN_BINS // CYCLE_BINS)
+        # Classes have no mean: their shape over the cycle is that of the first class's share.
+        shape = all_terms[0]
+        if spec.classes:
+            shape = weight * np.stack([labelled, values[spec.model][:, 0], label == 0])
+        for index, (period, count) in enumerate(zip(spec.periods, phase_bins(spec), strict=True)):
+            place = (events["wall"] - self._clock.origin) % period.length * count // period.length
+            self._tally(state["scores/by_phase"][0, index], place, shape)
+        open_cycles = tuple(state[f"scores/{name}"] for name in ("cycle", "sums", "counts"))
+        cycles, classes = self._clock.cycle(events["time"]), ((label == 1).astype(np.int8), places)
+        closed = _accumulate(open_cycles, slots, cycles, all_terms, classes)
+        self._timeline.add(closed[1], closed[2])
+        return self._table(*closed, keys)
+
+    def _tally(self, sums: np.ndarray, place: np.ndarray, terms: np.ndarray) -> None:
+        for row in range(3):
+            np.add.at(sums[row], place, terms[row])
+
+    def open_cycles(self, keys: list[str]) -> pa.Table:
+        """The rows of the cycles that are still open, as they stand."""
+        state = self._state
+        slots = np.flatnonzero(state["scores/cycle"] != BEFORE_ALL)
+        areas = np.array([[area_under_curve(c) for c in state["scores/counts"][s]] for s in slots])
+        return self._table(
+            slots, state["scores/cycle"][slots], state["scores/sums"][slots], areas, keys
+        )
+
+    def history(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The timeline's blocks with the open cycles added: first cycles, sums, cycles a block."""
+        slots = self._state["scores/cycle"] != BEFORE_ALL
+        cycles, sums = self._state["scores/cycle"][slots], self._state["scores/sums"][slots]
+        return self._timeline.joined(cycles, sums)
+
+    def _table(
+        self,
+        slots: np.ndarray,
+        cycles: np.ndarray,
+        sums: np.ndarray,
+        areas: np.ndarray,
+        keys: list[str],
+    ) -> pa.Table:
+        models = self._spec.scored_models
+        columns = measures(self._spec, sums.reshape(-1, sums.shape[2]).T)
+        if self._ranked:
+            columns["auc"] = areas.ravel()
+        key_names = pa.array([keys[slot] for slot in slots.tolist()], pa.string())
+        each = np.repeat(np.arange(len(slots)), len(models))
+        return pa.table(
+            {
+                "key": key_names.take(each),
+                "cycle": cycles[each],
+                "start": pa.array(self._clock.cycle_start(cycles)[each], TIMESTAMP),
+                "model": pa.array(models).take(np.tile(np.arange(len(models)), len(slots))),
+                **{name: pa.array(values, from_pandas=True) for name, values in columns.items()},
+            }
+        )

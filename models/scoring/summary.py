@@ -1,0 +1,101 @@
+"""What summary.json says, gathered from the shards of a run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from fourier_beam.models.durations import SECOND
+from fourier_beam.models.scoring.gain import periodic_gain
+from fourier_beam.models.scoring.measures import (
+    LOSS,
+    LOSS_NAMES,
+    OBSERVED,
+    WEIGHT,
+    area_under_curve,
+    measures,
+)
+from fourier_beam.models.scoring.timeline import regroup
+from fourier_beam.models.shard import Shard
+from fourier_beam.models.spec import NO_TIME, Spec
+
+
+def iso(micros: int) -> str:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)).isoformat()
+
+
+def history(shards: Sequence[Shard]) -> tuple[np.ndarray, np.ndarray]:
+    """The first cycle of each block, and sums[block, model, term] over all keys."""
+    starts, sums, lengths = zip(*(shard.scores.history() for shard in shards), strict=True)
+    return regroup(np.concatenate(starts), np.concatenate(sums), max(lengths))[:2]
+
+
+def summed(shards: Sequence[Shard], name: str) -> np.ndarray:
+    return np.sum([shard.state[name][0] for shard in shards], axis=0)
+
+
+def too_old_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
+    """About the rows of the latest input that were skipped for their age."""
+    if not (spans := [s.progress.too_old_in_input for s in shards if s.progress.too_old_in_input]):
+        return None
+    counts, firsts, lasts = zip(*spans, strict=True)
+    return (
+        f"skipped {sum(counts):,} rows from {iso(min(firsts))} to {iso(max(lasts))}: they are over "
+        f"--dedup-window {spec.dedup_window} older than what the model has seen, "
+        "so they cannot be told from repeats"
+    )
+
+
+def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
+    def total(name: str) -> int:
+        return sum(getattr(shard.progress, name) for shard in shards)
+
+    reasons = sum((Counter(shard.progress.rejected) for shard in shards), Counter())
+    skipped, learned = total("repeats") + total("too_old"), total("learned")
+    sums = history(shards)[1]
+    models = _metrics(spec, sums.sum(axis=0), summed(shards, "scores/by_value"))
+    # The newest label that a prediction can draw on is from the micro-batch before its own.
+    ahead = total("label_wait") / learned if learned else spec.micros("label_delay")
+    return {
+        "events": total("predicted") + skipped + reasons.total(),
+        "predicted": total("predicted"),
+        "learned": learned,
+        "skipped": skipped,
+        "rejected": reasons.total(),
+        "late": total("late"),
+        "waiting": sum(len(shard.waiting) for shard in shards),
+        "skipped_too_old": total("too_old"),
+        "skipped_updates": sum(shard.ensemble.skipped_updates() for shard in shards),
+        "rejected_by_reason": dict(reasons.most_common()),
+        "keys": sum(len(shard.progress.keys) - 1 for shard in shards),
+        "seconds_ahead": [ahead / SECOND, (ahead + spec.width) / SECOND],
+        "loss_name": LOSS_NAMES[str(spec.task)],
+        "metrics": models[spec.model],
+        "models": models,
+        "periodic_gain": _gain(spec, sums),
+        "settings": spec.to_dict(),
+    }
+
+
+def _metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[str, dict[str, Any]]:
+    figures = measures(spec, sums.T)
+    if spec.task == "binary":
+        counts = np.stack([by_value[:, WEIGHT] - by_value[:, OBSERVED], by_value[:, OBSERVED]], 1)
+        figures["auc"] = np.array([area_under_curve(model) for model in counts])
+    return {
+        model: {
+            name: v[index].item() if np.isfinite(v[index]) else None for name, v in figures.items()
+        }
+        for index, model in enumerate(spec.scored_models)
+    }
+
+
+def _gain(spec: Spec, sums: np.ndarray) -> dict[str, Any]:
+    """Needs a baseline: the default model brings its own, and others take --compare online."""
+    names, baseline = spec.scored_models, NO_TIME if spec.model == "default" else "online"
+    if baseline not in names[1:]:
+        return periodic_gain(np.empty(0), np.empty(0)) | {"baseline": None}
+    losses = sums[:, :, LOSS]
+    return periodic_gain(losses[:, 0], losses[:, names.index(baseline)]) | {"baseline": baseline}

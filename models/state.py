@@ -1,0 +1,58 @@
+"""A shard's numbers: named arrays, stacked by key or by category, that grow on demand."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+Axis = Literal["slot", "row", "shard"]
+
+
+class State:
+    """Arrays along `slot` have an entry per key, along `row` one per category of a key.
+
+    Growth moves the arrays, so look them up by name for each use.
+    """
+
+    def __init__(self) -> None:
+        self.sizes: dict[Axis, int] = {"slot": 1, "row": 1, "shard": 1}
+        self._arrays: dict[str, np.ndarray] = {}
+        self._blanks: dict[str, tuple[Axis, np.ndarray]] = {}
+
+    def declare(self, name: str, axis: Axis, blank: np.ndarray) -> None:
+        """Add an array whose every new entry starts as `blank`."""
+        self._blanks[name] = axis, blank
+        self._arrays[name] = _aligned(self.sizes[axis], blank)
+        self._arrays[name][:] = blank
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name][: self.sizes[self._blanks[name][0]]]
+
+    def grow(self, axis: Axis, size: int) -> None:
+        used = self.sizes[axis]
+        if size <= used:
+            return
+        for name, (along, blank) in self._blanks.items():
+            if along == axis:
+                if size > len(old := self._arrays[name]):
+                    self._arrays[name] = _aligned(size + size // 2, blank)
+                    self._arrays[name][:used] = old[:used]
+                self._arrays[name][used:size] = blank
+        self.sizes[axis] = size
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: self[name] for name in self._blanks}
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, (axis, blank) in self._blanks.items():
+            if name not in arrays or arrays[name].shape[1:] != blank.shape:
+                raise ValueError(f"its array {name} does not fit its settings")
+            self.grow(axis, len(arrays[name]))
+            self[name][:] = arrays[name]
+
+
+def _aligned(size: int, blank: np.ndarray) -> np.ndarray:
+    """Unset entries that start on a cache line, so that no vector of the kernel straddles two."""
+    raw = np.empty(size * blank.nbytes + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size * blank.nbytes].view(blank.dtype).reshape(size, *blank.shape)

@@ -1,0 +1,1 @@
+"""Checkpoints: their encoding, and their place in a folder."""

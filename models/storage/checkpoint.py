@@ -1,0 +1,125 @@
+"""A shard's whole state as JSON, safetensors and Arrow segments. Nothing is pickled."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.numpy
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.shard import Progress, Shard
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.stream import tables
+from fourier_beam.models.stream.segments import Queue, Segment, name_of
+
+FORMAT_VERSION = 1
+
+
+class DamagedError(UsageError):
+    """A checkpoint that is cut short, altered, or missing a part."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`header` is the JSON file and `tensors` the safetensors file; the header names `segments`."""
+
+    shard: int
+    number: int
+    header: bytes
+    tensors: bytes
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def of(cls, shard: Shard) -> "Checkpoint":
+        tensors = safetensors.numpy.save(shard.state.arrays() | shard.repeats.arrays())
+        body = {
+            "format_version": FORMAT_VERSION,
+            "shard": shard.number,
+            "settings": shard.spec.to_dict(),
+            "progress": dataclasses.asdict(shard.progress),
+            "segments": {
+                role: [[segment.name, cursor] for segment, cursor in entries]
+                for role, entries in shard.segments().items()
+            },
+            "tensors_sha256": hashlib.sha256(tensors).hexdigest(),
+        }
+        header = json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode()
+        return cls(shard.number, shard.progress.checkpoints, header, tensors, live_segments(shard))
+
+
+def live_segments(shard: Shard) -> tuple[Segment, ...]:
+    return tuple(segment for entries in shard.segments().values() for segment, _ in entries)
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def read_header(data: bytes) -> dict[str, Any]:
+    try:
+        body = json.loads(data)
+        version, checksum = body["format_version"], body.pop("checksum")
+        newer = version > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise DamagedError("its JSON file is cut short or is not a checkpoint") from None
+    if newer:
+        raise UsageError(f"the checkpoint has format version {version}; upgrade fourier-beam")
+    if checksum != _checksum(body):
+        raise DamagedError("its JSON file fails its checksum")
+    return dict(body)
+
+
+def restore(
+    header: bytes,
+    tensors: bytes,
+    read_segment: Callable[[str], bytes] | None,
+    spec: Spec | None = None,
+) -> Shard:
+    """Without `read_segment`, the waiting events are left out: enough to predict, not to resume.
+
+    `spec` replaces the stored settings, and may differ from them only where a model can follow.
+    """
+    body = read_header(header)
+    if hashlib.sha256(tensors).hexdigest() != body["tensors_sha256"]:
+        raise DamagedError("its safetensors file fails its checksum")
+    stored = stored_spec(body)
+    if spec:
+        require_fit(stored, spec)
+    shard = Shard(spec or stored, body["shard"])
+    shard.progress = Progress(**body["progress"])
+    arrays = safetensors.numpy.load(tensors)
+    shard.state.restore(arrays)
+    shard.repeats.restore(arrays)
+    if read_segment:
+        entries = {
+            role: (((_segment(name, read_segment(name))), cursor) for name, cursor in named)
+            for role, named in body["segments"].items()
+        }
+        shard.held, shard.waiting = (
+            Queue("batch", entries["held"]),
+            Queue("due", entries["waiting"]),
+        )
+        shard.sample = next((segment for segment, _ in entries["sample"]), None)
+    return shard
+
+
+def stored_spec(body: dict[str, Any]) -> Spec:
+    """A checkpoint moves between devices, so where it was computed does not come with it."""
+    return Spec(**body["settings"] | {"device": "auto", "backend": "auto"})
+
+
+def require_fit(stored: Spec, wanted: Spec) -> None:
+    if differences := stored.differences(wanted):
+        raise UsageError(
+            f"the settings do not fit the checkpoint: {'; '.join(differences)}. "
+            "Give the earlier settings, or start a new run in another folder"
+        )
+
+
+def _segment(name: str, data: bytes) -> Segment:
+    if name_of(data) != name:
+        raise DamagedError("a segment of its waiting events fails its checksum")
+    return Segment(tables.from_bytes(data), name)

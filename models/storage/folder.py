@@ -1,0 +1,64 @@
+"""A folder whose files appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+# Parquet readers pass over files that start with a dot.
+PARTIAL = ".partial-"
+
+
+class Folder:
+    """On the local disk. Names are relative, with / between their parts."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+
+    def read(self, name: str) -> bytes:
+        return Path(self.path, name).read_bytes()
+
+    def exists(self, name: str) -> bool:
+        return Path(self.path, name).exists()
+
+    def names(self, under: str) -> list[str]:
+        """The files directly in a sub-folder, sorted."""
+        place = Path(self.path, under)
+        return sorted(p.name for p in place.iterdir() if not p.is_dir()) if place.is_dir() else []
+
+    def make(self, name: str) -> None:
+        Path(self.path, name).mkdir(parents=True, exist_ok=True)
+
+    def delete(self, name: str) -> None:
+        """A file or a whole sub-folder, if it is there."""
+        if (place := Path(self.path, name)).is_dir():
+            shutil.rmtree(place)
+        else:
+            place.unlink(missing_ok=True)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as file:
+            file.write(data)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """The file gets its name only once it is on the disk, safe from a power cut."""
+        final = Path(self.path, name)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        partial = final.with_name(PARTIAL + final.name)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(final)
+        finally:
+            partial.unlink(missing_ok=True)
+        if os.name == "posix":
+            directory = os.open(final.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)

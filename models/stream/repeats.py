@@ -1,0 +1,99 @@
+"""Rule 7: which rows are new events, which are repeats, and which are too old to tell."""
+
+import numpy as np
+
+from fourier_beam.models.clock import BEFORE_ALL
+from fourier_beam.models.jit import compiled
+from fourier_beam.models.parsing.hashing import combine, mix
+from fourier_beam.models.state import State
+from fourier_beam.models.stream.index import Index
+
+NEW, REPEAT, BRINGS_LABEL, TOO_OLD = range(4)
+# What is remembered of an id. Where ids are hashes of rows, COPIES counts the identical rows
+# accepted, and MET those that came in input number INPUT.
+SLOT, TIME, LABELLED, COPIES, INPUT, MET = range(6)
+_POSITIVE = 2**63 - 1
+
+
+def numbered(hashes: np.ndarray) -> np.ndarray:
+    """The ids of rows that are only predicted: each hash with its number among equal ones."""
+    order = np.argsort(hashes, kind="stable")
+    copies = np.empty_like(order)
+    copies[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    return combine(hashes, copies) & _POSITIVE
+
+
+@compiled
+def _judge(
+    recent: np.ndarray,
+    newest: np.ndarray,
+    rows: tuple[np.ndarray, ...],
+    window: int,
+    hashed_input: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    entries, slots, times, labelled, ranks = rows
+    verdicts, ids = np.full(len(entries), REPEAT, np.int8), ranks.copy()
+    for i in range(len(entries)):
+        entry, slot, copy = entries[i], slots[i], 0
+        horizon = max(newest[slot], times[i]) - window
+        if times[i] < horizon:
+            verdicts[i] = TOO_OLD
+            continue
+        if recent[entry, TIME] < horizon:
+            recent[entry, COPIES] = 0
+        if hashed_input:
+            copy = recent[entry, MET] if recent[entry, INPUT] == hashed_input else 0
+            recent[entry, INPUT], recent[entry, MET] = hashed_input, copy + 1
+            ids[i] = mix(ranks[i], copy) & _POSITIVE
+        if copy >= recent[entry, COPIES]:
+            verdicts[i], newest[slot] = NEW, max(newest[slot], times[i])
+            recent[entry, SLOT], recent[entry, TIME] = slot, times[i]
+            recent[entry, LABELLED], recent[entry, COPIES] = labelled[i], copy + 1
+        elif labelled[i] and not recent[entry, LABELLED]:
+            verdicts[i], recent[entry, LABELLED] = BRINGS_LABEL, 1
+    return verdicts, ids
+
+
+class Repeats:
+    """The ids within the window of each key's newest time. Older ones are dropped in batches."""
+
+    def __init__(self, state: State, window: int) -> None:
+        self._shard, self._window = state, window
+        state.declare("newest", "slot", np.array(BEFORE_ALL))
+        self.restore({"recent/ids": np.zeros(1, np.int64), "recent/notes": np.zeros((1, 6), int)})
+
+    def judge(
+        self,
+        ids: np.ndarray,
+        slots: np.ndarray,
+        times: np.ndarray,
+        labelled: np.ndarray,
+        ranks: np.ndarray,
+        hashed_input: int,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A verdict for each row in time order, and its final id.
+
+        `hashed_input` is the input's number where ids are hashes of rows, and else zero.
+        """
+        entries = self._index.find(ids, grow=True)
+        rows = (entries, slots, times, labelled, ranks)
+        notes, newest = self._recent["recent/notes"], self._shard["newest"]
+        result = _judge(notes, newest, rows, self._window, hashed_input)
+        if len(notes) > 2 * self._kept + 4096:
+            self.restore(self.arrays(), room=len(ids))
+        return result
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        notes = self._recent["recent/notes"]
+        horizons = self._shard["newest"][notes[:, SLOT]] - self._window
+        live = (notes[:, COPIES] > 0) & (notes[:, TIME] >= horizons)
+        live[0] = True
+        return {name: array[live] for name, array in self._recent.arrays().items()}
+
+    def restore(self, arrays: dict[str, np.ndarray], room: int = 0) -> None:
+        self._recent = State()
+        self._recent.declare("recent/notes", "row", np.zeros(6, np.int64))
+        self._index = Index(self._recent, "row", "recent/ids")
+        self._recent.restore(arrays)
+        self._index.rebuild(room)
+        self._kept = self._recent.sizes["row"]

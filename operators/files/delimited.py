@@ -1,0 +1,129 @@
+"""CSV and its kin. Every cell is read as text, so that no guess at a type can lose anything."""
+
+import csv
+import io
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fourier_beam.models.parsing import cells
+from fourier_beam.models.parsing.columns import Header, is_named
+from fourier_beam.models.parsing.records import MAX_ROW_BYTES
+from fourier_beam.models.spec import plain_name
+
+_HEAD_ROWS = 100
+
+
+class Layout(NamedTuple):
+    separator: str
+    lines: int  # Up to the end of the header.
+    names: list[str]
+
+
+def find_layout(head: str, wanted: set[str]) -> Layout:
+    """The header is the row, under any separator, that has most of the columns that were asked for.
+
+    Where none has any, it is the widest, so that the error can suggest a name.
+    """
+    best, best_score = Layout(",", 1, []), (0, 0)
+    wanted = {plain_name(name) for name in wanted}
+    for separator in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        rows: list[tuple[list[str], int]] = []
+        try:
+            rows.extend((row, reader.line_num) for row in itertools.islice(reader, _HEAD_ROWS))
+        except csv.Error:  # A field beyond its size limit; the rows before it still count.
+            pass
+        for index, (row, line) in enumerate(rows):
+            named = [plain_name(name) for name in row if is_named(name)]
+            score = (len(wanted.intersection(named)), len(named))
+            if score > best_score:
+                names = _padded(row, [later for later, _ in rows[index + 1 :] if any(later)])
+                best, best_score = Layout(separator, line, names), score
+    return best
+
+
+def _padded(names: list[str], rows: list[list[str]]) -> list[str]:
+    """Fit the header to the rows where they differ only by separators at the end of the line."""
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
+    extra = [
+        cell
+        for row in (names, *rows)
+        if len(row) in (width, len(names))
+        for cell in row[min(width, len(names)) :]
+    ]
+    return names if any(map(str.strip, extra)) else (names + [""] * width)[:width]
+
+
+def read_delimited(
+    stream: pa.NativeFile, layout: Layout, encoding: str, only: list[str] | None
+) -> Iterator[tuple[pa.Table, np.ndarray, list[tuple[int, str, str]]]]:
+    """Tables, their rows' numbers as a spreadsheet shows them, and the rows that fit no table."""
+    header, broken = Header(layout.names), []
+    indices = range(len(layout.names)) if only is None else {header.find(name) for name in only}
+    chosen = [i for i in indices if i is not None and (only or is_named(layout.names[i]))]
+
+    def on_broken(row: pa.csv.InvalidRow) -> str:
+        broken.append((row.number, row.text))
+        return "skip"
+
+    positions = [str(index) for index in range(len(layout.names))]
+    reader = pyarrow.csv.open_csv(
+        stream,
+        pyarrow.csv.ReadOptions(
+            use_threads=False,  # With threads, a broken row's number is unknown.
+            block_size=MAX_ROW_BYTES,
+            skip_rows=layout.lines,
+            column_names=positions,
+            encoding=encoding,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_broken,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(positions, pa.string()),
+            include_columns=[positions[index] for index in chosen],
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+    names, last = [layout.names[index].strip() for index in chosen], layout.lines
+    reason = f"does not have the header's {len(layout.names)} fields"
+
+    def take_broken(upto: float) -> list[tuple[int, str, str]]:
+        taken = [row for row in broken if row[0] <= upto]
+        del broken[: len(taken)]
+        return [(n, reason, text) for n, text in taken if text.strip(f'{layout.separator} \t"\x1a')]
+
+    for batch in reader:
+        if batch.num_rows:
+            rows = np.arange(last + 1, last + 1 + batch.num_rows + len(broken))
+            rows = rows[~np.isin(rows, [number for number, _ in broken])][: batch.num_rows]
+            last, filled = int(rows[-1]), _filled(batch)
+            table = pa.table(batch).rename_columns(names)
+            yield (table if filled.all() else table.filter(filled)), rows[filled], take_broken(last)
+    yield (
+        pa.table([pa.array([], pa.string())] * len(names), names),
+        np.empty(0, int),
+        take_broken(np.inf),
+    )
+
+
+def _filled(batch: pa.RecordBatch) -> np.ndarray:
+    filled = np.zeros(batch.num_rows, bool)
+    for column in batch.columns:
+        filled |= cells.mask(pc.invert(pc.utf8_is_space(column)))
+        if filled.all():
+            break
+    return filled

@@ -1,0 +1,120 @@
+"""A file of any supported format as blocks of rows."""
+
+import codecs
+import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.learner import CHUNK_ROWS
+from fourier_beam.models.parsing import records, rejects
+from fourier_beam.models.parsing.columns import Header, flattened
+from fourier_beam.models.parsing.records import MAX_COLUMNS, MAX_ROW_BYTES
+from fourier_beam.operators.files.delimited import Layout, find_layout, read_delimited
+from fourier_beam.operators.files.paths import File
+
+_JSON_ROWS = 8192
+_Broken = list[tuple[int, str, str]]
+_Blocks = Iterator[tuple[pa.Table, np.ndarray, _Broken]]
+
+
+class Block(NamedTuple):
+    table: pa.Table
+    rows: np.ndarray  # Each row's number in the file.
+    broken: pa.Table  # Rejected rows that could not even be split into cells.
+
+
+@dataclass(frozen=True)
+class Reader:
+    file: File
+    format: str  # parquet, json, csv or empty.
+    encoding: str
+    layout: Layout | None = None
+
+    @classmethod
+    def of(cls, file: File, wanted: set[str], encoding: str) -> "Reader":
+        """`wanted` are names that the header should have."""
+        with _explained(file, encoding), file.open() as stream:
+            start = stream.read(MAX_ROW_BYTES)
+            if start.startswith(b"PAR1"):
+                return cls(file, "parquet", encoding)
+            if start.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+                raise UsageError(
+                    f"{file.path} is a workbook or an archive; save it as CSV, or name gzip .gz"
+                )
+            head = codecs.getincrementaldecoder(encoding)().decode(start).lstrip("\ufeff")
+        if not head.strip():
+            return cls(file, "empty", encoding)
+        if head.lstrip().startswith("[") and head.lstrip("[ \t\r\n").startswith("{"):
+            raise UsageError(f"{file.path} is a JSON array; write one object a line (JSON Lines)")
+        name = file.path.lower()
+        if head.lstrip().startswith("{") or ".jsonl" in name[-10:] or ".ndjson" in name[-11:]:
+            return cls(file, "json", encoding)
+        layout = find_layout(head, wanted)
+        if len(layout.names) > MAX_COLUMNS:
+            raise UsageError(f"{file.path} has over {MAX_COLUMNS:,} columns; export fewer")
+        return cls(file, "csv", encoding, layout)
+
+    def blocks(self, only: list[str] | None = None) -> Iterator[Block]:
+        """With `only`, other columns may be left out."""
+        read = {"parquet": self._parquet, "json": self._json, "csv": self._csv}[self.format]
+        with _explained(self.file, self.encoding), self.file.open() as stream:
+            for table, rows, broken in read(stream, only):
+                places, reasons, raw = zip(*broken, strict=True) if broken else ((), (), ())
+                yield Block(table, rows, rejects.rejects(self.file.path, places, reasons, raw))
+
+    def _csv(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
+        assert self.layout
+        return read_delimited(stream, self.layout, self.encoding, only)
+
+    def _parquet(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
+        source = stream if stream.seekable() else pa.BufferReader(stream.read())
+        file, first = pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False), 1
+        schema = file.schema_arrow
+        names = schema.names
+        if only is not None:
+            header = Header(names)
+            found = {header.find(name) for name in only}
+            names = [
+                f.name for i, f in enumerate(schema) if i in found or pa.types.is_struct(f.type)
+            ]
+        for batch in file.iter_batches(CHUNK_ROWS, columns=names, use_threads=False):
+            yield flattened(pa.table(batch)), np.arange(first, first + batch.num_rows), []
+            first += batch.num_rows
+        if first == 1:
+            yield flattened(schema.empty_table()), np.empty(0, int), []
+
+    def _json(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
+        lines = enumerate(io.TextIOWrapper(io.BufferedReader(stream), self.encoding), 1)
+        while some := list(itertools.islice(lines, _JSON_ROWS)):
+            found: list[Any] = []
+            rows, broken = [], []
+            for number, line in some:
+                if line := line.strip("\ufeff \t\r\n"):
+                    try:
+                        found.append(records.decode_record(line))
+                        rows.append(number)
+                    except ValueError as error:
+                        broken.append((number, str(error), line))
+            yield records.table_of(found), np.array(rows, int), broken
+
+
+@contextmanager
+def _explained(file: File, encoding: str) -> Iterator[None]:
+    """Turn a reader's complaint into a message that names the file and the remedy."""
+    try:
+        yield
+    except (UnicodeError, pa.ArrowException, OSError) as error:
+        cause = " ".join(str(error).split())[:200]
+        if isinstance(error, UnicodeError) or "invalid UTF8" in cause:
+            cause = f"it is not {encoding} text; give its --encoding, such as cp1252 or utf-16"
+        elif "straddl" in cause:
+            cause = f"a quote is left open, or a row is over the limit of {MAX_ROW_BYTES >> 20} MiB"
+        raise UsageError(f"cannot read {file.path}: {cause}") from None

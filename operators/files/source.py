@@ -1,0 +1,81 @@
+"""Surveyed files as numbered chunks in time order."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import apache_beam as beam
+import numpy as np
+
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.files.survey import Survey, parsed_blocks
+from fourier_beam.operators.sequencing import Keyed, Sequencer
+from fourier_beam.operators.sorting import Sorter
+
+_Item = TypeVar("_Item")
+
+
+class ReadInOrder(beam.PTransform):
+    """One DoFn walks the whole input, so that a trainer fused to it never holds more than a chunk."""
+
+    def __init__(self, survey: Survey, cycles: int, number: int) -> None:
+        super().__init__()
+        self._arguments = survey, cycles, number
+
+    def expand(self, start: Any) -> beam.PCollection:
+        read = beam.FlatMap(_read_ahead, *self._arguments).with_output_types(tuple[int, Chunk])
+        return start | beam.Impulse() | "Chunks" >> read
+
+
+def _read_ahead(_: bytes, survey: Survey, cycles: int, number: int) -> Iterator[Keyed]:
+    yield from ahead(_chunks(survey, cycles, number), 2 * survey.spec.shard_count)
+
+
+def _chunks(survey: Survey, cycles: int, number: int) -> Iterator[Keyed]:
+    spec, frontiers, before = survey.spec, survey.frontiers(), 0
+    sequencer = Sequencer(spec, cycles, range(spec.shard_count), number)
+    sorter = None if survey.streams else Sorter()
+    for reader, spans in zip(survey.readers, survey.spans, strict=True):
+        ends = np.array([span.end for span in spans])
+        for (events, rejected), end in parsed_blocks(reader, spec, survey.as_text):
+            yield from sequencer.reject(rejected)
+            if sorter:
+                sorter.add(events)
+            else:
+                done = before + int(np.searchsorted(ends, end, side="right"))
+                yield from sequencer.add(events, int(frontiers[done]))
+        before += len(spans)
+    for events, frontier in sorter.read() if sorter else ():
+        yield from sequencer.add(events, frontier)
+    yield from sequencer.finish()
+
+
+def ahead(items: Iterator[_Item], depth: int) -> Iterator[_Item]:
+    """`items`, made by another thread while the earlier ones are in use."""
+    ready: queue.Queue[tuple[list[_Item], BaseException | None]] = queue.Queue(depth)
+    abandoned = threading.Event()
+
+    def make() -> None:
+        try:
+            for item in items:
+                ready.put(([item], None))
+                if abandoned.is_set():
+                    return
+            ready.put(([], None))
+        except BaseException as error:
+            ready.put(([], error))
+
+    thread = threading.Thread(target=make, daemon=True)
+    thread.start()
+    try:
+        while (entry := ready.get())[0]:
+            yield entry[0][0]
+        if entry[1]:
+            raise entry[1]
+    finally:
+        abandoned.set()
+        while thread.is_alive():
+            if not ready.empty():
+                ready.get()
+            thread.join(0.01)

@@ -1,0 +1,161 @@
+"""A look over the input before the launch, to settle the open settings and learn its order."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fourier_beam.models.clock import AFTER_ALL, Clock
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.learner import CHUNK_ROWS
+from fourier_beam.models.parsing import infer
+from fourier_beam.models.parsing.columns import Columns, Header, with_kept_text
+from fourier_beam.models.parsing.events import Parsed, Parser
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.stream import tables
+from fourier_beam.operators.files.formats import Reader
+from fourier_beam.operators.files.paths import find_files
+
+_SAMPLE_ROWS = 100_000
+# Disorder that would hold more rows than this in memory is left to a sort on disk.
+_MOST_HELD = 6 * CHUNK_ROWS
+
+
+class Span(NamedTuple):
+    """A block of rows: the number of the last, their count, and their first and last micro-batch."""
+
+    end: int
+    rows: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Files:
+    """Open files whose headers fit the settings."""
+
+    readers: list[Reader]
+    samples: list[Columns]
+    as_text: list[str]  # The kept columns whose type is not the same in every file.
+
+    @classmethod
+    def open(
+        cls, patterns: Sequence[str], spec: Spec, encoding: str, labelled: bool = True
+    ) -> "Files":
+        wanted = {name for _, name in Header([]).named(spec)} | {spec.time}
+        readers = [Reader.of(file, wanted, encoding) for file in find_files(patterns)]
+        if not (readers := [reader for reader in readers if reader.format != "empty"]):
+            raise UsageError(f"--input: {patterns[0]} is empty")
+        samples = []
+        for reader in readers:
+            columns = _first_columns(reader, spec, labelled)
+            rows = min(columns.table.num_rows, max(_SAMPLE_ROWS // len(readers), 20))
+            samples.append(Columns(columns.table.take(np.arange(rows))))
+        loose = any(reader.format == "json" for reader in readers)
+        as_text = [n for n in spec.keep if loose or len({part[n].type for part in samples}) > 1]
+        return cls(readers, samples, as_text)
+
+    def scan(self, reader: Reader, names: list[str]) -> Iterator[tuple[Columns, np.ndarray]]:
+        parts = [part for name in names for part in {name, *name.split("+", 1)}]
+        return ((Columns(block.table), block.rows) for block in reader.blocks(parts))
+
+    def settle_spelling(self, spec: Spec, earlier: Spec | None) -> Spec:
+        scans = (self.scan(reader, [spec.time]) for reader in self.readers)
+        times = (columns.times(spec.time) for scan in scans for columns, _ in scan)
+        return infer.settle_spelling(spec, self.samples, times, earlier)
+
+
+def _first_columns(reader: Reader, spec: Spec, labelled: bool) -> Columns:
+    """The first rows. A field of JSON Lines need not be in them, as long as some later row has it."""
+    first, names = None, set()
+    for block in reader.blocks():
+        first = first or Columns(block.table)
+        names.update(block.table.column_names)
+        header = Header(sorted(names)) if reader.format == "json" else first
+        if all(header.find(name) is not None for _, name in header.named(spec)) or header is first:
+            break
+    assert first
+    header.require(spec, reader.file.path, labelled)
+    return first
+
+
+def parsed_blocks(reader: Reader, spec: Spec, as_text: list[str]) -> Iterator[tuple[Parsed, int]]:
+    """Events and rejected rows, with the number of the last row read."""
+    parser, end = Parser(spec), 0
+    for block in reader.blocks():
+        table = with_kept_text(block.table, as_text)
+        events, rejected = parser.parse(table, reader.file.path, block.rows)
+        end = int(block.rows[-1]) if len(block.rows) else end
+        yield Parsed(events, tables.concat([block.broken, rejected])), end
+
+
+@dataclass(frozen=True)
+class Survey:
+    spec: Spec  # With nothing left open.
+    readers: list[Reader]  # By their earliest event.
+    spans: list[list[Span]]
+    as_text: list[str]
+
+    @classmethod
+    def of(cls, files: Files, spec: Spec, earlier: Spec | None = None) -> "Survey":
+        spec = files.settle_spelling(spec, earlier)
+        census, parser, found = infer.Census(spec), Parser(spec), []
+        for reader in files.readers:
+            spans = []
+            for columns, rows in files.scan(reader, [spec.time, *census.columns]):
+                times = parser.read_times(columns, spec.time)
+                census.add(columns, dated := ~times.missing & ~times.bad)
+                if dated.any():
+                    real = times.real(spec.timezone)
+                    first, last = parser.clock.start(np.array([real.min(), real.max()])).tolist()
+                    spans.append(Span(int(rows[-1]), len(rows), first, last))
+            found.append((min((span.first for span in spans), default=AFTER_ALL), reader, spans))
+        found.sort(key=lambda entry: entry[0])
+        if found[0][2]:
+            spec = census.settled()
+        elif spec.task in (None, "multiclass") and not spec.classes:
+            # With no readable time there is nothing to infer from. Any task will reject every row.
+            spec = spec.replace(task="binary")
+        spec = infer.settle_features(spec, files.samples)
+        return cls(
+            spec, [entry[1] for entry in found], [entry[2] for entry in found], files.as_text
+        )
+
+    def _all(self) -> np.ndarray:
+        return np.array([span for spans in self.spans for span in spans], np.int64).reshape(-1, 4)
+
+    @property
+    def rows(self) -> int:
+        return int(self._all()[:, 1].sum())
+
+    @property
+    def cycles(self) -> int:
+        """From the first event to the last."""
+        if not len(spans := self._all()):
+            return 0
+        first, last = Clock.of(self.spec).cycle(np.array([spans[:, 2].min(), spans[:, 3].max()]))
+        return int(last - first + 1)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same only for the same files, unchanged and read in the same way."""
+        spelling = [self.spec.time_format, self.spec.decimal, self.spec.missing]
+        files = [[reader.file, reader.encoding] for reader in self.readers]
+        return hashlib.sha256(json.dumps([files, spelling]).encode()).hexdigest()
+
+    def frontiers(self) -> np.ndarray:
+        """Before each block and after the last: the earliest micro-batch that is still to come."""
+        return np.minimum.accumulate(np.append(self._all()[:, 2], AFTER_ALL)[::-1])[::-1]
+
+    @property
+    def streams(self) -> bool:
+        """Whether the files are so near to time order that they need no sort."""
+        _, rows, _, lasts = self._all().T
+        # A block is held from when it is read until the frontier has passed its last event.
+        leaves = np.searchsorted(self.frontiers(), lasts, side="right")
+        change = np.append(rows, [0, 0])
+        np.subtract.at(change, leaves, rows)
+        return bool(np.cumsum(change).max() <= _MOST_HELD)

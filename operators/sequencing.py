@@ -1,0 +1,65 @@
+"""From events in rough order to numbered chunks of complete micro-batches."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.clock import AFTER_ALL, Clock
+from fourier_beam.models.learner import CHUNK_ROWS
+from fourier_beam.models.shard import by_shard
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.stream import tables
+from fourier_beam.models.stream.segments import Queue
+from fourier_beam.operators.chunks import Chunk
+
+Keyed = tuple[int, Chunk]
+
+
+class Sequencer:
+    """Every shard hears of every advance, and chunks end where a checkpoint by cycle is due."""
+
+    def __init__(self, spec: Spec, cycles: int, shards: Iterable[int], number: int = 0) -> None:
+        self._spec, self._clock, self._cycles, self._input = spec, Clock.of(spec), cycles, number
+        self._sequences = dict.fromkeys(shards, 0)
+        self._held, self._rejected = Queue("batch"), 0
+
+    def _numbered(self, shard: int, **content: object) -> Keyed:
+        self._sequences[shard] += 1
+        sequence = self._sequences[shard] - 1
+        return shard, Chunk(sequence=sequence, input=self._input, **content)  # type: ignore[arg-type]
+
+    def reject(self, rejected: pa.Table | None) -> Iterator[Keyed]:
+        if rejected is not None and rejected.num_rows:
+            first = next(iter(self._sequences))
+            yield self._numbered(first, rejected=rejected, rejected_before=self._rejected)
+            self._rejected += rejected.num_rows
+
+    def add(self, events: pa.Table, frontier: int) -> Iterator[Keyed]:
+        """`frontier` is the earliest micro-batch that later events may belong to."""
+        self._held.add(events)
+        if len(self._held) >= CHUNK_ROWS:
+            yield from self._release(frontier)
+
+    def finish(self) -> Iterator[Keyed]:
+        yield from self._release(AFTER_ALL)
+        for shard in self._sequences:
+            yield self._numbered(shard, final=True)
+
+    def _release(self, frontier: int) -> Iterator[Keyed]:
+        if not (released := self._held.release(frontier)):
+            return
+        events = tables.sort(tables.concat(released).combine_chunks(), ["batch"])
+        batches = tables.column(events, "batch")
+        blocks = np.maximum.accumulate(self._clock.cycle(batches) // self._cycles)
+        start = 0
+        while start < len(batches):
+            end = int(np.searchsorted(blocks, blocks[start], side="right"))
+            if end - start > 2 * CHUNK_ROWS:
+                end = int(np.searchsorted(batches, batches[start + CHUNK_ROWS], side="right"))
+            reached = int(batches[end]) if end < len(batches) else frontier
+            reached = int(batches[-1]) + 1 if reached == AFTER_ALL else reached
+            for shard, own in enumerate(by_shard(self._spec, events.slice(start, end - start))):
+                if shard in self._sequences:
+                    yield self._numbered(shard, events=own, frontier=reached)
+            start = end

@@ -1,0 +1,165 @@
+"""The stateful DoFns. They move a shard in and out of Beam's state and tell it the time.
+
+One hears of time from the chunks, the other from a timer. They are two because a timer, even one
+never set, stops the in-process runner from streaming its source through the DoFn.
+"""
+
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.userstate import (
+    BagStateSpec,
+    ReadModifyWriteStateSpec,
+    TimerSpec,
+    on_timer,
+)
+from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils.timestamp import Timestamp
+
+from fourier_beam.models.clock import LATEST, Clock
+from fourier_beam.models.shard import Results, Shard
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.storage.store import Store
+from fourier_beam.models.stream import tables
+from fourier_beam.operators.chunks import Chunk, ChunkCoder, Report
+from fourier_beam.operators.reporting import Reporter
+from fourier_beam.operators.state import MODEL, SEGMENTS, VERSION, Resident, ShardState
+from fourier_beam.operators.storage import open_folder
+
+_VERSION, _MODEL, _SEGMENTS = map(beam.DoFn.StateParam, (VERSION, MODEL, SEGMENTS))
+_MILLISECOND = 1000
+
+
+class _Trainer(beam.DoFn):
+    """`cycles` is the number between checkpoints; `resume` is where each shard's first state is."""
+
+    def __init__(self, spec: Spec, cycles: int, resume: str | None) -> None:
+        self._spec, self._cycles, self._resume = spec, cycles, resume
+        self._owner = uuid.uuid4().hex
+
+    def _take(self, number: int, *cells: Any) -> tuple[ShardState, Resident]:
+        state = ShardState(self._owner, number, *cells)
+        return state, state.take(self._spec, lambda: self._first(number))
+
+    def _first(self, number: int) -> Shard:
+        stored = self._resume and Store.at(self._resume, open_folder).load(number, self._spec)
+        return stored or Shard(self._spec, number)
+
+
+class MarkedTrainer(_Trainer):
+    """For numbered chunks that carry the time. One that overtakes another waits in state."""
+
+    NEXT = ReadModifyWriteStateSpec("next", beam.coders.VarIntCoder())
+    EARLY = BagStateSpec("early", ChunkCoder())
+    _NEXT, _EARLY = beam.DoFn.StateParam(NEXT), beam.DoFn.StateParam(EARLY)
+
+    def process(
+        self,
+        element: tuple[int, Chunk],
+        version: Any = _VERSION,
+        model: Any = _MODEL,
+        segments: Any = _SEGMENTS,
+        expected: Any = _NEXT,
+        early: Any = _EARLY,
+    ) -> Iterator[Report]:
+        number, chunk = element
+        turn = expected.read() or 0
+        if chunk.sequence != turn:
+            if chunk.sequence > turn:
+                early.add(chunk)
+            return
+        queued = {waiting.sequence: waiting for waiting in early.read()} | {turn: chunk}
+        state, resident = self._take(number, version, model, segments)
+        reports = []
+        while turn in queued:
+            reports += self._apply(resident, queued.pop(turn))
+            turn += 1
+        if turn > chunk.sequence + 1:
+            early.clear()
+            for waiting in queued.values():
+                early.add(waiting)
+        expected.write(turn)
+        state.put(resident)
+        yield from reports
+
+    def _apply(self, resident: Resident, chunk: Chunk) -> list[Report]:
+        shard, progress = resident.shard, resident.shard.progress
+        if chunk.sequence == 0 and chunk.input != progress.input:
+            shard.begin(chunk.input or progress.input + 1)
+        reporter = Reporter(resident, self._cycles)
+        if chunk.final:
+            return reporter.finish()
+        # An input that was interrupted is read again from its start; what was committed is dropped.
+        if progress.finished:
+            return []
+        if chunk.rejected is not None:
+            done = max(progress.rejected_in_input - chunk.rejected_before, 0)
+            return reporter.report(Results(), chunk.rejected[done:])
+        if chunk.events is not None:
+            fresh = tables.column(chunk.events, "batch") >= progress.frontier
+            shard.push(tables.select(chunk.events, fresh))
+        return reporter.report(shard.advance(chunk.frontier))
+
+
+class WatermarkTrainer(_Trainer):
+    """For any unbounded PCollection. It has a single timer, since runners do not fire two in order.
+
+    The timer is at the last millisecond of the earliest held micro-batch, which keeps that
+    micro-batch's windows open downstream. With nothing held it waits for the end of the stream.
+    """
+
+    TIMER = TimerSpec("micro_batch_end", TimeDomain.WATERMARK)
+    _TIMER = beam.DoFn.TimerParam(TIMER)
+
+    def _first(self, number: int) -> Shard:
+        shard = super()._first(number)
+        shard.begin(shard.progress.input + 1)
+        return shard
+
+    def process(
+        self,
+        element: tuple[int, Chunk],
+        version: Any = _VERSION,
+        model: Any = _MODEL,
+        segments: Any = _SEGMENTS,
+        timer: Any = _TIMER,
+    ) -> Iterator[Report]:
+        number, chunk = element
+        state, resident = self._take(number, version, model, segments)
+        shard, reporter = resident.shard, Reporter(resident, self._cycles)
+        shard.progress.finished = False
+        if chunk.events is not None:
+            shard.push(chunk.events)
+        reports = reporter.report_live(shard.release(shard.progress.frontier), chunk.rejected)
+        self._arm(shard, timer)
+        state.put(resident)
+        yield from reports
+
+    @on_timer(TIMER)
+    def _fire(
+        self,
+        number: int = beam.DoFn.KeyParam,
+        fired: Timestamp = beam.DoFn.TimestampParam,
+        version: Any = _VERSION,
+        model: Any = _MODEL,
+        segments: Any = _SEGMENTS,
+        timer: Any = _TIMER,
+    ) -> Iterator[Report]:
+        state, resident = self._take(number, version, model, segments)
+        shard, reporter = resident.shard, Reporter(resident, self._cycles)
+        if fired.micros > 2 * LATEST:
+            reports = reporter.finish()
+        else:
+            reports = reporter.report_live(shard.advance(fired.micros + _MILLISECOND))
+            self._arm(shard, timer)
+        state.put(resident)
+        yield from reports
+
+    def _arm(self, shard: Shard, timer: Any) -> None:
+        if (earliest := shard.held.earliest()) is None:
+            timer.set(GlobalWindow().max_timestamp())
+        else:
+            timer.set(Timestamp(micros=Clock.of(self._spec).bounds(earliest)[1] - _MILLISECOND))

@@ -1,0 +1,58 @@
+"""Beam's own options, and running a pipeline with them."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from fourier_beam.models.errors import UsageError, nearest
+from fourier_beam.models.spec import flag
+from fourier_beam.pipelines.options import FIELDS, ArgumentParser
+
+
+def beam_options(arguments: Sequence[str]) -> PipelineOptions:
+    """Beam only warns of a flag that it does not know; here that is a mistake."""
+    parser = ArgumentParser(prog="fourier-beam run", add_help=False, conflict_handler="resolve")
+    # Beam's option classes expect this one method beyond argparse's.
+    parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
+    for group in PipelineOptions.__subclasses__():
+        group._add_argparse_args(parser)
+    known, unknown = parser.parse_known_args(arguments, argparse.Namespace())
+    if unknown and not unknown[0].startswith("-"):
+        raise UsageError(f"{unknown[0]!r} belongs to no flag; join a list with commas, as in a,b")
+    if unknown:
+        name = unknown[0].partition("=")[0]
+        hint = nearest(name, [*map(flag, FIELDS), *(f"--{option}" for option in vars(known))])
+        raise UsageError(f"{name} is not a flag; {hint if hint.endswith('?') else 'see --help'}")
+    if any(not label.partition("=")[1] for label in getattr(known, "labels", None) or ()):
+        raise UsageError(
+            "--label is Beam's own, for key=value tags; the label's column is --target"
+        )
+    return PipelineOptions(list(arguments))
+
+
+def in_process(options: PipelineOptions) -> bool:
+    return (options.view_as(StandardOptions).runner or "direct").lower() in (
+        "direct",
+        "directrunner",
+    )
+
+
+@contextmanager
+def running(options: PipelineOptions) -> Iterator[beam.Pipeline]:
+    """A pipeline that runs to its end when the block does.
+
+    DirectRunner would first try to download Prism, so its in-process engine is named outright.
+    """
+    try:
+        pipeline = beam.Pipeline(FnApiRunner() if in_process(options) else None, options)
+    except ValueError as error:
+        raise UsageError(" ".join(str(error).split())) from None
+    yield pipeline
+    try:
+        pipeline.run().wait_until_finish()
+    except UsageError as error:
+        raise UsageError(str(error).partition(" [while running")[0]) from None

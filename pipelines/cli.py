@@ -1,0 +1,120 @@
+"""The command line. Commands import their heavy parts when they run, so --help answers at once."""
+
+import argparse
+import logging
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.pipelines.options import FIELDS, ArgumentParser, add_flags, given_settings
+
+_SPELLING = ("encoding", "time_format", "decimal", "missing")
+
+
+def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
+    job, given = given_settings(arguments)
+    from fourier_beam.pipelines.beam import beam_options
+    from fourier_beam.pipelines.run import run
+
+    run(job, given, beam_options(rest))
+
+
+def _predict(arguments: argparse.Namespace, rest: list[str]) -> None:
+    job, given = given_settings(arguments)
+    from fourier_beam.pipelines.beam import beam_options
+    from fourier_beam.pipelines.predict import predict
+
+    predict(job, given, arguments.checkpoint, beam_options(rest))
+
+
+def _periods(arguments: argparse.Namespace, _: list[str]) -> None:
+    job, given = given_settings(arguments)
+    from fourier_beam.pipelines.periods import show_periods
+
+    show_periods(job, given, arguments.json)
+
+
+def _report(arguments: argparse.Namespace, _: list[str]) -> None:
+    from fourier_beam.pipelines.report.page import write_report
+
+    print(f"Wrote {write_report(arguments.folder)}")
+
+
+def _demo(arguments: argparse.Namespace, rest: list[str]) -> None:
+    from fourier_beam.pipelines import demo
+
+    # Only the demo's own folder is replaced unasked.
+    output = ["--output", arguments.output] if arguments.output else demo.OUTPUT
+    with demo.flights_file() as path:
+        flags = [*output, *demo.FLAGS, *rest]
+        print(f"fourier-beam run --input flights.parquet {shlex.join(flags)}\n", flush=True)
+        _run(*build_parser().parse_known_args(["run", "--input", path, *flags]))
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = ArgumentParser(
+        prog="fourier-beam",
+        description="Online learning on streams that repeat by the day or the week.",
+    )
+    parser.add_argument("--version", action="version", version=version("fourier-beam"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, about: str, handler: object, beam: bool) -> argparse.ArgumentParser:
+        epilog = "Any Beam option, such as --runner, may follow." if beam else None
+        usage = "%(prog)s DIR" if name == "report" else "%(prog)s [flags]"
+        command = commands.add_parser(
+            name, help=about, description=about, epilog=epilog, usage=usage
+        )
+        command.set_defaults(handler=handler, takes_beam_options=beam)
+        return command
+
+    run = add("run", "predict each event, then learn from it", _run, beam=True)
+    add_flags(run, FIELDS)
+    run.add_argument("--config", metavar="FILE", help="a TOML file of these settings; flags win")
+
+    predict = add("predict", "score files by a checkpoint", _predict, beam=True)
+    predict.add_argument("--checkpoint", required=True, metavar="DIR", help="a run's folder")
+    add_flags(predict, ["input", "output", "overwrite", "keep", "device", "backend", *_SPELLING])
+
+    periods = add("periods", "find the periods of a target", _periods, beam=False)
+    add_flags(periods, ["input", "time", "target", "timezone", *_SPELLING])
+    periods.add_argument("--json", action="store_true", help="print a JSON list")
+
+    report = add("report", "write report.html from a run's newest checkpoint", _report, beam=False)
+    report.add_argument("folder", metavar="DIR")
+
+    demo = add("demo", "learn which 2013 New York flights arrive late", _demo, beam=True)
+    demo.add_argument("--output", metavar="DIR", help="default: fourier-beam-demo, replaced")
+    return parser
+
+
+def _set_up_logging() -> None:
+    """Our own lines only. A handler on the root logger keeps Beam's import from printing."""
+    logging.basicConfig(level=logging.CRITICAL)
+    ours = logging.getLogger("fourier_beam")
+    ours.handlers, ours.propagate = [logging.StreamHandler()], False
+    ours.handlers[0].setFormatter(logging.Formatter("fourier-beam: %(message)s"))
+    ours.setLevel(logging.INFO)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _set_up_logging()
+    try:
+        parser = build_parser()
+        arguments, rest = parser.parse_known_args(argv)
+        if rest and not arguments.takes_beam_options:
+            parser.error(f"{rest[0]} is not a flag of this command")
+        arguments.handler(arguments, rest)
+    except UsageError as error:
+        print(f"fourier-beam: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        cause = str(error).partition(" [while running")[0]
+        print(f"fourier-beam: {cause}. Once that is mended, --resume goes on", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("fourier-beam: stopped; --resume goes on from the last checkpoint", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,118 @@
+"""Flags and job files, both made from the fields of Spec and Job. Imports nothing slow."""
+
+import argparse
+import codecs
+import dataclasses
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fourier_beam.models.errors import UsageError, nearest
+from fourier_beam.models.spec import Spec, coerce, flag, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The settings that say where data comes from and goes, and nothing about the model."""
+
+    input: Sequence[str] = setting("files, globs or folders", (), paths=True, show="PATH")
+    output: str = setting("folder for the results", "", show="DIR")
+    encoding: str = setting("of text files", "utf-8")
+    resume: bool = setting("go on from the checkpoint in --output", False, kind=bool)
+    overwrite: bool = setting("replace the run in --output", False, kind=bool)
+
+    def __post_init__(self) -> None:
+        if not self.input:
+            raise UsageError("--input is required: a file, a glob or a folder")
+        if self.resume and self.overwrite:
+            raise UsageError("give --resume or --overwrite, not both")
+        try:
+            b"".decode(self.encoding)
+            object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise UsageError(f"--encoding: {self.encoding!r} is unknown; try cp1252") from None
+
+    def require_output(self) -> str:
+        if not self.output:
+            raise UsageError("--output is required: a folder for the results")
+        return self.output
+
+
+FIELDS = {entry.name: entry for kind in (Job, Spec) for entry in dataclasses.fields(kind)}
+_JOB_NAMES = {entry.name for entry in dataclasses.fields(Job)}
+
+
+class ArgumentParser(argparse.ArgumentParser):
+    """A mistake is one line, not a page of usage."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        entry = FIELDS[name]
+        how, about = entry.metadata, entry.metadata["about"]
+        options: dict[str, Any] = {"dest": name, "metavar": how.get("show", name[0].upper())}
+        if "choices" in how:
+            about += f": {', '.join(how['choices'])}"
+        if entry.default not in (None, "", (), False):
+            shown = entry.default[0] if isinstance(entry.default, tuple) else entry.default
+            about += f" (default {shown})"
+        if how["kind"] is bool:
+            # Flex Templates pass every parameter as --name=value.
+            options |= {"nargs": "?", "const": "true", "metavar": "true"}
+        elif how.get("paths"):
+            options |= {"action": "extend", "nargs": "+"}
+        elif how.get("many"):
+            options["action"] = "append"
+        parser.add_argument(flag(name), help=about, **options)
+        if "_" in name:
+            parser.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
+
+
+def given_settings(arguments: argparse.Namespace) -> tuple[Job, dict[str, Any]]:
+    """The job, and those of Spec's settings that the user gave. Flags win over the job file."""
+    given = _job_file(arguments.config) if getattr(arguments, "config", None) else {}
+    for name, value in vars(arguments).items():
+        if name in FIELDS and value is not None:
+            given[name] = ",".join(value) if FIELDS[name].metadata.get("many") else value
+    for name, value in given.items():
+        if FIELDS[name].metadata.get("paths"):
+            given[name] = tuple(map(str, value if isinstance(value, list) else [value]))
+        else:
+            given[name] = coerce(FIELDS[name], value)
+    job = Job(**{name: value for name, value in given.items() if name in _JOB_NAMES})
+    return job, {name: value for name, value in given.items() if name not in _JOB_NAMES}
+
+
+def _job_file(path: str) -> dict[str, Any]:
+    try:
+        found = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--config: cannot read {path}: {error}") from None
+    settings = {name.replace("-", "_").lower(): value for name, value in found.items()}
+    for name, value in settings.items():
+        if name not in FIELDS:
+            raise UsageError(f"--config: {path} has no setting {name!r}; {nearest(name, FIELDS)}")
+        many = FIELDS[name].metadata.get("many") or FIELDS[name].metadata.get("paths")
+        if isinstance(value, dict) or (isinstance(value, list) and not many):
+            raise UsageError(f"--config: in {path}, {name} takes a single value")
+    return settings
+
+
+def over(stored: Spec, given: dict[str, Any]) -> Spec:
+    """A checkpoint's settings under the user's. How an input is spelt is judged afresh."""
+    unset: dict[str, Any] = {"time_format": None, "decimal": None}
+    if {"numeric", "categorical", "text"} & given.keys():
+        unset |= {"numeric": (), "categorical": (), "text": ()}
+    if given.get("task", stored.task) != stored.task:
+        unset |= {"classes": None, "quantiles": None}
+    if {"label_delay", "label_time"} & given.keys():
+        unset |= {"label_delay": "0s", "label_time": None}
+    return stored.replace(**unset | given)

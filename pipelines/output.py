@@ -1,0 +1,100 @@
+"""A job's hold on its output folder."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.storage.store import Store
+from fourier_beam.operators.sink import DATA_SETS, JOB_FILE, remove_parts
+from fourier_beam.operators.storage import is_local, open_folder
+
+SUMMARY_FILE, REPORT_FILE = "summary.json", "report.html"
+_OWN = (SUMMARY_FILE, REPORT_FILE, "checkpoints", *DATA_SETS, JOB_FILE)
+
+
+class Output:
+    """job.json names the job that may write here, and the input that it is reading."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.folder, self.owner = path, open_folder(path), uuid.uuid4().hex
+        self.store = Store(self.folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """On an object store nothing can be locked; there the older job stops at its next commit."""
+        if not is_local(self.path):
+            yield
+            return
+        try:
+            self.folder.make("")
+            held = FileLock(Path(self.path, ".lock"), blocking=False).acquire()
+        except Timeout:
+            raise UsageError(f"another job is writing to {self.path}; stop it first") from None
+        except OSError as error:
+            raise UsageError(f"--output: cannot write to {self.path}: {error.strerror}") from None
+        with held:
+            yield
+
+    def holds_results(self) -> bool:
+        folders = ("predictions", "metrics", "checkpoints")
+        files = (SUMMARY_FILE, REPORT_FILE, JOB_FILE)
+        return any(map(self.folder.names, folders)) or any(map(self.folder.exists, files))
+
+    def clear(self, keep: tuple[str, ...] = ()) -> None:
+        """Delete what a run writes, and nothing else."""
+        for name in _OWN:
+            if name not in keep:
+                self.folder.delete(name)
+
+    def _roll_back(self, spec: Spec) -> tuple[int, bool]:
+        """Remove what came after each shard's newest sound checkpoint.
+
+        Returns the number of the last input, and whether every shard had finished it.
+        """
+        inputs = []
+        for number in range(spec.shard_count):
+            shard = self.store.load(number, spec)
+            remove_parts(self.folder, number, shard.progress.reports if shard else 0)
+            self.store.tidy(number, shard.progress.checkpoints if shard else 0)
+            inputs.append((shard.progress.input, shard.progress.finished) if shard else (0, False))
+        return max(inputs)[0], all(entry == (max(inputs)[0], True) for entry in inputs)
+
+    def claim(self, spec: Spec, fingerprint: str) -> int:
+        """Take the folder for an input, and return that input's number.
+
+        An input that was interrupted keeps its number, so the shards go on where they stopped.
+        """
+        before = self._job()
+        self._write_job(before)
+        last, finished = self._roll_back(spec)
+        interrupted = not (finished and self.folder.exists(SUMMARY_FILE))
+        number = max(before.get("input", 0), last)
+        if not (
+            interrupted and before.get("fingerprint") == fingerprint and before["input"] >= last
+        ):
+            number += 1
+        self._write_job({"input": number, "fingerprint": fingerprint})
+        for name in (SUMMARY_FILE, REPORT_FILE):
+            self.folder.delete(name)
+        for name in DATA_SETS:
+            self.folder.make(name)
+        return number
+
+    def _job(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.folder.read(JOB_FILE)))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def _write_job(self, job: dict[str, Any]) -> None:
+        self.write_json(JOB_FILE, job | {"owner": self.owner})
+
+    def write_json(self, name: str, value: dict[str, Any]) -> None:
+        self.folder.write(name, json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")

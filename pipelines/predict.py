@@ -1,0 +1,103 @@
+"""`fourier-beam predict`: score files by a checkpoint, and learn nothing."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.shard import predict_all
+from fourier_beam.models.spec import Spec
+from fourier_beam.models.storage.checkpoint import require_fit
+from fourier_beam.models.storage.store import Store
+from fourier_beam.operators.files.formats import Reader
+from fourier_beam.operators.files.survey import Files, parsed_blocks
+from fourier_beam.operators.sink import Part
+from fourier_beam.operators.storage import open_folder
+from fourier_beam.pipelines import terminal
+from fourier_beam.pipelines.beam import running
+from fourier_beam.pipelines.options import Job, over
+from fourier_beam.pipelines.output import SUMMARY_FILE, Output
+
+_log = logging.getLogger("fourier_beam")
+
+
+class _ScoreFile(beam.DoFn):
+    """A part per input file, so a retry only writes the same part again."""
+
+    def __init__(self, spec: Spec, checkpoint: str, output: str, as_text: list[str]) -> None:
+        self._spec, self._checkpoint, self._output, self._as_text = (
+            spec,
+            checkpoint,
+            output,
+            as_text,
+        )
+
+    def setup(self) -> None:
+        self._shards = Store.at(self._checkpoint, open_folder).load_all(self._spec, whole=False)
+
+    def process(self, numbered: tuple[int, Reader]) -> Iterator[tuple[str, int]]:
+        """Yields counts: of rejected rows by reason, and under "" of predictions."""
+        number, reader = numbered
+        folder = open_folder(self._output)
+        predictions, rejects = (
+            Part(folder, name, 0, number) for name in ("predictions", "rejected")
+        )
+        counts: Counter[str] = Counter()
+        for (events, rejected), _ in parsed_blocks(reader, self._spec, self._as_text):
+            if events.num_rows:
+                predictions.add(predict_all(self._shards, events))
+            if rejected.num_rows:
+                rejects.add(rejected)
+            counts.update({"": events.num_rows})
+            counts.update(rejected["reason"].to_pylist())
+        predictions.close()
+        rejects.close()
+        yield from counts.items()
+
+
+def _write_summary(counts: dict[str, int], path: str) -> None:
+    reasons = Counter(counts)
+    predicted = reasons.pop("", 0)
+    summary = {"events": predicted + reasons.total(), "predicted": predicted, "learned": 0}
+    summary |= {"skipped": 0, "rejected": reasons.total(), "late": 0}
+    by_reason = {"rejected_by_reason": dict(reasons.most_common())}
+    Output(path).write_json(SUMMARY_FILE, summary | by_reason)
+
+
+def predict(job: Job, given: dict[str, Any], checkpoint: str, options: PipelineOptions) -> None:
+    store = Store.at(checkpoint, open_folder)
+    stored = store.spec()
+    spec = over(stored, given)
+    require_fit(stored, spec)
+    store.load_all(spec, whole=False)
+    output = Output(job.require_output())
+    if output.store.numbers():
+        raise UsageError(f"{output.path} holds a trained run; give predict another --output")
+    if output.holds_results() and not job.overwrite:
+        raise UsageError(f"{output.path} holds results; give --overwrite or another --output")
+    files = Files.open(job.input, spec, job.encoding, labelled=False)
+    spec = files.settle_spelling(spec, stored)
+    with output.locked():
+        output.clear()
+        output.folder.make("rejected")
+        with running(options) as pipeline:
+            (
+                pipeline
+                | "Files" >> beam.Create(list(enumerate(files.readers, 1)))
+                | "Score" >> beam.ParDo(_ScoreFile(spec, checkpoint, output.path, files.as_text))
+                | "Count" >> beam.CombinePerKey(sum)
+                | "Gather" >> beam.combiners.ToDict()
+                | "Summary" >> beam.Map(_write_summary, output.path)
+            )
+        summary = json.loads(output.folder.read(SUMMARY_FILE))
+        if not summary["predicted"]:
+            output.clear(keep=("rejected",))
+            raise UsageError(terminal.nothing_usable(summary["rejected_by_reason"], output.path))
+    if summary["rejected"]:
+        _log.warning("rejected %s rows. See rejected/", f"{summary['rejected']:,}")
+    print(f"{summary['predicted']:,} predictions are in {output.path}/predictions")

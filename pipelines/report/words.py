@@ -1,0 +1,71 @@
+"""Sentences and labels that the report and the terminal share."""
+
+from typing import Any
+
+import numpy as np
+
+from fourier_beam.models.clock import Clock
+from fourier_beam.models.durations import DAY, MINUTE, SECOND, format_duration
+from fourier_beam.models.scoring.measures import LOSS_NAMES
+from fourier_beam.models.spec import Spec
+
+LABELS = {
+    "log_loss": "Log loss",
+    "mse": "Mean squared error",
+    "poisson_deviance": "Poisson deviance",
+    "pinball_loss": "Pinball loss",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "calibration": "Predicted ÷ observed",
+}
+
+
+def headline_metric(spec: Spec) -> tuple[str, str]:
+    name = "rmse" if spec.task == "regression" else LOSS_NAMES[str(spec.task)]
+    return name, LABELS[name]
+
+
+def wall_times(clock: Clock, cycles: np.ndarray) -> list[str]:
+    walls = (cycles * clock.period + clock.origin).astype("datetime64[us]")
+    unit = "D" if clock.period % DAY == 0 else "m" if clock.period % MINUTE == 0 else "s"
+    return [str(wall).replace("T", " ") for wall in walls.astype(f"datetime64[{unit}]")]
+
+
+def verdict_sentence(summary: dict[str, Any]) -> str:
+    gain = summary["periodic_gain"]
+    if not gain["baseline"]:
+        return "No verdict on the cycle: that needs --model default, or --compare online."
+    if gain["interval"] is None:
+        return "There is no evidence yet on whether the cycle helps: too few cycles have labels."
+    loss = LABELS[summary["loss_name"]].lower().replace("poisson", "Poisson")
+    sign = 1 if gain["gain"] >= 0 else -1
+    low, high = sorted(sign * bound for bound in gain["interval"])
+    opening = {
+        "helps": "The cycle helps",
+        "hurts": "The cycle hurts",
+        "no evidence": "There is no evidence that the cycle helps",
+    }[gain["verdict"]]
+    return (
+        f"{opening}: {loss} is {abs(gain['gain']):.1%} {'lower' if sign > 0 else 'higher'} "
+        f"than without time (95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def horizon_sentence(spec: Spec, summary: dict[str, Any]) -> str:
+    near, far = (_span(round(seconds * SECOND)) for seconds in summary["seconds_ahead"])
+    reach = f"at most {far}" if not summary["seconds_ahead"][0] else f"{near} to {far}"
+    advice = ": to score a day-ahead use, run again with --label-delay 24h"
+    return (
+        f"These scores are for predictions {reach} ahead of the newest labels"
+        f"{', on average' if spec.label_time else ''}. Predictions further ahead will be worse"
+        f"{advice if summary['seconds_ahead'][0] < DAY / SECOND else ''}."
+    )
+
+
+def _span(micros: int) -> str:
+    if micros < 10 * MINUTE:
+        return format_duration(round(micros, -3))
+    hours, minutes = divmod(round(micros / MINUTE), 60)
+    return " ".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m")) if n)

@@ -1,0 +1,97 @@
+"""What a job shows: its choices, its progress and its result."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from fourier_beam.models.clock import Clock
+from fourier_beam.models.scoring.measures import EVENTS, measures
+from fourier_beam.models.scoring.summary import history
+from fourier_beam.models.shard import Shard
+from fourier_beam.models.spec import Spec, flag
+from fourier_beam.operators import sink
+from fourier_beam.operators.chunks import Report
+from fourier_beam.pipelines.report.words import headline_metric, verdict_sentence, wall_times
+
+_TABLE_ROWS = 6
+_INFERRED = ("task", "classes", "numeric", "categorical", "text", "time_format")
+
+
+def _console(stderr: bool = False) -> Console:
+    """Users' text is never read as markup."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def show_inferred(given: Spec, settled: Spec) -> None:
+    words = []
+    for name in (*_INFERRED, *["decimal"] * (settled.decimal == "comma")):
+        if getattr(given, name) is None and (value := getattr(settled, name)):
+            words += [flag(name), value if isinstance(value, str) else ",".join(value)]
+    if not given.names_features and not settled.features:
+        words += ["--numeric", ""]
+    if words:
+        print(f"Inferred: {shlex.join(words)}", flush=True)
+
+
+@contextmanager
+def progress(owner: str, rows: int) -> Iterator[None]:
+    """A bar, on a terminal only, that follows the reports of the job in this process."""
+    console = _console(stderr=True)
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Starting (a first run compiles the kernel)", total=rows)
+
+        def watch(report: Report) -> None:
+            if report.predictions is not None:
+                day = f"{report.predictions['time'][-1].as_py():%Y-%m-%d}"
+                bar.update(task, advance=report.predictions.num_rows, description=f"Learning {day}")
+
+        sink.watchers[owner] = watch
+        try:
+            yield
+        finally:
+            del sink.watchers[owner]
+
+
+def nothing_usable(reasons: Mapping[str, int], path: str) -> str:
+    if not reasons:
+        return "--input has a header but no rows"
+    reason, count = next(iter(reasons.items()))
+    return f"no row is usable; in {count:,} of them: {reason}. They are in {path}/rejected"
+
+
+def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], path: str) -> None:
+    metric, label = headline_metric(spec)
+    starts, sums = history(shards)
+    table = Table(box=None, pad_edge=False)
+    for title in ("from", "events", *spec.scored_models):
+        table.add_column(title, justify="left" if title == "from" else "right")
+
+    def add_row(title: str, part: np.ndarray) -> None:
+        values = measures(spec, part.sum(axis=0).T)[metric]
+        table.add_row(title, f"{part[:, 0, EVENTS].sum():,.0f}", *(f"{v:.5g}" for v in values))
+
+    for part in np.array_split(np.arange(len(starts)), min(_TABLE_ROWS, len(starts))):
+        add_row(wall_times(Clock.of(spec), starts[part[:1]])[0], sums[part])
+    add_row("all", sums)
+    console = _console()
+    console.print(f"{label} of {spec.target}, predicted before it was learned:")
+    console.print(table, width=max(console.width, 30 + 15 * len(spec.scored_models)), crop=False)
+    counts = ("predicted", "learned", "skipped", "rejected", "late")
+    console.print(", ".join(f"{summary[name]:,} {name}" for name in counts))
+    if summary["periodic_gain"]["baseline"]:
+        console.print(verdict_sentence(summary))
+    console.print(f"The results are in {path}; open report.html there.")
