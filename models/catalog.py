@@ -170,7 +170,9 @@ class Default:
         experts = np.stack(list(each(work.run, self._networks)))
         names, groups = ("default/mixer", "no-time/mixer"), (experts, experts[len(EXPERTS) :])
         both = np.stack(list(each(mix, names, groups)))
-        return {"default": mix("default/blend", both), NO_TIME: both[1]}
+        # The blend's weight stays between 0 and 1.
+        blend = np.clip(mix("default/blend", both), np.minimum(*both), np.maximum(*both))
+        return {"default": blend, NO_TIME: both[1]}
 
 
 def _time_of_cycle(work: Work) -> np.ndarray:

@@ -37,7 +37,7 @@ class Ensemble:
             self._spreads[name] = Spread(
                 state, f"{name}/spread", levels, build.inputs, basis, build.device
             )
-            self.memos[f"{name}/spread"] = ()
+            self.memos[f"{name}/spread"] = (1 + len(levels),)
 
     def run(
         self, events: pa.Table, steps: np.ndarray, event: np.ndarray, memos: dict[str, np.ndarray]

@@ -1,10 +1,11 @@
 """Beam windows on the learner's own clock."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import IntervalWindow, NonMergingWindowFn, WindowFn
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.transforms.window import FixedWindows, IntervalWindow, NonMergingWindowFn, WindowFn
+from apache_beam.utils.timestamp import Duration, Timestamp
 
 from fourier_beam.models.clock import EARLIEST, LATEST, Clock
 from fourier_beam.models.errors import UsageError
@@ -31,6 +32,14 @@ class CycleWindows(NonMergingWindowFn):
 
     def get_window_coder(self) -> beam.coders.Coder:
         return beam.coders.coders.IntervalWindowCoder()
+
+    def to_runner_api_parameter(self, context: Any) -> Any:
+        """In UTC these are Beam's fixed windows. Flink runs those, and no WindowFn in Python."""
+        clock = self._clock
+        if clock.zone != "UTC":
+            return super().to_runner_api_parameter(context)
+        size, offset = Duration(micros=clock.width), Timestamp(micros=clock.origin % clock.width)
+        return FixedWindows(size, offset).to_runner_api_parameter(context)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CycleWindows) and vars(self._clock) == vars(other._clock)

@@ -7,7 +7,14 @@ from torch import Tensor
 from fourier_beam.models.definition.losses import slopes, updated_mean_square
 from fourier_beam.models.definition.steps import Batch, OnDevice, batches
 from fourier_beam.models.parts.mixer import (
+    ALPHA,
     ARRAYS,
+    BETA,
+    DEPENDENCE_MEMORY,
+    INDEPENDENT,
+    RUN,
+    RUN_MEMORY,
+    RUN_SQUARE,
     EXPERTS,
     INTERCEPT,
     JITTER,
@@ -72,7 +79,7 @@ class _Step:
         pooled = torch.zeros_like(level).index_add(0, batch.owner, excess * shares)
         levels = torch.cat([level, relative, pooled], -1)
         regression = self.mixer.loss == REGRESSION
-        levels[..., INTERCEPT] = self.tally[SQUARE + 2].sqrt() if regression else 1.0
+        levels[..., INTERCEPT] = self.tally[BETA + SQUARE].sqrt() if regression else 1.0
         return levels
 
     def learn(self) -> Tensor:
@@ -82,14 +89,14 @@ class _Step:
             self._track()
             slow = memo[..., SLOW]
             features = torch.cat([self._deviations(experts, slow), memo[..., READY + 1 :]], -1)
-            self._regress(self.beta, tally[SQUARE + 2 :], slow, features, ready)
+            self._regress(self.beta, tally[BETA:], slow, features, ready)
         mean = self._mean(experts)
-        self._regress(self.alpha, tally[SQUARE:][:2], mean, self._deviations(experts, mean), ready)
+        self._regress(self.alpha, tally[ALPHA:BETA], mean, self._deviations(experts, mean), ready)
         tally[[UPDATES, STALE]] += 1
         if tally[UPDATES] < SOLVE_FIRST or tally[STALE] >= SOLVE_EVERY:
-            self._solve(self.alpha, self.state["alpha_prior"])
+            self._solve(self.alpha, tally[ALPHA:BETA], self.state["alpha_prior"])
             if self.mixer.tracks:
-                self._solve(self.beta, self.state["beta_prior"])
+                self._solve(self.beta, tally[BETA:], self.state["beta_prior"])
             tally[STALE] = 0
         return self.slow
 
@@ -103,18 +110,25 @@ class _Step:
         weight, squares = self.batch.weight * ready, torch.zeros_like(self.batch.weight)
         if loss in (REGRESSION, COUNT):
             squares = torch.where(curvature > 0, slope**2 / curvature, 0)[:, 0]
-            dispersion = running[0].clamp(min=1) if loss == COUNT else running[0]
+            dispersion = running[SQUARE].clamp(min=1) if loss == COUNT else running[SQUARE]
             huber = (priors.clip * (dispersion / squares).sqrt()).clamp(max=1)
             weight = torch.where(
-                (running[1] >= 8) & (dispersion > 0), weight * huber / dispersion, 0
+                (running[SEEN] >= 8) & (dispersion > 0), weight * huber / dispersion, 0
             )
         pull = weight[:, None] * (curvature * change - slope)
         curvature = torch.where(pull.isfinite(), weight[:, None] * curvature, 0)
         regression[:, :-2] += torch.einsum("ec,eci,ecj->cij", curvature, features, features)
         regression[:, -2] += torch.einsum("ec,eci->ci", pull.nan_to_num(0, 0, 0), features)
-        running[:] = updated_mean_square(running, squares, ready, priors.window)
+        running[:RUN] = updated_mean_square(running[:RUN], squares, ready, priors.window)
+        pushes = (weight * slope[:, 0]).nan_to_num(0, 0, 0)
+        running[RUN] = RUN_MEMORY * running[RUN] + pushes.sum()
+        running[RUN_SQUARE:] *= DEPENDENCE_MEMORY
+        running[RUN_SQUARE] += running[RUN] ** 2 * (1 - RUN_MEMORY**2)
+        running[INDEPENDENT] += pushes.square().sum()
 
-    def _solve(self, regression: Tensor, prior: Tensor) -> None:
+    def _solve(self, regression: Tensor, running: Tensor, prior: Tensor) -> None:
+        dependence = (running[RUN_SQUARE] / running[INDEPENDENT]).nan_to_num(1, 1).clamp(min=1)
+        prior = prior * dependence**self.priors.caution
         regression[:, :-1] *= (1 - self.priors.forget) ** self.tally[STALE]
         # The kernel keeps the lower triangle only, so that is all that may be read.
         lower = regression[:, :-2].tril()
@@ -128,8 +142,8 @@ class _Step:
         batch, state, tally, slow = self.batch, self.state, self.tally, self.slow
         slope, curvature = slopes(self.mixer.loss, slow, batch.target)
         if self.mixer.loss == REGRESSION:
-            bound = self.priors.clip * tally[SQUARE].sqrt()
-            slope = torch.where((tally[SEEN] >= 8) & (bound > 0), slope.clamp(-bound, bound), slope)
+            bound = self.priors.clip * tally[ALPHA + SQUARE].sqrt()
+            slope = torch.where((tally[ALPHA + SEEN] >= 8) & (bound > 0), slope.clamp(-bound, bound), slope)
         terms = torch.stack([-slope, curvature], -1) * batch.weight[:, None, None]
         slot = torch.full_like(batch.tick, batch.slot)
         both = torch.cat([terms, terms * torch.stack([slow, slow**2], -1)], -1)

@@ -6,7 +6,14 @@ from fourier_beam.models.jit import compiled, helper
 from fourier_beam.models.kernel.losses import bounded_square, slopes, update_mean_square
 from fourier_beam.models.kernel.simd import fma, load, store, total, zeros
 from fourier_beam.models.parts.mixer import (
+    ALPHA,
     ARRAYS,
+    BETA,
+    DEPENDENCE_MEMORY,
+    INDEPENDENT,
+    RUN,
+    RUN_MEMORY,
+    RUN_SQUARE,
     EXPERTS,
     INTERCEPT,
     JITTER,
@@ -37,7 +44,7 @@ def run_kernel(mixer: Mixer, visits: Visits, experts: np.ndarray, memo: np.ndarr
         mixer.loss,
         np.array([lanes < mixer.experts, (lanes < mixer.leading) / mixer.leading]),
         mixer.precisions(),
-        (priors.shrink, priors.category_shrink, 1 - priors.forget, priors.clip, priors.window),
+        (priors.shrink, priors.category_shrink, 1 - priors.forget, priors.clip, priors.window, priors.caution),
         _FADING,
         tuple(mixer[part] for part in ARRAYS),
         (visits.steps, visits.event, visits.target, visits.weight),
@@ -86,7 +93,7 @@ def _accumulate(
 
 @helper
 def _solve(
-    regression: np.ndarray, slot: int, precision: np.ndarray, memory: float, work: np.ndarray
+    regression: np.ndarray, slot: int, precision: np.ndarray, strength: float, memory: float, work: np.ndarray
 ) -> None:
     """Forget a little, then solve by Cholesky's method. A failure keeps the old coefficients."""
     size, stride = regression.shape[3], work.shape[1]
@@ -98,7 +105,7 @@ def _solve(
         for j in range(size):
             for i in range(j, size + 1):
                 work[j, i] = regression[slot, c, i, j]
-            work[j, j] = work[j, j] * (1 + JITTER) + precision[j]
+            work[j, j] = work[j, j] * (1 + JITTER) + precision[j] * strength
             for i in range(j - j % SCALES, size + 1, SCALES):
                 column = load(work, j * stride + i)
                 for k in range(j):
@@ -125,24 +132,27 @@ def _learn(
     regression: np.ndarray,
     slot: int,
     loss: int,
-    example: tuple[float, float],
-    residuals: tuple[float, float, float],
+    example: tuple[float, float, float],
+    tally: np.ndarray,
+    first: int,
+    step: np.ndarray,
     scratch: tuple[np.ndarray, ...],
-) -> float:
-    """Add one event's quadratic to a regression. Returns its bounded squared residual."""
-    target, weight = example
-    mean_square, seen, clip = residuals
+) -> None:
+    """Add one event's quadratic to a regression, and its residual to the step's sums."""
+    target, weight, clip = example
+    mean_square, seen = tally[slot, first + SQUARE], tally[slot, first + SEEN]
+    step[first + SEEN] += 1
     features, origins, outputs, slope, curvature = scratch
     channels, width = features.shape
     for c in range(channels):
         outputs[c] = origins[c] + _apply(regression, slot * channels + c, features, c * width)
     slopes(loss, outputs, target, slope, curvature)
-    square = 0.0
     if loss in (REGRESSION, COUNT):
         square = slope[0] * slope[0] / curvature[0] if curvature[0] > 0 else 0.0
         dispersion = max(mean_square, 1.0) if loss == COUNT else mean_square
+        step[first + SQUARE] += bounded_square(square, mean_square, seen)
         if seen < 8 or not dispersion > 0:
-            return square
+            return
         weight /= dispersion
         if square > clip * clip * dispersion:
             weight *= clip * np.sqrt(dispersion / square)
@@ -151,7 +161,24 @@ def _learn(
         if np.isfinite(pull):
             unit = slot * channels + c
             _accumulate(regression, unit, features, c, weight * curvature[c], pull)
-    return bounded_square(square, mean_square, seen)
+    if np.isfinite(weight * slope[0]):
+        step[first + RUN] += weight * slope[0]
+        step[first + INDEPENDENT] += (weight * slope[0]) ** 2
+
+
+@helper
+def _close_step(tally: np.ndarray, slot: int, first: int, step: np.ndarray, window: float) -> float:
+    """Move the step's sums into the tally. Returns the dependence between events, at least 1."""
+    squares, count = step[first + SQUARE], int(step[first + SEEN])
+    update_mean_square(tally, slot, first + SQUARE, squares, count, window)
+    run = RUN_MEMORY * tally[slot, first + RUN] + step[first + RUN]
+    found = DEPENDENCE_MEMORY * tally[slot, first + RUN_SQUARE] + run * run * (1 - RUN_MEMORY**2)
+    expected = DEPENDENCE_MEMORY * tally[slot, first + INDEPENDENT] + step[first + INDEPENDENT]
+    tally[slot, first + RUN], tally[slot, first + RUN_SQUARE] = run, found
+    tally[slot, first + INDEPENDENT] = expected
+    for column in range(first, first + 5):
+        step[column] = 0
+    return found / expected if found > expected > 0 else 1.0
 
 
 @helper
@@ -175,7 +202,7 @@ def _run(
     experts: np.ndarray,
     memo: np.ndarray,
 ) -> np.ndarray:
-    shrink, category_shrink, memory, clip, window = priors
+    shrink, category_shrink, memory, clip, window, caution = priors
     alpha, beta, tally, sums, ticks, row_sums, row_ticks = state
     steps, event, target, weight = visits
     tick, offsets, rows, shares = events
@@ -187,11 +214,11 @@ def _run(
     features, origins = np.zeros((channels, width)), np.zeros(channels)
     slope, curvature = np.zeros(channels), np.zeros(channels)
     scratch = (features, origins, np.zeros(channels), slope, curvature)
+    step_sums = np.zeros(tally.shape[1])
     work = np.zeros((width + 1, width + SCALES))
 
     for step in range(len(steps)):
         slot, learn = steps[step, 0], steps[step, 3]
-        alpha_squares, beta_squares, count = 0.0, 0.0, 0
         for visit in range(steps[step, 1], steps[step, 2]):
             e = event[visit]
             for c in range(channels if tracks or not learn else 0):
@@ -225,21 +252,19 @@ def _run(
                 for kind, vector in enumerate((level, relative, pooled)):
                     store(memo, at + _MEMO_LEVELS + kind * SCALES, vector)
                     store(features, EXPERTS + kind * SCALES, vector)
-                unit = np.sqrt(tally[slot, SQUARE + 2]) if loss == REGRESSION else 1.0
+                unit = np.sqrt(tally[slot, BETA + SQUARE]) if loss == REGRESSION else 1.0
                 memo[e, c, _MEMO_LEVELS + INTERCEPT] = features[0, EXPERTS + INTERCEPT] = unit
                 result[visit, c] += _apply(beta, slot * channels + c, features, 0)
             if not learn:
                 continue
 
             if memo[e, 0, READY]:
-                count += 1
-                example = (target[visit], weight[visit])
+                example = (target[visit], weight[visit], clip)
                 for c in range(channels):
                     outputs = load(memo, (e * channels + c) * note)
                     origins[c] = total(outputs * leading)
                     store(features, c * width, (outputs - origins[c]) * present)
-                residuals = (tally[slot, SQUARE], tally[slot, SEEN], clip)
-                alpha_squares += _learn(alpha, slot, loss, example, residuals, scratch)
+                _learn(alpha, slot, loss, example, tally, ALPHA, step_sums, scratch)
                 if tracks:
                     for c in range(channels):
                         at, origins[c] = (e * channels + c) * note, memo[e, c, SLOW]
@@ -247,14 +272,13 @@ def _run(
                         for j in range(0, LEVELS, SCALES):
                             vector = load(memo, at + _MEMO_LEVELS + j)
                             store(features, c * width + EXPERTS + j, vector)
-                    residuals = (tally[slot, SQUARE + 2], tally[slot, SEEN + 2], clip)
-                    beta_squares += _learn(beta, slot, loss, example, residuals, scratch)
+                    _learn(beta, slot, loss, example, tally, BETA, step_sums, scratch)
             if not tracks:
                 continue
 
             slopes(loss, slow, target[visit], slope, curvature)
-            if loss == REGRESSION and tally[slot, SEEN] >= 8 and tally[slot, SQUARE] > 0:
-                bound = clip * np.sqrt(tally[slot, SQUARE])
+            bound = clip * np.sqrt(tally[slot, ALPHA + SQUARE])
+            if loss == REGRESSION and tally[slot, ALPHA + SEEN] >= 8 and bound > 0:
                 slope[0] = min(max(slope[0], -bound), bound)
             old, new = _fade(fading, tick[e] - ticks[slot]), _fade(fading, ticks[slot] - tick[e])
             ticks[slot] = max(ticks[slot], tick[e])
@@ -275,12 +299,13 @@ def _run(
         if not learn:
             continue
 
-        update_mean_square(tally, slot, SQUARE, alpha_squares, count, window)
-        update_mean_square(tally, slot, SQUARE + 2, beta_squares, count, window)
+        alpha_dependence = _close_step(tally, slot, ALPHA, step_sums, window)
+        beta_dependence = _close_step(tally, slot, BETA, step_sums, window)
         tally[slot, UPDATES] += 1
         tally[slot, STALE] += 1
         if tally[slot, UPDATES] < SOLVE_FIRST or tally[slot, STALE] >= SOLVE_EVERY:
-            _solve(alpha, slot, precisions[0], memory ** tally[slot, STALE], work)
-            _solve(beta, slot, precisions[1], memory ** tally[slot, STALE], work)
+            kept = memory ** tally[slot, STALE]
+            _solve(alpha, slot, precisions[0], alpha_dependence**caution, kept, work)
+            _solve(beta, slot, precisions[1], beta_dependence**caution, kept, work)
             tally[slot, STALE] = 0
     return result

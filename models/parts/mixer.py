@@ -25,9 +25,14 @@ LEVELS = 3 * SCALES
 INTERCEPT = 2 * SCALES - 1
 # In micro-batches.
 TIME_SCALES = np.array([1.0, 4, 16, 64, 256, 1024, 4096, 16384])
-# The columns of a mixer's `tally`: updates made, updates since the last solve, then the mean
-# square of the residuals and their count, for α and for β.
-UPDATES, STALE, SQUARE, SEEN = range(4)
+# The columns of a mixer's `tally`: updates made, updates since the last solve, and then five
+# figures about the residuals of α, from column ALPHA on, and five about those of β.
+UPDATES, STALE, ALPHA, BETA = 0, 1, 2, 7
+# Those five: their mean square and count; a fading sum of their slopes; and the fading totals of that
+# sum's square and of what the square would be were they independent. The ratio of the last two is
+# how many events are worth one independent event, and the priors are that much stronger.
+SQUARE, SEEN, RUN, RUN_SQUARE, INDEPENDENT = range(5)
+RUN_MEMORY, DEPENDENCE_MEMORY = 0.95, 0.999
 # The normal equations are solved after each of the first updates, and then at intervals.
 SOLVE_FIRST, SOLVE_EVERY = 128, 16
 # Added to their diagonal, as a share of it: the experts' deviations from their mean are collinear.
@@ -49,8 +54,9 @@ class Priors:
     shrink: float = 0.0625  # The evidence, in curvature, that a level is zero.
     category_shrink: float = 0.5
     forget: float = 5e-5  # Per update.
-    clip: float = 5.0  # In root mean squares of the residuals.
-    window: float = 200.0  # Of that mean, in events.
+    clip: float = 10.0  # In root mean squares of the residuals.
+    window: float = 1000.0  # Of that mean, in events.
+    caution: float = 1.0  # The power of the dependence between events that scales the priors.
 
 
 class Mixer:
@@ -77,7 +83,7 @@ class Mixer:
         # The rows of a regression: its curvature matrix, its right-hand side, its coefficients.
         state.declare(f"{name}/alpha", "slot", np.zeros((outputs, EXPERTS + 2, EXPERTS)))
         state.declare(f"{name}/beta", "slot", np.zeros((outputs * tracks, size + 2, size)))
-        state.declare(f"{name}/tally", "slot", np.zeros(6))
+        state.declare(f"{name}/tally", "slot", np.zeros(BETA + 5))
         # Fading sums of residuals and of curvatures, as of the micro-batch in `ticks`.
         state.declare(f"{name}/sums", "slot", np.zeros((outputs * tracks, 4, SCALES)))
         state.declare(f"{name}/ticks", "slot", np.zeros((), np.int64))

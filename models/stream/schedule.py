@@ -39,7 +39,7 @@ def schedule(predict: Turns, learn: Turns) -> Schedule:
     event, slot, batch = (np.concatenate(pair) for pair in zip(predict, learn, strict=True))
     predicting = predict.starts()
     starts = np.concatenate([predicting, learn.starts() + len(predict.event)])
-    ends = np.append(starts[1:], len(event))
+    ends = np.append(starts, len(event))[1:]
     steps = np.column_stack([slot[starts], starts, ends, starts >= len(predict.event)])
     # The sort is stable, which keeps predicting before learning.
     order = np.lexsort((batch[starts], slot[starts]))

@@ -1,0 +1,1 @@
+"""Finding the periods of a target, for a user who does not know them."""

@@ -1,0 +1,98 @@
+"""The report's charts, from the shards of a run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fourier_beam.models.clock import Clock
+from fourier_beam.models.durations import DAY, HOUR, WEEK, format_duration
+from fourier_beam.models.scoring.measures import WEIGHT, measures
+from fourier_beam.models.scoring.shapes import PeriodShape
+from fourier_beam.models.scoring.summary import history, summed
+from fourier_beam.models.shard import Shard
+from fourier_beam.models.spec import MONDAY, Spec, parse_origin
+from fourier_beam.pipelines.report.charts import COLOURS, GREY, Chart, Series, Ticks
+from fourier_beam.pipelines.report.words import headline_metric, wall_times
+
+_POINTS, _GROUPS = 52, 12
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+def loss_over_time(spec: Spec, shards: Sequence[Shard]) -> Chart:
+    metric, label = headline_metric(spec)
+    starts, sums = history(shards)
+    firsts = np.arange(0, len(starts), -(-len(starts) // _POINTS))
+    values = measures(spec, np.add.reduceat(sums, firsts).transpose(2, 1, 0))[metric]
+    series = [
+        Series(name, starts[firsts], values[index], COLOURS[index])
+        for index, name in enumerate(spec.scored_models)
+    ]
+    marks = np.unique(np.linspace(starts[0], starts[firsts[-1]], 4).astype(np.int64))
+    ticks = list(zip(marks.tolist(), wall_times(Clock.of(spec), marks), strict=True))
+    note = "Each event was predicted before its label was learned. Lower is better."
+    return Chart(f"{label} over time", note, "", series, ticks)
+
+
+def _name(length: int) -> str:
+    return {HOUR: "the hour", DAY: "the day", WEEK: "the week"}.get(length, format_duration(length))
+
+
+def _phase_ticks(spec: Spec, length: int) -> Ticks:
+    origin = parse_origin(spec.origin)
+    if length == WEEK:
+        return [((MONDAY - origin + n * DAY) % WEEK / WEEK, day) for n, day in enumerate(_WEEKDAYS)]
+    if length == DAY:
+        return [((hour * HOUR - origin) % DAY / DAY, f"{hour:02}:00") for hour in range(0, 24, 4)]
+    return [(n / 4, format_duration(n * length // 4)) for n in range(5)]
+
+
+def shape(spec: Spec, found: PeriodShape) -> Chart:
+    phase = (np.arange(len(found.observed)) + 0.5) / len(found.observed)
+    series = [
+        Series("learned", phase, found.learned, COLOURS[0]),
+        Series("predicted at the time", phase, found.predicted, COLOURS[1], "dashed"),
+        Series("observed", phase, found.observed, GREY, "dots"),
+    ]
+    what = f"The share of {spec.classes[0]} in" if spec.classes else "The mean of"
+    note = (
+        f"{what} {spec.target}, on the {spec.timezone_column or spec.timezone} clock. “Learned” is "
+        "the newest model on one sample of events, so it shows time's own effect at today's level."
+    )
+    return Chart(f"The shape of {_name(found.length)}", note, "", series, _phase_ticks(spec, found.length))
+
+
+def energy(spec: Spec, length: int, energies: np.ndarray) -> Chart:
+    harmonics = np.arange(1, len(energies) + 1)
+    shares = 100 * energies / energies.sum() if energies.sum() > 1e-20 else np.zeros(len(energies))
+    series, left = [], np.ones(len(energies), bool)
+    dividing = [period.length for period in spec.periods if length % period.length == 0]
+    for colour, shorter in zip(COLOURS, dividing, strict=False):
+        own = left & (harmonics % (length // shorter) == 0)
+        series.append(Series(f"of {_name(shorter)}", harmonics[own], shares[own], colour, "bars"))
+        left &= ~own
+    step = length // dividing[0] if 1 < length // dividing[0] <= len(energies) else 1
+    step *= -(-len(energies) // (8 * step))
+    ticks = [(n, str(n)) for n in range(step, len(energies) + 1, step)]
+    note = "Per cent of the learned shape's variance. Tall bars at the right call for more harmonics."
+    return Chart("Energy per harmonic", note, f"turns in {_name(length)}", series, ticks)
+
+
+def calibration(spec: Spec, shards: Sequence[Shard], metrics: dict[str, float | None]) -> Chart:
+    if spec.quantiles:
+        predicted = np.array(spec.quantiles)
+        observed = np.array([v for name, v in metrics.items() if name.startswith("coverage")], float)
+        x_label, note = "quantile", "The share of labels at or below each quantile."
+    else:
+        sums = summed(shards, "scores/by_value")[0]
+        groups = (np.cumsum(sums[WEIGHT]) - sums[WEIGHT]) * _GROUPS // max(sums[WEIGHT].sum(), 1e-300)
+        grouped = np.array([np.bincount(groups.astype(int), row) for row in sums])
+        predicted, observed = (grouped[1:] / np.where(grouped[0] > 0, grouped[0], np.nan))[:, grouped[0] > 0]
+        x_label = "confidence in the chosen class" if spec.classes else "predicted"
+        outcome = "accuracy" if spec.classes else "mean label"
+        note = f"The {outcome} in groups of events with similar predictions."
+    ends = np.array([predicted.min(), predicted.max()]) if len(predicted) else np.array([0.0, 1.0])
+    series = [
+        Series("observed", predicted, observed, COLOURS[0], "dots"),
+        Series("perfect", ends, ends, GREY, "dashed"),
+    ]
+    return Chart("Calibration", note, x_label, series)

@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+# Before any Google client is imported: they would probe a cloud metadata address.
+os.environ["NO_GCE_CHECK"] = "true"
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from tests.servers.fixtures import cluster, flink, prism  # noqa: F401
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+# Reasons for a skip that no installation can mend.
+BEYOND_THIS_MACHINE = ("needs a GPU", "needs the data folder")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("FOURIER_BEAM_NO_SKIPS"):
+        reason = report.longrepr[2]
+        if not any(excuse in reason for excuse in BEYOND_THIS_MACHINE):
+            report.outcome, report.longrepr = "failed", f"this suite must run here. {reason}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA.is_dir():
+        pytest.skip("needs the data folder ../shared/data")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def flights():
+    from fourier_beam.pipelines import demo
+
+    return demo.flights()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. Returns its status, output and errors."""
+    from fourier_beam.pipelines.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    """Runs a job that must succeed, on a path or a frame. Returns its output folder."""
+    from tests.helpers import FLAGS, Results
+
+    numbers = iter(range(1000))
+
+    def call(source, *flags, base=FLAGS, output=None):
+        number = next(numbers)
+        if isinstance(source, pd.DataFrame):
+            source.to_parquet(source := tmp_path / f"input-{number}.parquet", index=False)
+        output = output or tmp_path / f"output-{number}"
+        status, out, err = cli("run", "--input", source, "--output", output, *base, *flags)
+        assert status == 0, err
+        return Results(output, out, err)
+
+    return call

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import safetensors.torch
+
+from fourier_beam import Learner, UsageError
+from fourier_beam.models.storage.store import is_kept
+from fourier_beam.models.stream import segments
+from tests.helpers import assert_same, events, learn, spec
+
+FRAME = events()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Two checkpoints: after 500 events and after 1,000."""
+    learner = Learner(spec(label_delay="3h"))
+    for start in (0, 500):
+        learner.learn(FRAME[start : start + 500])
+        learner.save(tmp_path)
+    return tmp_path / "checkpoints"
+
+
+def newest_files(folder):
+    header = json.loads((folder / "00000002-shard-000.json").read_text())
+    segment = f"segments/shard-000/{header['segments']['waiting'][0][0]}.arrow"
+    names = ("00000002-shard-000.json", "00000002-shard-000.safetensors", segment)
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize("which", range(3))
+@pytest.mark.parametrize("harm", ["cut", "flip", "delete"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(saved, which, harm):
+    path = newest_files(saved)[which]
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 0x41
+    if harm == "delete":
+        path.unlink()
+    else:
+        path.write_bytes(data if harm == "flip" else data[: len(data) // 3])
+    assert Learner.load(saved).summary()["predicted"] == 500
+
+
+def test_with_none_sound_the_error_says_so(saved):
+    for path in saved.glob("*.safetensors"):
+        path.write_bytes(b"")
+    with pytest.raises(UsageError, match=r"00000002-shard-000 is damaged.*no older one"):
+        Learner.load(saved)
+
+
+def test_a_newer_format_is_refused_not_skipped(saved):
+    path = newest_files(saved)[0]
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(UsageError, match="format version 99; upgrade"):
+        Learner.load(saved)
+
+
+def test_an_older_checkpoint_loads_by_its_file(saved):
+    assert Learner.load(saved / "00000001-shard-000.json").summary()["predicted"] == 500
+
+
+def test_the_weights_load_without_the_rest(saved):
+    expected = Learner.load(saved).predict(FRAME)
+    newest_files(saved)[2].unlink()
+    assert_same(Learner.load(saved, weights_only=True).predict(FRAME), expected)
+    assert safetensors.torch.load_file(newest_files(saved)[1])["default/slow/weights"].any()
+
+
+def test_a_checkpoint_predicts_with_no_beam_no_torch_and_no_unpickling_of_it(saved):
+    script = f"""
+import sys, pandas as pd
+from fourier_beam import Learner
+learner = Learner.load({str(saved)!r})
+print(learner.predict(pd.DataFrame({{"id": [1], "ts": ["2024-04-01"], "x": [1], "c": ["a"]}})).prediction[0])
+assert not {{"apache_beam", "torch", "google.cloud"}} & set(sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    row = pd.DataFrame({"id": [1], "ts": ["2024-04-01"], "x": [1], "c": ["a"]})
+    assert float(printed) == Learner.load(saved).predict(row).prediction[0]
+    assert {path.suffix for path in saved.rglob("*.*")} == {".json", ".safetensors", ".arrow"}
+
+
+def test_settings_that_shape_the_model_cannot_change(saved):
+    with pytest.raises(UsageError, match="--hidden was 32, now 8; --seed was 0, now 1"):
+        Learner.load(saved, hidden=8, seed=1)
+
+
+def test_old_checkpoints_thin_out():
+    kept = []
+    for newest in range(1, 1001):
+        kept = [number for number in (*kept, newest) if is_kept(number, newest)]
+    assert kept[-3:] == [998, 999, 1000]
+    assert len(kept) <= 13
+    assert kept[0] <= 512
+
+
+def test_long_waits_spill_to_disk_and_stay_out_of_the_model_s_file(tmp_path, monkeypatch):
+    frame = events(40_000, days=20)
+    expected = learn(frame, label_delay="7d")
+    monkeypatch.setattr(segments, "MEMORY_BYTES", 1)
+    learner, parts = Learner(spec(label_delay="7d")), []
+    for start in range(0, len(frame), 5000):
+        parts.append(learner.learn(frame[start : start + 5000]))
+        learner.save(tmp_path)
+    assert_same(pd.concat(parts), expected)
+    assert not learner._shards[0].waiting.entries[-1][0].table["time"].chunk(0).buffers()[1].is_mutable
+    sizes = {end: max(p.stat().st_size for p in tmp_path.rglob(f"*.{end}")) for end in ("arrow", "safetensors")}
+    assert sizes["safetensors"] < sizes["arrow"] / 3

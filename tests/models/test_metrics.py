@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from fourier_beam import Learner
+from fourier_beam.models.scoring.gain import periodic_gain
+from tests.helpers import TASKS, events, spec
+
+FRAME = events(5000)
+
+
+def auc(found):
+    positive, negative = (found.prediction[found.label == label] for label in (1, 0))
+    return stats.mannwhitneyu(positive, negative).statistic / len(positive) / len(negative)
+
+
+def test_binary_metrics_match_the_predictions_overall_and_by_cycle(run):
+    results = run(FRAME, "--key", "shop")
+    found = results.predictions.dropna(subset="label")
+    found["loss"] = -np.log(np.abs(1 - found.label - found.prediction))
+    overall = results.summary["metrics"]
+    assert overall["log_loss"] == pytest.approx(found.loss.mean())
+    assert overall["calibration"] == pytest.approx(found.prediction.sum() / found.label.sum())
+    assert overall["auc"] == pytest.approx(auc(found), abs=2e-4)
+
+    assert len(results.metrics) == 4 * 12 * 2
+    rows = results.metrics.query("model == 'default'").set_index(["key", "start"])
+    for name, own in found.groupby(["key", found.time.dt.floor("D")]):
+        assert rows.loc[name].log_loss == pytest.approx(own.loss.mean())
+        assert rows.loc[name].auc == pytest.approx(auc(own), abs=0.03)
+
+
+def test_regression_metrics_are_weighted():
+    learner = Learner(spec(weight="w", **TASKS["regression"]))
+    found = learner.learn(FRAME).sort_values("id")
+    error, metrics = (found.prediction - found.label).to_numpy(), learner.summary()["metrics"]
+    assert metrics["rmse"] == pytest.approx(np.sqrt(np.average(error**2, weights=FRAME.w)))
+    assert metrics["mae"] == pytest.approx(np.average(np.abs(error), weights=FRAME.w))
+
+
+def test_the_history_stays_bounded_over_many_cycles():
+    learner = Learner(spec(period="10m", micro_batch="5m"))
+    learner.learn(FRAME)
+    assert 200 <= len(learner._shards[0].scores.history()[0]) <= 400
+    assert learner.summary()["metrics"]["events"] == len(FRAME)
+
+
+def test_the_interval_holds_the_true_gain_when_neighbouring_days_are_alike():
+    rng, held = np.random.default_rng(0), 0
+    for _ in range(400):
+        luck = np.convolve(rng.normal(size=369), np.ones(5) / 5, "valid")
+        low, high = periodic_gain(9 + luck, np.full(365, 10.0))["interval"]
+        held += low < 0.1 < high
+    assert 0.9 < held / 400 < 0.98
+
+
+@pytest.mark.parametrize(("loss", "days", "verdict"), [(9, 30, "helps"), (11, 30, "hurts"), (9, 3, "no evidence")])
+def test_verdicts(loss, days, verdict):
+    noise = np.random.default_rng(0).normal(0, 0.1, days)
+    assert periodic_gain(loss + noise, np.full(days, 10.0))["verdict"] == verdict

@@ -1,0 +1,222 @@
+"""FourierLearn against the plain learner, on bounded and unbounded input."""
+
+import pickle
+import uuid
+from pathlib import Path
+
+import apache_beam as beam
+import pandas as pd
+import pyarrow as pa
+import pytest
+from apache_beam.metrics import MetricsFilter
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing.test_stream import TestStream as Stream
+from apache_beam.transforms.window import TimestampedValue
+
+from fourier_beam import CycleWindows, FourierLearn, Learner, UsageError, save_checkpoint
+from fourier_beam.operators.state import ShardState
+from tests.helpers import assert_same, events, learn, ordered, spec
+
+FRAME = events(240, days=2)[["id", "ts", "shop", "x", "c", "y"]]
+IN_PROCESS = ["--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"]
+STREAMING = ["--runner=BundleBasedDirectRunner", "--streaming"]
+HOUR = 3600
+
+
+class Collected:
+    """Elements with their timestamps, by way of files, so that any runner can hand them back."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, name, collection):
+        (self.folder / name).mkdir()
+
+        def keep(element, folder, timestamp=beam.DoFn.TimestampParam):
+            Path(folder, uuid.uuid4().hex).write_bytes(pickle.dumps((element, timestamp.micros)))
+
+        collection | name >> beam.Map(keep, str(self.folder / name))
+
+    def pairs(self, name):
+        return [pickle.loads(path.read_bytes()) for path in (self.folder / name).iterdir()]
+
+    def frame(self, name="predictions"):
+        rows = [element for element, _ in self.pairs(name)]
+        frame = pa.Table.from_pylist(rows).to_pandas()
+        return frame.astype({"label": float}) if "label" in frame else frame
+
+
+@pytest.fixture
+def through(tmp_path):
+    def run(source, options, settings=None, more=None, **arguments):
+        (folder := tmp_path / uuid.uuid4().hex).mkdir()
+        collected, pipeline = Collected(folder), beam.Pipeline(options=PipelineOptions(options))
+        result = pipeline | source | FourierLearn(spec(**settings or {}), **arguments)
+        for name in ("predictions", "metrics", "rejected"):
+            collected(name, getattr(result, name))
+        result.checkpoints | beam.Map(save_checkpoint, str(folder))
+        if more:
+            collected("more", more(result.predictions))
+        collected.result = pipeline.run()
+        collected.result.wait_until_finish()
+        return collected
+
+    return run
+
+
+def stamped(frame):
+    return [TimestampedValue(row, row["ts"].timestamp()) for row in frame.to_dict("records")]
+
+
+def live(frame, hours=6, lag=0):
+    """Each stretch of hours in a random order, then a watermark `lag` hours behind its end."""
+    stream = Stream()
+    for start, part in frame.groupby(frame.ts.dt.floor(f"{hours}h")):
+        stream.add_elements(stamped(part.sample(frac=1, random_state=0)))
+        stream.advance_watermark_to(start.timestamp() + (hours - lag) * HOUR)
+    return stream
+
+
+def counters(collected):
+    found = collected.result.metrics().query(MetricsFilter().with_namespace("fourier_beam"))
+    totals = {}
+    for counter in found["counters"]:
+        totals[counter.key.metric.name] = totals.get(counter.key.metric.name, 0) + counter.result
+    return totals
+
+
+@pytest.mark.parametrize("form", ["dicts", "rows", "arrow", "json"])
+def test_a_bounded_collection_equals_the_plain_learner(through, form):
+    frame = FRAME.sample(frac=1, random_state=0)
+    table, rows = pa.Table.from_pandas(frame, preserve_index=False), frame.to_dict("records")
+    elements = {
+        "dicts": rows,
+        "rows": [beam.Row(**row | {"ts": str(row["ts"])}) for row in rows],
+        "arrow": table.to_batches(70),
+        "json": frame.to_json(orient="records", lines=True, date_format="iso").splitlines(),
+    }[form]
+    settings = {"key": "shop", "label_delay": "90m"}
+    collected = through(beam.Create(elements), IN_PROCESS, settings)
+    assert_same(collected.frame(), learn(FRAME, **settings))
+    assert all(row["time"].timestamp() * 10**6 == time for row, time in collected.pairs("predictions"))
+    assert len(collected.frame("metrics")) == 4 * 2 * 2
+    assert counters(collected)["predicted"] == counters(collected)["events"] == len(FRAME)
+
+
+def test_batches_come_out_as_arrow(through):
+    collected = through(beam.Create(stamped(FRAME)), IN_PROCESS, batches=True)
+    found = pa.concat_tables(table for table, _ in collected.pairs("predictions"))
+    assert_same(found.to_pandas(), learn(FRAME))
+
+
+def test_bad_elements_are_rejected_and_the_rest_go_on(through):
+    bad = [42, b"{oops", {"id": -1, "ts": "soon"}, pa.table({"tz": [1]})]
+    collected = through(beam.Create([*FRAME.to_dict("records"), *bad]), IN_PROCESS)
+    assert_same(collected.frame(), learn(FRAME))
+    reasons = " ".join(collected.frame("rejected").reason)
+    assert all(part in reasons for part in ("not a dict", "not valid JSON", "ts is not a time", "no column 'ts'"))
+    assert counters(collected)["rejected"] == 4
+
+
+def test_open_settings_are_refused_at_construction():
+    with pytest.raises(UsageError, match="give the Spec a task"):
+        FourierLearn(spec(task=None))
+
+
+@pytest.mark.parametrize("lag", [0, 5])
+def test_a_stream_out_of_order_equals_the_plain_learner(through, lag):
+    settings = {"key": "shop", "shards": 2, "label_delay": "90m"}
+    collected = through(live(FRAME, lag=lag).advance_watermark_to_infinity(), STREAMING, settings)
+    plain = Learner(spec(**settings))
+    assert_same(collected.frame(), plain.learn(FRAME))
+    assert_same(Learner.load(collected.folder).predict(FRAME), plain.predict(FRAME))
+
+
+def test_late_duplicate_and_ancient_events(through):
+    late, rest = FRAME[200:201], FRAME.drop(index=200)
+    stream = live(rest).add_elements(stamped(pd.concat([late, FRAME[205:208], FRAME[:1].assign(id=-1)])))
+    stream.add_elements(stamped(late)).advance_watermark_to_infinity()
+    collected = through(stream, STREAMING)
+    found, plain = ordered(collected.frame()), Learner(spec())
+    assert_same(found[~found.is_late], plain.learn(rest))
+    assert found[found.is_late].id.tolist() == [200]
+    assert found.prediction[200] == plain.predict(late).prediction[0]
+    assert '"id": -1' in collected.frame("rejected").query("reason.str.contains('older')").raw.item()
+    totals = counters(collected); print(totals, collected.result.metrics().query()['counters'][:3])
+    assert (totals["late"], totals["skipped"], totals["rejected"]) == (1, 4, 1)
+
+
+def test_an_idle_gap_closes_the_open_micro_batch_and_costs_nothing(through):
+    frame = FRAME.assign(ts=FRAME.ts + pd.to_timedelta((FRAME.id >= 120) * 3650, unit="D"))
+    stream = live(frame[:120]).advance_watermark_to(frame.ts[120].timestamp() - 1)
+    stream.add_elements(stamped(frame[120:])).advance_watermark_to_infinity()
+    assert_same(through(stream, STREAMING).frame(), learn(frame))
+
+
+def test_a_stream_resumes_from_the_middle_of_a_micro_batch(through):
+    cut = next(i for i in range(100, 200) if FRAME.ts[i].hour == FRAME.ts[i - 1].hour)
+    first = through(live(FRAME[:cut]).advance_watermark_to_infinity(), STREAMING)
+    rest = live(FRAME[cut:]).advance_watermark_to_infinity()
+    second = through(rest, STREAMING, resume=str(first.folder))
+    assert_same(pd.concat([first.frame(), second.frame()]), learn(FRAME))
+
+
+def test_a_retried_bundle_trains_once(through, monkeypatch):
+    """Bundles fail after the learner has been moved on, and the runner rolls their state back."""
+    put, calls = ShardState.put, []
+
+    def flaky(self, resident):
+        put(self, resident)
+        calls.append(resident.shard.progress.learned)
+        if len(calls) % 5 == 0:
+            raise ConnectionError("a worker was lost")
+
+    monkeypatch.setattr(ShardState, "put", flaky)
+    collected = through(live(FRAME).advance_watermark_to_infinity(), STREAMING)
+    assert len(calls) > 50
+    assert_same(collected.frame(), learn(FRAME))
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "UTC"])
+@pytest.mark.parametrize("start", ["2024-03-09 21:00", "2024-11-02 20:00"])
+def test_cycle_windows_and_the_trainer_cut_the_same_micro_batches(through, start, zone):
+    """Every event has a label, so each micro-batch, and nothing else, has a version of its own."""
+    frame = events(240, days=1, start=start).assign(y=1)[list(FRAME)]
+    frame["ts"] = frame.ts.dt.tz_localize("UTC")
+    settings = {"timezone": zone, "micro_batch": "4h", "origin": "2024-01-01T00:30"}
+
+    def windows(predictions):
+        keyed = predictions | beam.Map(lambda row: (0, row["id"]))
+        return keyed | beam.WindowInto(CycleWindows(spec(**settings))) | beam.GroupByKey()
+
+    collected = through(beam.Create(stamped(frame)), IN_PROCESS, settings, more=windows)
+    by_window = sorted(sorted(ids) for (_, ids), _ in collected.pairs("more"))
+    assert by_window == sorted(sorted(own.id) for _, own in collected.frame().groupby("model_version"))
+    assert len(by_window) == (7 if zone == "UTC" else 8)
+
+
+class Unbounded(beam.PTransform):
+    """Elements that a real runner feeds to the watermark's trainer."""
+
+    def __init__(self, elements):
+        self.elements = elements
+
+    def expand(self, start):
+        collection = start | beam.Create([0]) | beam.FlatMap(lambda _, found=self.elements: found)
+        collection.is_bounded = False
+        return collection
+
+
+@pytest.mark.parametrize("bounded", [True, False])
+def test_on_a_real_runner_it_equals_the_plain_learner_and_loses_nothing_downstream(through, cluster, bounded):
+    settings = {"key": "shop", "shards": 2, "label_delay": "90m"}
+    elements = stamped(FRAME.sample(frac=1, random_state=0))
+
+    def counted(predictions):
+        windowed = predictions | beam.WindowInto(CycleWindows(spec())) | beam.Map(lambda _: (0, 1))
+        return windowed | beam.CombinePerKey(sum)
+
+    source = beam.Create(elements) if bounded else Unbounded(elements)
+    collected = through(source, cluster + ["--streaming"] * (not bounded), settings, more=counted)
+    assert_same(collected.frame(), learn(FRAME, **settings))
+    assert sum(count for (_, count), _ in collected.pairs("more")) == len(FRAME)

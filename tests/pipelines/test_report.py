@@ -1,0 +1,100 @@
+"""report.html in Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.helpers import FLAGS, TASKS, events, flags
+from tests.servers.fixtures import need
+
+FRAME = events(4000, days=28)
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a report offline, and fails if it asks for anything else or logs an error."""
+    context = browser.new_context(offline=True)
+    page, requests, errors = context.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+
+    def visit(folder):
+        page.goto((folder / "report.html").as_uri())
+        return page
+
+    yield visit
+    context.close()
+    assert len(requests) == 1
+    assert not errors
+
+
+def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
+    frame = FRAME.assign(w=FRAME.w.where(FRAME.id >= 7, -1))
+    results = run(frame, "--weight", "w", "--label-delay", "3h", "--compare", "online,calendar")
+    page = show(results.folder)
+    gain = results.summary["periodic_gain"]["gain"]
+    assert page.inner_text("#verdict").startswith(f"The cycle helps: log loss is {gain:.1%} lower")
+    assert "3h to 4h ahead" in page.inner_text("#horizon")
+    assert page.locator("figure h2").all_inner_texts() == [
+        "Log loss over time",
+        "Calibration",
+        "The shape of the day",
+        "The shape of the week",
+        "Energy per harmonic",
+    ]
+    assert page.locator(".legend").first.locator("span").all_inner_texts() == ["default", "online", "calendar", "no-time"]
+    assert page.locator("#rejected td").all_inner_texts() == ["w is a negative weight", "7"]
+
+    # The stream's logit is a sine of the day, which peaks at 06:00.
+    learned = page.locator("figure").nth(2).locator(".series path").last
+    peak = learned.evaluate(
+        """path => {
+            const points = [...Array(200).keys()].map(n => path.getPointAtLength(n / 199 * path.getTotalLength()));
+            const top = points.reduce((a, b) => a.y < b.y ? a : b);
+            return 24 * (top.x - points[0].x) / (points[199].x - points[0].x);
+        }"""
+    )
+    assert peak == pytest.approx(6, abs=2)
+    bars = page.locator("figure").nth(4).locator(".series").last.locator("path")
+    heights = bars.evaluate_all("bars => bars.map(bar => bar.getBBox().height)")
+    assert heights[0] > 10 * max(heights[1:])
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_is_drawn_and_fits_a_phone(run, show, task):
+    page = show(run(FRAME, *flags(TASKS[task]), "--key", "shop").folder)
+    page.set_viewport_size({"width": 380, "height": 700})
+    sizes = page.locator(".series").evaluate_all("all => all.map(one => one.getBBox().width)")
+    assert len(sizes) == 12
+    assert min(sizes) > 100
+    assert "nan" not in page.content().lower()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_names_and_values_stay_text(run, show):
+    name = "<img src=x onerror=alert(1)></title>{{ 7*7 }}[red]"
+    kinds = FRAME.kind.replace("high", "</svg><script>alert(1)</script>").where(FRAME.id > 0, "odd")
+    classes = "</svg><script>alert(1)</script>,low,mid"
+    results = run(FRAME.assign(**{name: kinds}), "--target", name, "--task", "multiclass", "--classes", classes)
+    page = show(results.folder)
+    assert page.inner_text("h1") == f"Predicting {name}"
+    assert name in page.inner_text("#rejected")
+    assert page.locator("img, script").count() == 0
+    assert name in results.out
+
+
+@pytest.mark.parametrize("frame", [FRAME[:1], FRAME[:50].assign(y=None)], ids=["one", "unlabelled"])
+def test_the_command_writes_it_again_however_little_there_is(run, cli, show, frame):
+    folder = run(frame, base=FLAGS).folder
+    (folder / "report.html").unlink()
+    assert cli("report", folder)[0] == 0
+    assert "no evidence" in show(folder).inner_text("#verdict")

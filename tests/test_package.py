@@ -1,0 +1,93 @@
+"""The package as others get it, and the examples that it shows them."""
+
+import ast
+import doctest
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import fourier_beam
+from fourier_beam.models.spec import flag
+from fourier_beam.pipelines.options import FIELDS
+from tests.helpers import FLAGS, Results, assert_same, events, learn
+
+ROOT = Path(__file__).parents[1]
+
+
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs(tmp_path, source):
+    copy, python = tmp_path / "copy", tmp_path / "env" / "bin" / "python"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build"))
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--no-isolation", cwd=copy)  # By way of the sdist.
+        target = next((copy / "dist").glob("*.whl"))
+    else:
+        author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+        for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
+            call("git", *arguments, cwd=copy)
+        target = f"git+{copy.as_uri()}"
+    # The dependencies are borrowed by path, which leaves out this environment's editable install.
+    call(sys.executable, "-m", "venv", "--without-pip", python.parents[1])
+    site = call(python, "-c", "import site; print(site.getsitepackages()[0])").strip()
+    Path(site, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    call(python, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", target)
+    shutil.rmtree(copy)
+
+    (tmp_path / "models.py").write_text("raise ImportError('the user has a models.py too')")
+    events(300).to_csv(tmp_path / "events.csv", index=False)
+    paths = ("--input", "events.csv", "--output", "out", "--model", "fmlp")
+    call(python.with_name("fourier-beam"), "run", *paths, *FLAGS, cwd=tmp_path)
+    assert_same(Results(tmp_path / "out").predictions, learn(events(300), model="fmlp"))
+    where = call(python, "-c", "import fourier_beam.models as m; print(m.__file__)", cwd=tmp_path)
+    assert where.startswith(site)
+
+
+@pytest.mark.parametrize("name", ["Spec", "Learner", "FourierLayer", "CycleWindows"])
+def test_the_examples_in_docstrings_run(name):
+    results = doctest.testmod(import_module(getattr(fourier_beam, name).__module__))
+    assert results.attempted
+    assert not results.failed
+
+
+@pytest.mark.parametrize(
+    ("folder", "barred"),
+    [("models", r"apache_beam|google|fourier_beam\.(operators|pipelines)"), ("operators", r"fourier_beam\.pipelines")],
+)
+def test_imports_run_one_way(folder, barred):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or alias.name for alias in node.names]
+                assert not any(re.match(barred, name) for name in names), path
+
+
+def test_the_torch_back_end_needs_only_torch_and_numpy():
+    script = (
+        "import sys, fourier_beam.models.definition.network, fourier_beam.models.definition.mixer;"
+        "print({'numba', 'apache_beam', 'pandas', 'scipy'} & set(sys.modules))"
+    )
+    assert call(sys.executable, "-c", script) == "set()\n"
+
+
+def test_the_library_page_runs(tmp_path):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S))
+    (tmp_path / "page.py").write_text(code)
+    assert "model_version" in call(sys.executable, "page.py", cwd=tmp_path, env=os.environ)
+
+
+def test_the_reference_has_every_flag():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    assert [flag(name) for name in FIELDS if f"`{flag(name)}" not in page] == []
