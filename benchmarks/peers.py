@@ -1,4 +1,4 @@
-"""Vowpal Wabbit and River under the product's rules of time, each tuned on the stream it is scored on.
+"""Vowpal Wabbit and River under the product's rules of time, each tuned on every stream.
 
 Both get numeric columns standardised over the whole stream, which the product may not do.
 """
@@ -40,7 +40,7 @@ def loss(stream: Stream, predictions: np.ndarray) -> float:
 
 
 def _schedule(stream: Stream) -> list[tuple[bool, int]]:
-    """(learn?, row) in order: a micro-batch is predicted, then the labels known in it are learned."""
+    """(learn?, row) in order: a micro-batch is predicted, then its known labels learned."""
     time, width = stream.frame.t, pd.Timedelta(stream.micro_batch.replace("m", "min"))
     known = (time + pd.Timedelta(stream.delay)).dt.floor(width)[stream.frame.y.notna()]
     steps = [(at, False, row) for row, at in time.dt.floor(width).astype("int64").items()]

@@ -30,7 +30,7 @@ RUN = shlex.split(
 FMLP = shlex.split("--model fmlp --hidden 32 --period 1d:4 --period 7d:3")
 DEFAULT = shlex.split("--period 1d --period 7d")
 VW = "import sys, vowpalwabbit; vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()"
-# Runs a command and prints its peak memory. A child inherits its parent's peak, so this stays small.
+# Runs a command and prints its peak memory. A child inherits its parent's peak, so this is tiny.
 MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

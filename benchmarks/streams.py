@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def new_york() -> Iterator[Stream]:
     raw = nycflights("flights.csv.zip")
     raw["scheduled"] = pd.to_datetime(raw[["year", "month", "day", "hour", "minute"]])
     raw["late"] = (raw.arr_delay > 15).astype("float64").where(raw.arr_delay.notna())
-    route = {"numeric": ("distance",), "categorical": ("carrier", "origin", "dest")}
+    route: dict[str, Any] = {"numeric": ("distance",), "categorical": ("carrier", "origin", "dest")}
     flights = Stream("flights", _tidy(raw, "scheduled", "late"), "binary", "15m", **route)
     yield from flights.delayed("0s", "3h", "24h")
 
@@ -107,7 +108,7 @@ def _rush_hours(time: pd.Series) -> np.ndarray:
 
 def generated() -> Iterator[Stream]:
     rng = np.random.default_rng(7)
-    features = {"numeric": ("a", "b"), "categorical": ("c",)}
+    features: dict[str, Any] = {"numeric": ("a", "b"), "categorical": ("c",)}
     effects = rng.normal(size=201)
 
     frame = _events(rng, rng.integers(0, 120 * 86_400, 10_000))

@@ -37,7 +37,7 @@ class Basis:
         for index, (length, count) in enumerate(harmonics):
             for harmonic in range(1, count + 1):
                 turns = Fraction(harmonic * shortest, length)
-                amplitude = scale * float(max(turns, 1)) ** -decay
+                amplitude = scale * max(float(turns), 1.0) ** -decay
                 if turns.denominator == 1:
                     rank = int(turns)
                 else:
@@ -56,7 +56,7 @@ class Basis:
         return replace(self, waves=self.waves[:waves])
 
     def terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(turns, shift, amplitude): term k is amplitude[k] × sin 2π(phase @ turns[:, k] + shift[k])."""
+        """(turns, shift, size): term k is size[k] × sin 2π(phase @ turns[:, k] + shift[k])."""
         turns = np.zeros((len(self.periods), len(self)))
         shift, amplitude = np.full(len(self), 0.25), np.ones(len(self))
         for index, wave in enumerate(self.waves):

@@ -37,7 +37,7 @@ EXPERTS = {
     "wide-fast": Expert(False, 0.15, 0.2, StepRule(0.5, level_rate=0.5, prior=0.1, clip=2.5)),
 }
 PRIORS = Priors()
-# The frequencies whose coefficients depend on the features. With the constant they fill two vectors.
+# The frequencies whose coefficients depend on the features. With the constant: two vectors.
 FEATURE_WAVES = 15
 LONG_PERIOD_SCALE = 0.5
 FIRST_LAYER_SPREAD = 0.125
@@ -157,13 +157,15 @@ class Default:
             "no-time/mixer": build.mixer("no-time/mixer", count, count, tracks=True),
             "default/blend": build.mixer("default/blend", 2, 2, tracks=False),
         }
-        self.memos = {name: mixer.memo_shape for name, mixer in self._mixers.items()}
+        self.memos: dict[str, tuple[int, ...]] = {
+            name: mixer.memo_shape for name, mixer in self._mixers.items()
+        }
 
     def run(self, work: Work) -> dict[str, np.ndarray]:
         def mix(name: str, experts: np.ndarray) -> np.ndarray:
             return self._mixers[name].run(work.raw, experts, work.memos[name])
 
-        # Parts share no state, so threads change no bit. Below this size they cost more than they save.
+        # Parts share no state, so threads change no bit. On less, they cost more than they save.
         each: Callable[..., Iterable[np.ndarray]] = map
         if self._parallel and len(work.raw.event) > 2000:
             each = _threads(os.getpid()).map

@@ -77,7 +77,7 @@ class Clock:
         return cls(spec.periods[0].length, spec.width, spec.timezone, parse_origin(spec.origin))
 
     def start(self, real: np.ndarray) -> np.ndarray:
-        """The start of each time's micro-batch: the last multiple of the width, or the last jump."""
+        """The start of each time's micro-batch: the last multiple of the width, or jump."""
         starts, offsets = _spans(self.zone, real, self.width)
         if len(starts) == 1:
             return real - (real + (offsets[0] - self.origin)) % self.width

@@ -23,7 +23,7 @@ def parse_duration(text: str, flag: str) -> int:
     match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?([wdhms])", written)
     if not match:
         raise UsageError(
-            f"{flag}: {text[:40]!r} is not a duration; write a number and s, m, h, d or w, as in 15m"
+            f"{flag}: {text[:40]!r} is not a duration; give a number and s, m, h, d or w, as in 15m"
         )
     micros = Fraction(match[1]) * _UNITS[match[2]]
     if micros % 1000 or micros > LONGEST:

@@ -60,7 +60,7 @@ class Learner:
         for shard, own in zip(self._shards, by_shard(spec, events), strict=True):
             shard.progress.too_old_in_input = []
             shard.push(own)
-            batches = np.sort(tables.column(own, "batch"))
+            batches: np.ndarray = np.sort(tables.column(own, "batch"))
             ends = [*batches[CHUNK_ROWS::CHUNK_ROWS].tolist(), *(batches[-1:] + 1).tolist()]
             parts += [p for end in ends if (p := shard.release(end).predictions) is not None]
         if warning := too_old_warning(spec, self._shards):

@@ -105,7 +105,7 @@ class Spec:
         "length of a cycle, and optionally its harmonics: 1d or 7d:28", (), many=True, show="P"
     )
     micro_batch: str = setting("time between updates; divides the shortest period", "", show="D")
-    task: str | None = setting("default: binary or regression, by the labels", choices=TASKS)
+    task: str | None = setting("inferred from the labels if left out", choices=TASKS)
 
     id: str | None = setting("column that identifies an event", show="COL")
     key: str | None = setting("train one model per value of this column", show="COL")

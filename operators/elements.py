@@ -32,7 +32,7 @@ def keyed_chunks(spec: Spec, parsed: Parsed) -> Iterator[tuple[int, Chunk]]:
 
 
 def record_of(element: Any) -> Mapping[str, Any]:
-    """A dict, a Beam row, a named tuple or JSON text as flat fields. Raises ValueError otherwise."""
+    """A dict, a Beam row, a named tuple or JSON text as flat fields. Else raises ValueError."""
     if isinstance(element, bytes | str):
         return records.decode_record(element)
     fields = element._asdict() if hasattr(element, "_asdict") else element
@@ -43,7 +43,7 @@ def record_of(element: Any) -> Mapping[str, Any]:
 
 
 class ParseElements(beam.DoFn):
-    """Single rows are gathered within a bundle. A `live` event keeps its text, to be rejected by."""
+    """Single rows are gathered within a bundle. A `live` event keeps its text for rejected/."""
 
     def __init__(self, spec: Spec, live: bool) -> None:
         self._spec, self._live = spec, live

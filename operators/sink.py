@@ -35,7 +35,8 @@ class Part:
 
     def __init__(self, folder: Folder, data_set: str, shard: int, number: int) -> None:
         self._folder, self._name = folder, f"{data_set}/part-{shard:03}-{number:08}.parquet"
-        self._files, self._writer = ExitStack(), None
+        self._files = ExitStack()
+        self._writer: pq.ParquetWriter | None = None
         self._pending: list[pa.Table] = []
 
     def add(self, table: pa.Table) -> None:
@@ -70,7 +71,7 @@ def remove_parts(folder: Folder, shard: int, after: int) -> None:
 
 
 class WriteReports(beam.DoFn):
-    """Must follow the trainer with no shuffle between. It writes while the next chunk is learned."""
+    """Must follow the trainer with no shuffle. It writes while the next chunk is learned."""
 
     def __init__(self, path: str, owner: str) -> None:
         self._path, self._owner = path, owner

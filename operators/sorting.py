@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -55,7 +56,7 @@ class Sorter:
         if self._parts:
             self._spill()
         schema = pa.unify_schemas(self._schemas, promote_options="permissive")
-        settings: dict[str, str | int | bool] = {
+        settings: dict[str, Any] = {
             "memory_limit": f"{max(ENGINE_BYTES, ENGINE_ROWS * self._row_bytes)}B",
             "temp_directory": str(Path(self._folder.name, "sort")),
             "threads": 1,
@@ -65,5 +66,6 @@ class Sorter:
         with duckdb.connect(config=settings) as engine:
             engine.execute("SET enable_progress_bar = false")
             query = "SELECT * FROM read_parquet(?, union_by_name = true) ORDER BY batch"
-            for batch in engine.execute(query, [files]).to_arrow_reader(CHUNK_ROWS):
+            batches: pa.RecordBatchReader = engine.execute(query, [files]).to_arrow_reader(CHUNK_ROWS)
+            for batch in batches:
                 yield pa.table(batch).rename_columns(schema.names).cast(schema)

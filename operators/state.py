@@ -18,7 +18,7 @@ from fourier_beam.operators.chunks import pack, unpack
 
 
 class _Deferred:
-    """Bytes that are made when the runner commits the bundle: once, however often state is written."""
+    """Bytes made when the runner commits the bundle: once, however often state is written."""
 
     def __init__(self, make: Callable[[], bytes]) -> None:
         self._make = make
@@ -67,7 +67,7 @@ class ShardState:
         )
 
     def take(self, spec: Spec, first: Callable[[], Shard]) -> Resident:
-        """The shard, out of the cache until it is put back: a failure leaves no half-changed copy."""
+        """The shard, out of the cache until put back: a failure leaves no half-changed copy."""
         resident, version = _residents.pop(self._key, None), self._version.read()
         if not version:
             return Resident(first())

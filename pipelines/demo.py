@@ -13,8 +13,9 @@ from fourier_beam.models.errors import UsageError
 
 OUTPUT = ["--output", "fourier-beam-demo", "--overwrite"]
 FLAGS = shlex.split(
-    "--time scheduled --target late --task binary --id id --period 1d --period 7d --micro-batch 15m "
-    "--timezone America/New_York --label-delay 3h --numeric distance --categorical carrier,origin,dest"
+    "--time scheduled --target late --task binary --id id --period 1d --period 7d "
+    "--micro-batch 15m --timezone America/New_York --label-delay 3h "
+    "--numeric distance --categorical carrier,origin,dest"
 )
 
 

@@ -48,7 +48,8 @@ class ArgumentParser(argparse.ArgumentParser):
     """A mistake is one line, not a page of usage."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"allow_abbrev": False})
+        options["allow_abbrev"] = False
+        super().__init__(*arguments, **options)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
@@ -60,7 +61,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         how, about = entry.metadata, entry.metadata["about"]
         options: dict[str, Any] = {"dest": name, "metavar": how.get("show", name[0].upper())}
         if "choices" in how:
-            about += f": {', '.join(how['choices'])}"
+            about += f". One of {', '.join(how['choices'])}"
         if entry.default not in (None, "", (), False):
             shown = entry.default[0] if isinstance(entry.default, tuple) else entry.default
             about += f" (default {shown})"

@@ -28,7 +28,7 @@ class Output:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """On an object store nothing can be locked; there the older job stops at its next commit."""
+        """An object store has no locks; there the older job stops at its next commit."""
         if not is_local(self.path):
             yield
             return

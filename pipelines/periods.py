@@ -28,7 +28,9 @@ def show_periods(job: Job, given: dict[str, Any], as_json: bool) -> None:
     elif found:
         _print_table(found)
     else:
-        print(f"No period found. One shows only if the data spans {FEWEST_TURNS} turns of it or more.")
+        print(
+            f"No period found. One shows only if the data spans {FEWEST_TURNS} turns of it or more."
+        )
 
 
 def _series(job: Job, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +47,9 @@ def _series(job: Job, spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     times, labels = map(np.concatenate, zip(*parts, strict=True))
     times, labels = times[~np.isnan(labels)], labels[~np.isnan(labels)]
     if len(times) < FEWEST_EVENTS:
-        raise UsageError(f"finding periods takes {FEWEST_EVENTS} usable rows, not {len(times)}{reason}")
+        raise UsageError(
+            f"finding periods takes {FEWEST_EVENTS} usable rows, not {len(times)}{reason}"
+        )
     if rejected:
         _log.warning("passed over %s rows%s", f"{rejected:,}", reason)
     if spec.classes:

@@ -23,7 +23,9 @@ SETTINGS = {
 
 
 def flags(settings):
-    pairs = ((f"--{name.replace('_', '-')}", str(v)) for name, v in settings.items() if v is not None)
+    pairs = (
+        (f"--{name.replace('_', '-')}", str(v)) for name, v in settings.items() if v is not None
+    )
     return [word for pair in pairs for word in pair]
 
 
@@ -57,7 +59,9 @@ def events(size=1500, days=12, seed=0, start="2024-03-04"):
             "y": np.where(rng.random(size) < 0.05, np.nan, signal + rng.logistic(size=size) > 0),
             "amount": (100 + 10 * signal + 3 * rng.normal(size=size)).round(2),
             "visits": rng.poisson(np.exp(1 + signal / 2)),
-            "kind": np.array(["low", "mid", "high"])[np.digitize(signal + rng.normal(size=size), [-1, 1])],
+            "kind": np.array(["low", "mid", "high"])[
+                np.digitize(signal + rng.normal(size=size), [-1, 1])
+            ],
         }
     )
 

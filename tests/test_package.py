@@ -30,7 +30,9 @@ def call(*command, **options):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_runs(tmp_path, source):
     copy, python = tmp_path / "copy", tmp_path / "env" / "bin" / "python"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build"))
+    shutil.copytree(
+        ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build")
+    )
     if source == "wheel":
         call(sys.executable, "-m", "build", "--no-isolation", cwd=copy)  # By way of the sdist.
         target = next((copy / "dist").glob("*.whl"))
@@ -43,7 +45,17 @@ def test_installed_outside_the_checkout_it_runs(tmp_path, source):
     call(sys.executable, "-m", "venv", "--without-pip", python.parents[1])
     site = call(python, "-c", "import site; print(site.getsitepackages()[0])").strip()
     Path(site, "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    call(python, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed", target)
+    call(
+        python,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        target,
+    )
     shutil.rmtree(copy)
 
     (tmp_path / "models.py").write_text("raise ImportError('the user has a models.py too')")
@@ -64,7 +76,10 @@ def test_the_examples_in_docstrings_run(name):
 
 @pytest.mark.parametrize(
     ("folder", "barred"),
-    [("models", r"apache_beam|google|fourier_beam\.(operators|pipelines)"), ("operators", r"fourier_beam\.pipelines")],
+    [
+        ("models", r"apache_beam|google|fourier_beam\.(operators|pipelines)"),
+        ("operators", r"fourier_beam\.pipelines"),
+    ],
 )
 def test_imports_run_one_way(folder, barred):
     for path in (ROOT / folder).rglob("*.py"):
@@ -83,7 +98,9 @@ def test_the_torch_back_end_needs_only_torch_and_numpy():
 
 
 def test_the_library_page_runs(tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S))
+    code = "\n".join(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S)
+    )
     (tmp_path / "page.py").write_text(code)
     assert "model_version" in call(sys.executable, "page.py", cwd=tmp_path, env=os.environ)
 

@@ -11,14 +11,14 @@ from fourier_beam.models.parts.mixer import (
     ARRAYS,
     BETA,
     DEPENDENCE_MEMORY,
-    INDEPENDENT,
-    RUN,
-    RUN_MEMORY,
-    RUN_SQUARE,
     EXPERTS,
+    INDEPENDENT,
     INTERCEPT,
     JITTER,
     READY,
+    RUN,
+    RUN_MEMORY,
+    RUN_SQUARE,
     SEEN,
     SLOW,
     SOLVE_EVERY,
@@ -128,7 +128,7 @@ class _Step:
 
     def _solve(self, regression: Tensor, running: Tensor, prior: Tensor) -> None:
         dependence = (running[RUN_SQUARE] / running[INDEPENDENT]).nan_to_num(1, 1).clamp(min=1)
-        prior = prior * dependence**self.priors.caution
+        prior = prior * dependence
         regression[:, :-1] *= (1 - self.priors.forget) ** self.tally[STALE]
         # The kernel keeps the lower triangle only, so that is all that may be read.
         lower = regression[:, :-2].tril()
@@ -143,7 +143,9 @@ class _Step:
         slope, curvature = slopes(self.mixer.loss, slow, batch.target)
         if self.mixer.loss == REGRESSION:
             bound = self.priors.clip * tally[ALPHA + SQUARE].sqrt()
-            slope = torch.where((tally[ALPHA + SEEN] >= 8) & (bound > 0), slope.clamp(-bound, bound), slope)
+            slope = torch.where(
+                (tally[ALPHA + SEEN] >= 8) & (bound > 0), slope.clamp(-bound, bound), slope
+            )
         terms = torch.stack([-slope, curvature], -1) * batch.weight[:, None, None]
         slot = torch.full_like(batch.tick, batch.slot)
         both = torch.cat([terms, terms * torch.stack([slow, slow**2], -1)], -1)

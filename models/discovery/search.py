@@ -63,7 +63,9 @@ def _roots(series: Series, whole: Spectrum) -> dict[float, float]:
         usable = (spectrum.p_value < SIGNIFICANCE) & (spectrum.power > floor)
         for turns in roots:
             # A cycle that waxes and wanes has side lines close to its harmonics.
-            distance = np.abs(spectrum.turns - np.maximum(np.rint(spectrum.turns / turns), 1) * turns)
+            distance = np.abs(
+                spectrum.turns - np.maximum(np.rint(spectrum.turns / turns), 1) * turns
+            )
             usable &= distance > max(0.05 * turns, 1.5)
         if not usable.any():
             break
@@ -83,7 +85,10 @@ def _roots(series: Series, whole: Spectrum) -> dict[float, float]:
 
 
 def _refined(series: Series, turns: float) -> float:
-    weighted, angles = series.less_drift(turns) * series.counts, 2j * np.pi * series.bins / series.size
+    weighted, angles = (
+        series.less_drift(turns) * series.counts,
+        2j * np.pi * series.bins / series.size,
+    )
     best = optimize.minimize_scalar(
         lambda shift: -abs(weighted @ np.exp(angles * (turns + shift))),
         bounds=(-0.4, 0.4),
@@ -119,7 +124,7 @@ def _is_harmonic(turns: float, parent: float) -> bool:
 def _common(first: float, second: float, series: Series, whole: Spectrum) -> float | None:
     """A frequency of which both are low harmonics, where that is no coincidence."""
     day = series.size * series.step / DAY
-    # A short series fits several readings of a line beside the day's, and the week is the likeliest.
+    # A short series fits several readings of a line beside the day's, and the week is likeliest.
     weekly = day > 12 and _is_harmonic(second, day / 7) and not _is_harmonic(second, day)
     if weekly and _is_harmonic(first, day) and max(first, second) <= 12 * day:
         return day / 7

@@ -46,7 +46,8 @@ class Series(NamedTuple):
         """The values less their running mean over about two periods of `turns` in the series."""
         window = max(int(2 * len(self.bins) / turns), 16) | 1
         sums, counts = (
-            ndimage.uniform_filter1d(part, window) for part in (self.values * self.counts, self.counts)
+            ndimage.uniform_filter1d(part, window)
+            for part in (self.values * self.counts, self.counts)
         )
         return self.values - sums / counts
 
@@ -70,7 +71,9 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, series: Series) -> "Spectrum":
         length = fft.next_fast_len(series.size * _OVERSAMPLING, real=True)
-        edges = FEWEST_TURNS * 4.0 ** np.arange(np.ceil(np.log(series.size / 2 / FEWEST_TURNS) / np.log(4)))
+        edges = FEWEST_TURNS * 4.0 ** np.arange(
+            np.ceil(np.log(series.size / 2 / FEWEST_TURNS) / np.log(4))
+        )
         bands, grid = [], np.zeros(series.size)
         for low in edges:
             grid[series.bins] = series.less_drift(low) * series.counts
@@ -78,7 +81,8 @@ class Spectrum(NamedTuple):
             turns = frequency * series.size
             reach = int(min(1.5 * low, 100))
             start, end = np.searchsorted(turns, [low, 4 * low])
-            near = slice(*np.searchsorted(turns, [max(low - reach, 1), 4 * low + reach]), _OVERSAMPLING)
+            first, last = np.searchsorted(turns, [max(low - reach, 1), 4 * low + reach])
+            near = slice(first, last, _OVERSAMPLING)
             noise = ndimage.median_filter(power[near], 2 * reach + 1, mode="mirror") / np.log(2)
             ratio = power[start:end] / np.interp(turns[start:end], turns[near], noise + 1e-300)
             # The ratio is an F statistic. A median has about half the degrees of freedom of a mean,
@@ -86,7 +90,9 @@ class Spectrum(NamedTuple):
             freedom = 0.6 * reach
             chance = np.exp(-freedom * np.log1p(ratio / freedom))
             trials = 5 * len(edges) * (end - start) / _OVERSAMPLING
-            bands.append((turns[start:end], power[start:end], chance, np.minimum(chance * trials, 1)))
+            bands.append(
+                (turns[start:end], power[start:end], chance, np.minimum(chance * trials, 1))
+            )
         spectrum = cls(*map(np.concatenate, zip(*bands, strict=True)))
         # The day and the week are asked about beforehand, so they do not pay for the whole search.
         for length in (DAY, WEEK):

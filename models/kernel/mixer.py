@@ -1,4 +1,4 @@
-"""The mixer of `parts.mixer` over a whole chunk. One vector holds all experts, or all time scales."""
+"""The mixer of `parts.mixer` over a whole chunk. A vector holds all experts, or all scales."""
 
 import numpy as np
 
@@ -10,15 +10,15 @@ from fourier_beam.models.parts.mixer import (
     ARRAYS,
     BETA,
     DEPENDENCE_MEMORY,
-    INDEPENDENT,
-    RUN,
-    RUN_MEMORY,
-    RUN_SQUARE,
     EXPERTS,
+    INDEPENDENT,
     INTERCEPT,
     JITTER,
     LEVELS,
     READY,
+    RUN,
+    RUN_MEMORY,
+    RUN_SQUARE,
     SCALES,
     SEEN,
     SLOW,
@@ -44,7 +44,13 @@ def run_kernel(mixer: Mixer, visits: Visits, experts: np.ndarray, memo: np.ndarr
         mixer.loss,
         np.array([lanes < mixer.experts, (lanes < mixer.leading) / mixer.leading]),
         mixer.precisions(),
-        (priors.shrink, priors.category_shrink, 1 - priors.forget, priors.clip, priors.window, priors.caution),
+        (
+            priors.shrink,
+            priors.category_shrink,
+            1 - priors.forget,
+            priors.clip,
+            priors.window,
+        ),
         _FADING,
         tuple(mixer[part] for part in ARRAYS),
         (visits.steps, visits.event, visits.target, visits.weight),
@@ -93,7 +99,12 @@ def _accumulate(
 
 @helper
 def _solve(
-    regression: np.ndarray, slot: int, precision: np.ndarray, strength: float, memory: float, work: np.ndarray
+    regression: np.ndarray,
+    slot: int,
+    precision: np.ndarray,
+    strength: float,
+    memory: float,
+    work: np.ndarray,
 ) -> None:
     """Forget a little, then solve by Cholesky's method. A failure keeps the old coefficients."""
     size, stride = regression.shape[3], work.shape[1]
@@ -202,7 +213,7 @@ def _run(
     experts: np.ndarray,
     memo: np.ndarray,
 ) -> np.ndarray:
-    shrink, category_shrink, memory, clip, window, caution = priors
+    shrink, category_shrink, memory, clip, window = priors
     alpha, beta, tally, sums, ticks, row_sums, row_ticks = state
     steps, event, target, weight = visits
     tick, offsets, rows, shares = events
@@ -305,7 +316,7 @@ def _run(
         tally[slot, STALE] += 1
         if tally[slot, UPDATES] < SOLVE_FIRST or tally[slot, STALE] >= SOLVE_EVERY:
             kept = memory ** tally[slot, STALE]
-            _solve(alpha, slot, precisions[0], alpha_dependence**caution, kept, work)
-            _solve(beta, slot, precisions[1], beta_dependence**caution, kept, work)
+            _solve(alpha, slot, precisions[0], alpha_dependence, kept, work)
+            _solve(beta, slot, precisions[1], beta_dependence, kept, work)
             tally[slot, STALE] = 0
     return result

@@ -73,7 +73,9 @@ def run_kernel(network: Network, visits: Visits) -> np.ndarray:
         terms,
         shape.head_terms,
         shape.outputs,
-        *starts[-3:],
+        starts[-3],
+        starts[-2],
+        starts[-1],
         int(units[-2]),
     )
     waves = np.zeros((len(shape.basis.periods) + 2, terms), np.float32)

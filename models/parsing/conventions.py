@@ -17,7 +17,7 @@ _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0
 def time_format(name: str, columns: Iterable[pa.Array], earlier: str | None) -> str | None:
     """The format that the cells of a time column call for, reading no more of them than it takes.
 
-    `earlier` is the format of the run that is being resumed, and settles what this input leaves open.
+    `earlier` is the format of the run being resumed, and settles what this input leaves open.
     """
     texts = (cells.distinct(cells.decoded(column))[0] for column in columns if _is_spelt(column))
     texts = (some for some in (part.filter(pc.not_equal(part, "")) for part in texts) if len(some))

@@ -73,8 +73,9 @@ class Parser:
         if raw is None:
             bad = pa.array(rejects.as_json(table.filter(~clean)))
         else:
-            fields |= {"source": sources, "row": places, "raw": pa.array(raw, pa.string())}
-            bad = fields["raw"].filter(~clean)
+            texts = pa.array(raw, pa.string())
+            fields |= {"source": sources, "row": places, "raw": texts}
+            bad = texts.filter(~clean)
         rejected = [sources.filter(~clean), places[~clean], faults.reasons(), bad]
         return Parsed(pa.table(fields).filter(clean), pa.table(rejected, schema=rejects.SCHEMA))
 

@@ -28,13 +28,13 @@ def settle_spelling(
 ) -> Spec:
     """`times` is the whole time column in parts, read only as far as needed."""
     if spec.time_format is None:
-        found = conventions.time_format(spec.time, times, earlier and earlier.time_format)
+        found = conventions.time_format(spec.time, times, earlier.time_format if earlier else None)
         spec = spec.replace(time_format=found)
     if spec.decimal is None:
         numeric = [spec.target, *(spec.numeric or ()), *([spec.weight] if spec.weight else [])]
         names = numeric if spec.names_features else numeric + _free_names(spec, samples)
         columns = {name: _column(samples, name) for name in names}
-        spec = spec.replace(decimal=conventions.decimal_mark(columns, earlier and earlier.decimal))
+        spec = spec.replace(decimal=conventions.decimal_mark(columns, earlier.decimal if earlier else None))
     return spec
 
 
@@ -54,7 +54,7 @@ class Census:
         return [self._spec.target] * self._open_labels + [str(self._spec.id)] * self._open_ids
 
     def add(self, columns: Columns, dated: np.ndarray) -> None:
-        """Rows that are not `dated`, such as a repeated header, will be rejected and have no say."""
+        """Rows that are not `dated`, such as a repeated header, are rejected and have no say."""
         if self._open_labels:
             self._add_labels(cells.decoded(columns[self._spec.target]).filter(dated))
         if self._open_ids and self._whole_ids:

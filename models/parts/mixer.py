@@ -8,7 +8,7 @@ kinds, each at eight time scales: over all events; in proportion to the output; 
 event's categories. α and β are Bayesian regressions, updated by Newton steps.
 
 They are trained on the experts and levels as these stood when the event was predicted, which wait
-with the event as its memo. So with labels a day late, they learn what is worth trusting a day ahead.
+with the event as its memo. So with labels a day late, they learn what to trust a day ahead.
 """
 
 from dataclasses import dataclass
@@ -28,8 +28,8 @@ TIME_SCALES = np.array([1.0, 4, 16, 64, 256, 1024, 4096, 16384])
 # The columns of a mixer's `tally`: updates made, updates since the last solve, and then five
 # figures about the residuals of α, from column ALPHA on, and five about those of β.
 UPDATES, STALE, ALPHA, BETA = 0, 1, 2, 7
-# Those five: their mean square and count; a fading sum of their slopes; and the fading totals of that
-# sum's square and of what the square would be were they independent. The ratio of the last two is
+# Those five: their mean square and count; a fading sum of their slopes; and the fading totals of
+# that sum's square and of what it would be were they independent. The ratio of the last two is
 # how many events are worth one independent event, and the priors are that much stronger.
 SQUARE, SEEN, RUN, RUN_SQUARE, INDEPENDENT = range(5)
 RUN_MEMORY, DEPENDENCE_MEMORY = 0.95, 0.999
@@ -56,7 +56,6 @@ class Priors:
     forget: float = 5e-5  # Per update.
     clip: float = 10.0  # In root mean squares of the residuals.
     window: float = 1000.0  # Of that mean, in events.
-    caution: float = 1.0  # The power of the dependence between events that scales the priors.
 
 
 class Mixer:

@@ -8,6 +8,7 @@ linear in the same. They serve the first few terms of the basis; `level` serves 
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Shape:
         """Where each block starts, and the total size."""
         return [0, *np.cumsum([np.prod(block) for block in self.blocks().values()]).tolist()]
 
-    def views(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+    def views(self, flat: Any) -> dict[str, Any]:
         """The blocks of a flat array or tensor."""
         spans = pairwise(self.starts())
         return {

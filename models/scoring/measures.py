@@ -7,7 +7,7 @@ from fourier_beam.models.predictions import point, quantile_name
 from fourier_beam.models.spec import Spec
 
 # All but EVENTS and LABELLED are weighted. From COVERED on there is one per quantile.
-# In a multiclass task PREDICTED is the confidence in the chosen class, and OBSERVED its being right.
+# With classes, PREDICTED is the confidence in the chosen class, and OBSERVED its being right.
 WEIGHT, PREDICTED, OBSERVED, EVENTS, LABELLED, LOSS, SQUARED, ABSOLUTE, COVERED = range(9)
 RUN_BINS, CYCLE_BINS = 4096, 256
 LOSS_NAMES = {
@@ -70,7 +70,7 @@ def measures(spec: Spec, sums: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def bins(spec: Spec, predicted: np.ndarray) -> np.ndarray:
-    """Ordered bins: even in the logit for a probability, else 32 to a doubling on each side of 0."""
+    """Ordered bins: even in the logit for a probability, else 32 to a doubling either side of 0."""
     half = RUN_BINS // 2
     with np.errstate(divide="ignore"):
         if spec.task in ("binary", "multiclass"):

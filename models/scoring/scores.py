@@ -111,7 +111,7 @@ class Scores:
         cycles, classes = self._clock.cycle(events["time"]), ((label == 1).astype(np.int8), places)
         closed = _accumulate(open_cycles, slots, cycles, all_terms, classes)
         self._timeline.add(closed[1], closed[2])
-        return self._table(*closed, keys)
+        return self._table(keys, *closed)
 
     def _tally(self, sums: np.ndarray, place: np.ndarray, terms: np.ndarray) -> None:
         for row in range(3):
@@ -123,7 +123,7 @@ class Scores:
         slots = np.flatnonzero(state["scores/cycle"] != BEFORE_ALL)
         areas = np.array([[area_under_curve(c) for c in state["scores/counts"][s]] for s in slots])
         return self._table(
-            slots, state["scores/cycle"][slots], state["scores/sums"][slots], areas, keys
+            keys, slots, state["scores/cycle"][slots], state["scores/sums"][slots], areas
         )
 
     def history(self) -> tuple[np.ndarray, np.ndarray, int]:
@@ -134,11 +134,11 @@ class Scores:
 
     def _table(
         self,
+        keys: list[str],
         slots: np.ndarray,
         cycles: np.ndarray,
         sums: np.ndarray,
-        areas: np.ndarray,
-        keys: list[str],
+        areas: np.ndarray
     ) -> pa.Table:
         models = self._spec.scored_models
         columns = measures(self._spec, sums.reshape(-1, sums.shape[2]).T)

@@ -1,4 +1,4 @@
-"""Sums over blocks of cycles. Blocks double in length as a run grows, so their number is bounded."""
+"""Sums over blocks of cycles. Blocks double in length as a run grows, so they stay few."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Rule 4 as an order of steps: a micro-batch is predicted, then the labels known in it are learned."""
+"""Rule 4 as an order of steps: a micro-batch is predicted, then its known labels are learned."""
 
 from typing import NamedTuple
 

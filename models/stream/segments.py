@@ -49,7 +49,7 @@ def name_of(data: bytes) -> str:
 
 
 class Queue:
-    """Rows that leave in the order of one column. Each segment is sorted by it, and has a cursor."""
+    """Rows that leave in the order of one column. Each segment is sorted by it, with a cursor."""
 
     def __init__(self, by: str, entries: Iterable[tuple[Segment, int]] = ()) -> None:
         self._by = by

@@ -5,6 +5,7 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +39,8 @@ def find_layout(head: str, wanted: set[str]) -> Layout:
             io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True
         )
         rows: list[tuple[list[str], int]] = []
-        try:
+        with suppress(csv.Error):  # A field beyond its size limit; the rows before it still count.
             rows.extend((row, reader.line_num) for row in itertools.islice(reader, _HEAD_ROWS))
-        except csv.Error:  # A field beyond its size limit; the rows before it still count.
-            pass
         for index, (row, line) in enumerate(rows):
             named = [plain_name(name) for name in row if is_named(name)]
             score = (len(wanted.intersection(named)), len(named))

@@ -27,7 +27,7 @@ class File(NamedTuple):
 
 
 def find_files(patterns: Sequence[str]) -> list[File]:
-    """A pattern is a file, a glob or a folder. Hidden and _marker files of a folder are left out."""
+    """A pattern is a file, a glob or a folder. A folder's hidden and _marker files are left out."""
     found: dict[str, File] = {}
     for pattern in patterns:
         files = _local(pattern) if is_local(pattern) else _remote(pattern)
@@ -42,7 +42,8 @@ def _is_data(path: str) -> bool:
 
 
 def _local(pattern: str) -> list[File]:
-    pattern, paths = os.path.expanduser(pattern), []
+    pattern = os.path.expanduser(pattern)
+    paths: list[str] = []
     for path in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
         if os.path.isdir(path):
             paths += filter(_is_data, glob.glob(f"{glob.escape(path)}/**", recursive=True))

@@ -17,7 +17,7 @@ _Item = TypeVar("_Item")
 
 
 class ReadInOrder(beam.PTransform):
-    """One DoFn walks the whole input, so that a trainer fused to it never holds more than a chunk."""
+    """One DoFn walks the whole input, so that a trainer fused to it holds only a chunk."""
 
     def __init__(self, survey: Survey, cycles: int, number: int) -> None:
         super().__init__()

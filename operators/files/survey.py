@@ -25,7 +25,7 @@ _MOST_HELD = 6 * CHUNK_ROWS
 
 
 class Span(NamedTuple):
-    """A block of rows: the number of the last, their count, and their first and last micro-batch."""
+    """A block of rows: the number of the last, their count, their first and last micro-batch."""
 
     end: int
     rows: int
@@ -69,7 +69,7 @@ class Files:
 
 
 def _first_columns(reader: Reader, spec: Spec, labelled: bool) -> Columns:
-    """The first rows. A field of JSON Lines need not be in them, as long as some later row has it."""
+    """The first rows. A field of JSON Lines need not be in them, if some later row has it."""
     first, names = None, set()
     for block in reader.blocks():
         first = first or Columns(block.table)

@@ -8,7 +8,17 @@ import numpy as np
 WIDTH, HEIGHT = 520, 260
 LEFT, RIGHT, TOP, BOTTOM = 56, 500, 12, 218
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255")
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#000000",
+    "#999933",
+    "#882255",
+)
 GREY = "#7a7f87"
 
 Ticks = Sequence[tuple[float, str]]
@@ -55,7 +65,7 @@ class Chart:
         return [(self.across(x), self.down(y)) for x, y in pairs if np.isfinite(y)]
 
     def path(self, series: Series) -> str:
-        """A missing value breaks the line. Each stretch starts with a dot, so a lone point shows."""
+        """A missing value breaks the line. A stretch starts with a dot, so a lone point shows."""
         words, joined = [], False
         for x, y in zip(series.x, series.y, strict=True):
             if np.isfinite(y):

@@ -58,7 +58,9 @@ def shape(spec: Spec, found: PeriodShape) -> Chart:
         f"{what} {spec.target}, on the {spec.timezone_column or spec.timezone} clock. “Learned” is "
         "the newest model on one sample of events, so it shows time's own effect at today's level."
     )
-    return Chart(f"The shape of {_name(found.length)}", note, "", series, _phase_ticks(spec, found.length))
+    return Chart(
+        f"The shape of {_name(found.length)}", note, "", series, _phase_ticks(spec, found.length)
+    )
 
 
 def energy(spec: Spec, length: int, energies: np.ndarray) -> Chart:
@@ -73,20 +75,28 @@ def energy(spec: Spec, length: int, energies: np.ndarray) -> Chart:
     step = length // dividing[0] if 1 < length // dividing[0] <= len(energies) else 1
     step *= -(-len(energies) // (8 * step))
     ticks = [(n, str(n)) for n in range(step, len(energies) + 1, step)]
-    note = "Per cent of the learned shape's variance. Tall bars at the right call for more harmonics."
+    note = (
+        "Per cent of the learned shape's variance. Tall bars at the right call for more harmonics."
+    )
     return Chart("Energy per harmonic", note, f"turns in {_name(length)}", series, ticks)
 
 
 def calibration(spec: Spec, shards: Sequence[Shard], metrics: dict[str, float | None]) -> Chart:
     if spec.quantiles:
         predicted = np.array(spec.quantiles)
-        observed = np.array([v for name, v in metrics.items() if name.startswith("coverage")], float)
+        observed = np.array(
+            [v for name, v in metrics.items() if name.startswith("coverage")], float
+        )
         x_label, note = "quantile", "The share of labels at or below each quantile."
     else:
         sums = summed(shards, "scores/by_value")[0]
-        groups = (np.cumsum(sums[WEIGHT]) - sums[WEIGHT]) * _GROUPS // max(sums[WEIGHT].sum(), 1e-300)
+        groups = (
+            (np.cumsum(sums[WEIGHT]) - sums[WEIGHT]) * _GROUPS // max(sums[WEIGHT].sum(), 1e-300)
+        )
         grouped = np.array([np.bincount(groups.astype(int), row) for row in sums])
-        predicted, observed = (grouped[1:] / np.where(grouped[0] > 0, grouped[0], np.nan))[:, grouped[0] > 0]
+        predicted, observed = (grouped[1:] / np.where(grouped[0] > 0, grouped[0], np.nan))[
+            :, grouped[0] > 0
+        ]
         x_label = "confidence in the chosen class" if spec.classes else "predicted"
         outcome = "accuracy" if spec.classes else "mean label"
         note = f"The {outcome} in groups of events with similar predictions."

@@ -74,7 +74,8 @@ def test_a_checkpoint_predicts_with_no_beam_no_torch_and_no_unpickling_of_it(sav
 import sys, pandas as pd
 from fourier_beam import Learner
 learner = Learner.load({str(saved)!r})
-print(learner.predict(pd.DataFrame({{"id": [1], "ts": ["2024-04-01"], "x": [1], "c": ["a"]}})).prediction[0])
+row = pd.DataFrame({{"id": [1], "ts": ["2024-04-01"], "x": [1], "c": ["a"]}})
+print(learner.predict(row).prediction[0])
 assert not {{"apache_beam", "torch", "google.cloud"}} & set(sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
@@ -106,6 +107,11 @@ def test_long_waits_spill_to_disk_and_stay_out_of_the_model_s_file(tmp_path, mon
         parts.append(learner.learn(frame[start : start + 5000]))
         learner.save(tmp_path)
     assert_same(pd.concat(parts), expected)
-    assert not learner._shards[0].waiting.entries[-1][0].table["time"].chunk(0).buffers()[1].is_mutable
-    sizes = {end: max(p.stat().st_size for p in tmp_path.rglob(f"*.{end}")) for end in ("arrow", "safetensors")}
+    assert (
+        not learner._shards[0].waiting.entries[-1][0].table["time"].chunk(0).buffers()[1].is_mutable
+    )
+    sizes = {
+        end: max(p.stat().st_size for p in tmp_path.rglob(f"*.{end}"))
+        for end in ("arrow", "safetensors")
+    }
     assert sizes["safetensors"] < sizes["arrow"] / 3

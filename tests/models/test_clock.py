@@ -12,7 +12,13 @@ from fourier_beam.models.clock import Clock, to_real, to_wall
 from fourier_beam.models.durations import format_duration, parse_duration
 from tests.helpers import spec
 
-ZONES = ["America/New_York", "Europe/Berlin", "Australia/Lord_Howe", "Asia/Kathmandu", "Pacific/Apia"]
+ZONES = [
+    "America/New_York",
+    "Europe/Berlin",
+    "Australia/Lord_Howe",
+    "Asia/Kathmandu",
+    "Pacific/Apia",
+]
 TIMES = st.integers(-(10**9), 4 * 10**9).map(lambda seconds: seconds * 10**6)
 
 

@@ -26,7 +26,9 @@ def test_flights_meet_their_targets(flights, delay, target):
 
 @pytest.mark.parametrize(("delay", "target"), [("0s", 45.5), ("24h", 55.4)])
 def test_bike_meets_its_targets(data, delay, target):
-    learner = Learner(Spec(time="ts", target="rentals", period="1d,7d", micro_batch="1h", label_delay=delay))
+    learner = Learner(
+        Spec(time="ts", target="rentals", period="1d,7d", micro_batch="1h", label_delay=delay)
+    )
     learner.learn(pd.read_csv(data / "bike.csv"))
     assert learner.summary()["metrics"]["rmse"] <= target
     assert learner.summary()["periodic_gain"]["verdict"] == "helps"
@@ -117,7 +119,10 @@ def test_the_target_s_unit_and_origin_do_not_matter():
 def test_one_wild_label_is_soon_forgotten():
     frame = events(4000)
     wild = frame.assign(amount=frame.amount.where(frame.id != 1500, 1e12))
-    errors = [(f.prediction - f.label)[1600:].std() for f in (learn(x, **TASKS["regression"]) for x in (frame, wild))]
+    errors = [
+        (f.prediction - f.label)[1600:].std()
+        for f in (learn(x, **TASKS["regression"]) for x in (frame, wild))
+    ]
     assert errors[1] < 1.2 * errors[0]
 
 
@@ -130,7 +135,9 @@ def test_a_rare_large_value_is_not_taken_for_an_outlier():
 
 def test_a_million_categories_fit_in_the_capped_table():
     size = 1_000_000
-    frame = pd.DataFrame({"ts": np.arange(size) + 10**9, "c": np.arange(size), "y": np.arange(size) % 2})
+    frame = pd.DataFrame(
+        {"ts": np.arange(size) + 10**9, "c": np.arange(size), "y": np.arange(size) % 2}
+    )
     learner = Learner(spec(id=None, numeric=(), model="fmlp", hash_bits=12))
     learner.learn(frame)
     assert len(learner._shards[0].state["fmlp/rows"]) == 2**12 + 1

@@ -18,8 +18,12 @@ def test_it_learns_and_resumes_to_the_bit(model, task, tmp_path):
     before = first.learn(FRAME[:200])
     first.save(tmp_path)
     second = Learner.load(tmp_path)
-    assert_same(pd.concat([before, second.learn(FRAME[200:])]), learn(FRAME, model=model, **TASKS[task]))
-    blind = Learner(spec(model="online", numeric=(), categorical=(), label_delay="1d", **TASKS[task]))
+    assert_same(
+        pd.concat([before, second.learn(FRAME[200:])]), learn(FRAME, model=model, **TASKS[task])
+    )
+    blind = Learner(
+        spec(model="online", numeric=(), categorical=(), label_delay="1d", **TASKS[task])
+    )
     blind.learn(FRAME)
     assert second.summary()["metrics"]["loss"] < 0.93 * blind.summary()["metrics"]["loss"]
 
@@ -40,7 +44,10 @@ def test_predicting_changes_nothing_and_matches_the_next_micro_batch(model):
 
 
 def test_a_model_beside_it_changes_nothing(model):
-    alone, beside = Learner(spec(model=model)), Learner(spec(model="online", compare=[model, "fmlp"]))
+    alone, beside = (
+        Learner(spec(model=model)),
+        Learner(spec(model="online", compare=[model, "fmlp"])),
+    )
     alone.learn(FRAME)
     assert_same(beside.learn(FRAME), learn(FRAME, model="online"))
     assert beside.summary()["models"][model] == alone.summary()["metrics"]
@@ -50,7 +57,9 @@ def test_it_gains_from_the_cycle_exactly_if_it_sees_time(model):
     learner = Learner(spec(model=model, compare=["online"], label_delay="12h"))
     learner.learn(events(12_000, days=60))
     losses = learner.summary()["models"]
-    assert (losses[model]["loss"] < 0.97 * losses["online"]["loss"]) == (not model.startswith("online"))
+    assert (losses[model]["loss"] < 0.97 * losses["online"]["loss"]) == (
+        not model.startswith("online")
+    )
 
 
 def test_awkward_features_do_it_little_harm(model):

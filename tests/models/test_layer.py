@@ -39,7 +39,9 @@ def test_it_learns_a_coefficient_that_turns_with_the_day():
         optimizer.zero_grad()
         (layer(x, time) - target).square().mean().backward()
         optimizer.step()
-    torch.testing.assert_close(layer.weight.flatten(), torch.tensor([0.0, 0, 1, 0, 0]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        layer.weight.flatten(), torch.tensor([0.0, 0, 1, 0, 0]), atol=1e-3, rtol=0
+    )
 
 
 def test_float32_time_is_refused():

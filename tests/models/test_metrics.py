@@ -54,7 +54,9 @@ def test_the_interval_holds_the_true_gain_when_neighbouring_days_are_alike():
     assert 0.9 < held / 400 < 0.98
 
 
-@pytest.mark.parametrize(("loss", "days", "verdict"), [(9, 30, "helps"), (11, 30, "hurts"), (9, 3, "no evidence")])
+@pytest.mark.parametrize(
+    ("loss", "days", "verdict"), [(9, 30, "helps"), (11, 30, "hurts"), (9, 3, "no evidence")]
+)
 def test_verdicts(loss, days, verdict):
     noise = np.random.default_rng(0).normal(0, 0.1, days)
     assert periodic_gain(loss + noise, np.full(days, 10.0))["verdict"] == verdict

@@ -14,7 +14,9 @@ def times(rng, traffic, days=42, size=6000):
     seconds = np.sort(rng.integers(0, days * DAY, 4 * size))
     if traffic == "even":
         return seconds[::4]
-    rate = np.maximum(np.sin(2 * np.pi * seconds / DAY) + 0.5, 0) * np.where(seconds % WEEK > 5 * DAY, 0.3, 1)
+    rate = np.maximum(np.sin(2 * np.pi * seconds / DAY) + 0.5, 0) * np.where(
+        seconds % WEEK > 5 * DAY, 0.3, 1
+    )
     return seconds[rng.random(len(seconds)) < rate / 2]
 
 

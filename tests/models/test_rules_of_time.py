@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,9 @@ SETTINGS = st.fixed_dictionaries(
     {"id": st.sampled_from(["id", None]), "key": st.sampled_from([None, "shop"])},
     optional={"weight": st.just("w"), "timezone": st.just("America/New_York")},
 )
-WAITS = st.sampled_from([{}, {"label_delay": "150m"}, {"label_delay": "3d"}, {"label_time": "known"}])
+WAITS = st.sampled_from(
+    [{}, {"label_delay": "150m"}, {"label_delay": "3d"}, {"label_time": "known"}]
+)
 ANY_TASK = st.sampled_from(list(TASKS.values()))
 FRAME = events(600, days=8)  # It spans the change to daylight saving.
 
@@ -22,7 +26,9 @@ def test_order_and_cuts_change_no_bit(settings, wait, task, cuts, seed):
     frame = FRAME[FRAME.ts.dt.floor("h") != "2024-03-10 02:00"]
     settings = settings | wait | task
     learner, edges = Learner(spec(**settings)), [0, *sorted(cuts), 600]
-    parts = (frame[a:b].sample(frac=1, random_state=seed) for a, b in zip(edges, edges[1:], strict=False))
+    parts = (
+        frame[a:b].sample(frac=1, random_state=seed) for a, b in pairwise(edges)
+    )
     assert_same(pd.concat([learner.learn(part) for part in parts]), learn(frame, **settings))
 
 
@@ -41,7 +47,9 @@ def test_saving_anywhere_and_loading_equals_one_run(tmp_path_factory, settings, 
 @given(WAITS, ANY_TASK, st.integers(30, 160))
 def test_a_label_moves_the_micro_batch_after_it_is_known_and_none_before(wait, task, hours):
     settings, start = wait | task, FRAME.ts[0].floor("h") + pd.Timedelta(hours=hours)
-    known = FRAME.known if "label_time" in wait else FRAME.ts + pd.Timedelta(wait.get("label_delay", 0))
+    known = (
+        FRAME.known if "label_time" in wait else FRAME.ts + pd.Timedelta(wait.get("label_delay", 0))
+    )
     target, later = spec(**settings).target, known >= start
     changed = FRAME.copy()
     changed.loc[later, target] = FRAME[target].sample(frac=1, random_state=0).to_numpy()[later]
@@ -53,7 +61,9 @@ def test_a_label_moves_the_micro_batch_after_it_is_known_and_none_before(wait, t
 
 
 def test_later_features_change_no_earlier_prediction():
-    changed = FRAME.assign(x=FRAME.x.where(FRAME.id < 300, 1e6), c=FRAME.c.where(FRAME.id < 300, "z"))
+    changed = FRAME.assign(
+        x=FRAME.x.where(FRAME.id < 300, 1e6), c=FRAME.c.where(FRAME.id < 300, "z")
+    )
     assert_same(ordered(learn(FRAME))[:300], ordered(learn(changed))[:300])
 
 
@@ -145,5 +155,6 @@ def test_identical_rows_without_an_id_are_separate_events():
 
 def test_of_two_rows_with_one_id_the_same_one_is_kept_in_any_order():
     frame = pd.concat([FRAME, FRAME.assign(x=9.0)])
-    assert len(found := learn(frame)) == len(FRAME)
+    found = learn(frame)
+    assert len(found) == len(FRAME)
     assert_same(found, learn(frame[::-1]))

@@ -98,7 +98,9 @@ def test_a_bounded_collection_equals_the_plain_learner(through, form):
     settings = {"key": "shop", "label_delay": "90m"}
     collected = through(beam.Create(elements), IN_PROCESS, settings)
     assert_same(collected.frame(), learn(FRAME, **settings))
-    assert all(row["time"].timestamp() * 10**6 == time for row, time in collected.pairs("predictions"))
+    assert all(
+        row["time"].timestamp() * 10**6 == time for row, time in collected.pairs("predictions")
+    )
     assert len(collected.frame("metrics")) == 4 * 2 * 2
     assert counters(collected)["predicted"] == counters(collected)["events"] == len(FRAME)
 
@@ -114,7 +116,10 @@ def test_bad_elements_are_rejected_and_the_rest_go_on(through):
     collected = through(beam.Create([*FRAME.to_dict("records"), *bad]), IN_PROCESS)
     assert_same(collected.frame(), learn(FRAME))
     reasons = " ".join(collected.frame("rejected").reason)
-    assert all(part in reasons for part in ("not a dict", "not valid JSON", "ts is not a time", "no column 'ts'"))
+    assert all(
+        part in reasons
+        for part in ("not a dict", "not valid JSON", "ts is not a time", "no column 'ts'")
+    )
     assert counters(collected)["rejected"] == 4
 
 
@@ -134,15 +139,19 @@ def test_a_stream_out_of_order_equals_the_plain_learner(through, lag):
 
 def test_late_duplicate_and_ancient_events(through):
     late, rest = FRAME[200:201], FRAME.drop(index=200)
-    stream = live(rest).add_elements(stamped(pd.concat([late, FRAME[205:208], FRAME[:1].assign(id=-1)])))
+    stream = live(rest).add_elements(
+        stamped(pd.concat([late, FRAME[205:208], FRAME[:1].assign(id=-1)]))
+    )
     stream.add_elements(stamped(late)).advance_watermark_to_infinity()
     collected = through(stream, STREAMING)
     found, plain = ordered(collected.frame()), Learner(spec())
     assert_same(found[~found.is_late], plain.learn(rest))
     assert found[found.is_late].id.tolist() == [200]
     assert found.prediction[200] == plain.predict(late).prediction[0]
-    assert '"id": -1' in collected.frame("rejected").query("reason.str.contains('older')").raw.item()
-    totals = counters(collected); print(totals, collected.result.metrics().query()['counters'][:3])
+    assert (
+        '"id": -1' in collected.frame("rejected").query("reason.str.contains('older')").raw.item()
+    )
+    totals = counters(collected)
     assert (totals["late"], totals["skipped"], totals["rejected"]) == (1, 4, 1)
 
 
@@ -191,7 +200,9 @@ def test_cycle_windows_and_the_trainer_cut_the_same_micro_batches(through, start
 
     collected = through(beam.Create(stamped(frame)), IN_PROCESS, settings, more=windows)
     by_window = sorted(sorted(ids) for (_, ids), _ in collected.pairs("more"))
-    assert by_window == sorted(sorted(own.id) for _, own in collected.frame().groupby("model_version"))
+    assert by_window == sorted(
+        sorted(own.id) for _, own in collected.frame().groupby("model_version")
+    )
     assert len(by_window) == (7 if zone == "UTC" else 8)
 
 
@@ -208,7 +219,9 @@ class Unbounded(beam.PTransform):
 
 
 @pytest.mark.parametrize("bounded", [True, False])
-def test_on_a_real_runner_it_equals_the_plain_learner_and_loses_nothing_downstream(through, cluster, bounded):
+def test_on_a_real_runner_it_equals_the_plain_learner_and_loses_nothing_downstream(
+    through, cluster, bounded
+):
     settings = {"key": "shop", "shards": 2, "label_delay": "90m"}
     elements = stamped(FRAME.sample(frac=1, random_state=0))
 

@@ -18,7 +18,11 @@ def paths(tmp_path):
 
 
 def test_help_imports_nothing_slow():
-    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "run", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "run", "--help"],
+        capture_output=True,
+        text=True,
+    )
     assert "--label-delay" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
@@ -92,7 +96,9 @@ def test_a_terminal_gets_a_bar_and_a_table_and_a_pipe_gets_no_noise(paths):
     assert piped.stderr == ""
     assert piped.stdout.startswith("Log loss of y")
     ours, theirs = pty.openpty()
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ):
         os.close(theirs)
         screen = b""
         while b"report.html" not in screen:

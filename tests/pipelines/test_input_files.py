@@ -39,12 +39,16 @@ SAVED = {
     "spaces.csv": CSV.replace(",", ", "),
     "na.csv": FRAME.to_csv(index=False, na_rep="N/A"),
     "thousands.csv": FRAME.assign(x=FRAME.x.map("{:,}".format)).to_csv(index=False),
-    "upper.csv": FRAME.assign(c=FRAME.c.where(FRAME.id % 2 == 0, FRAME.c.str.upper())).to_csv(index=False),
+    "upper.csv": FRAME.assign(c=FRAME.c.where(FRAME.id % 2 == 0, FRAME.c.str.upper())).to_csv(
+        index=False
+    ),
     "yes-no.csv": labels("No", "YES"),
     "true-false.csv": labels("False", "True"),
     "minus-one.csv": labels(-1, 1),
     "zulu.csv": times("%Y-%m-%dT%H:%M:%S.000Z"),
-    "offset.csv": FRAME.assign(ts=FRAME.ts.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata")).to_csv(index=False),
+    "offset.csv": FRAME.assign(
+        ts=FRAME.ts.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata")
+    ).to_csv(index=False),
     "american.csv": times("%m/%d/%Y %I:%M %p"),
     "british.csv": times("%d/%m/%y %H:%M"),
     "words.csv": times("%a, %d %B %Y %H:%M:%S GMT"),
@@ -66,7 +70,9 @@ SAVED = {
 @pytest.fixture
 def saved(tmp_path):
     def save(content, name="events.csv"):
-        (path := tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        (path := tmp_path / name).write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
         return path
 
     return save
@@ -94,7 +100,18 @@ def test_inference_is_not_misled(run, saved):
         area=(FRAME.id % 20).map("0{:04}".format),
         note=[f"a few words about number {n}" for n in FRAME.id],
     )
-    base = ("--time", "ts", "--target", "y", "--period", "1d", "--micro-batch", "1h", "--keep", "area")
+    base = (
+        "--time",
+        "ts",
+        "--target",
+        "y",
+        "--period",
+        "1d",
+        "--micro-batch",
+        "1h",
+        "--keep",
+        "area",
+    )
     results = run(saved(frame.to_csv(index=False)), base=base)
     assert "--numeric x --categorical c,area --text note" in results.out
     assert "id is not used: it looks like an id" in results.err
@@ -112,7 +129,9 @@ def test_nested_fields_and_missing_codes(run, saved):
     rows = [json.loads(line) for line in JSON_LINES.splitlines()]
     nested = "".join(json.dumps(row | {"x": {"v": row["x"] or -200}}) + "\n" for row in rows)
     base = [word if word != "x" else "x.v" for word in FLAGS]
-    assert_same(run(saved(nested, "a.jsonl"), "--missing", "-200", base=base).predictions, learn(FRAME))
+    assert_same(
+        run(saved(nested, "a.jsonl"), "--missing", "-200", base=base).predictions, learn(FRAME)
+    )
 
 
 def test_ids_that_turn_to_text_in_the_last_file_are_kept(run, saved, tmp_path):
@@ -142,7 +161,9 @@ def test_bad_rows_are_rejected_with_their_place_and_reason(run, saved):
     assert_same(results.predictions, learn(FRAME))
     rejected = results.rejected.sort_values("row")
     assert rejected.row.tolist() == [30 * place + 7 for place in range(len(bad))]
-    assert all(wanted in reason for wanted, reason in zip(bad.values(), rejected.reason, strict=True))
+    assert all(
+        wanted in reason for wanted, reason in zip(bad.values(), rejected.reason, strict=True)
+    )
     assert set(rejected.source) == {str(path)}
     assert json.loads(rejected.raw.iloc[2])["x"] == "heavy"
     assert rejected.raw.iloc[7] == "9006,2024-03-12"
@@ -165,8 +186,14 @@ def test_a_negative_weight_is_rejected(run):
 EARLY = FRAME[FRAME.ts.dt.day <= 12]
 REFUSED = {
     "order": (EARLY.to_csv(index=False, date_format="%d/%m/%Y %H:%M"), "--time-format day-first"),
-    "serial": (FRAME.assign(ts=SECONDS / 86_400 + 25_569).to_csv(index=False), "--time-format spreadsheet"),
-    "comma": (FRAME.assign(x="1,234").to_csv(index=False, sep=";").replace(".0\n", "\n"), "--decimal comma"),
+    "serial": (
+        FRAME.assign(ts=SECONDS / 86_400 + 25_569).to_csv(index=False),
+        "--time-format spreadsheet",
+    ),
+    "comma": (
+        FRAME.assign(x="1,234").to_csv(index=False, sep=";").replace(".0\n", "\n"),
+        "--decimal comma",
+    ),
     "latin": (CSV.replace(",a,", ",é,").encode("cp1252"), "--encoding cp1252"),
     "wide": (CSV.encode("utf-16"), "--encoding utf-16"),
 }
@@ -179,7 +206,10 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(cli, run, saved, tmp_p
     assert status == 2
     assert all(word in err for word in remedy.split())
     found = run(saved(content), *remedy.split(), output=tmp_path / "out").predictions
-    assert found.time.dt.tz_localize(None).tolist() == (EARLY if name == "order" else FRAME).ts.tolist()
+    assert (
+        found.time.dt.tz_localize(None).tolist()
+        == (EARLY if name == "order" else FRAME).ts.tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,7 +226,9 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(cli, run, saved, tmp_p
     ],
     ids=lambda value: value[:12],
 )
-def test_an_unusable_file_fails_in_one_line_and_leaves_the_folder_free(cli, run, saved, tmp_path, content, cause):
+def test_an_unusable_file_fails_in_one_line_and_leaves_the_folder_free(
+    cli, run, saved, tmp_path, content, cause
+):
     status, _, err = cli("run", "--input", saved(content), "--output", tmp_path / "out", *FLAGS)
     assert (status, err.count("\n")) == (2, 1)
     assert cause in err

@@ -51,14 +51,20 @@ def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
         "The shape of the week",
         "Energy per harmonic",
     ]
-    assert page.locator(".legend").first.locator("span").all_inner_texts() == ["default", "online", "calendar", "no-time"]
+    assert page.locator(".legend").first.locator("span").all_inner_texts() == [
+        "default",
+        "online",
+        "calendar",
+        "no-time",
+    ]
     assert page.locator("#rejected td").all_inner_texts() == ["w is a negative weight", "7"]
 
     # The stream's logit is a sine of the day, which peaks at 06:00.
     learned = page.locator("figure").nth(2).locator(".series path").last
     peak = learned.evaluate(
         """path => {
-            const points = [...Array(200).keys()].map(n => path.getPointAtLength(n / 199 * path.getTotalLength()));
+            const at = n => path.getPointAtLength(n / 199 * path.getTotalLength());
+            const points = [...Array(200).keys()].map(at);
             const top = points.reduce((a, b) => a.y < b.y ? a : b);
             return 24 * (top.x - points[0].x) / (points[199].x - points[0].x);
         }"""
@@ -84,7 +90,15 @@ def test_names_and_values_stay_text(run, show):
     name = "<img src=x onerror=alert(1)></title>{{ 7*7 }}[red]"
     kinds = FRAME.kind.replace("high", "</svg><script>alert(1)</script>").where(FRAME.id > 0, "odd")
     classes = "</svg><script>alert(1)</script>,low,mid"
-    results = run(FRAME.assign(**{name: kinds}), "--target", name, "--task", "multiclass", "--classes", classes)
+    results = run(
+        FRAME.assign(**{name: kinds}),
+        "--target",
+        name,
+        "--task",
+        "multiclass",
+        "--classes",
+        classes,
+    )
     page = show(results.folder)
     assert page.inner_text("h1") == f"Predicting {name}"
     assert name in page.inner_text("#rejected")

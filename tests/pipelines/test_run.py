@@ -14,7 +14,18 @@ from fourier_beam import Learner
 from fourier_beam.models.storage.folder import Folder
 from fourier_beam.operators import sequencing, sorting
 from fourier_beam.operators.files import formats, survey
-from tests.helpers import COMMAND, FLAGS, FLIGHTS, TASKS, Results, assert_same, events, flags, learn, spec
+from tests.helpers import (
+    COMMAND,
+    FLAGS,
+    FLIGHTS,
+    TASKS,
+    Results,
+    assert_same,
+    events,
+    flags,
+    learn,
+    spec,
+)
 
 FRAME = events(3000)
 
@@ -42,7 +53,12 @@ def test_flights_are_each_predicted_once_within_the_target(run, data):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_pipeline_equals_the_plain_learner(run, task):
-    settings = TASKS[task] | {"key": "shop", "label_time": "known", "weight": "w", "keep": "c,known"}
+    settings = TASKS[task] | {
+        "key": "shop",
+        "label_time": "known",
+        "weight": "w",
+        "keep": "c,known",
+    }
     assert_same(run(FRAME, *flags(settings)).predictions, learn(FRAME, **settings))
 
 
@@ -86,7 +102,9 @@ def test_resuming_with_an_overlap_skips_it_and_warns_of_the_oldest(run):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_full_disk_at_any_write_loses_nothing(run, cli, tmp_path, monkeypatch, small_blocks, seed):
+def test_a_full_disk_at_any_write_loses_nothing(
+    run, cli, tmp_path, monkeypatch, small_blocks, seed
+):
     frame = FRAME.assign(w=FRAME.w.where(FRAME.id % 100 > 0, -1))
     frame = frame.sample(frac=1, random_state=0) if seed % 2 else frame
     frame.to_parquet(path := tmp_path / "events.parquet")
@@ -158,7 +176,9 @@ def test_predict_scores_by_the_checkpoint_and_needs_no_labels(run, cli, tmp_path
     new = FRAME[2000:].drop(columns="y").assign(shop=lambda f: f.shop.replace("east", "west"))
     new.to_csv(path := tmp_path / "new.csv", index=False)
     before = trained.summary
-    status, out, _ = cli("predict", "--checkpoint", trained.folder, "--input", path, "--output", tmp_path / "p")
+    status, out, _ = cli(
+        "predict", "--checkpoint", trained.folder, "--input", path, "--output", tmp_path / "p"
+    )
     assert (status, out.split()[0]) == (0, "1,000")
     assert_same(Results(tmp_path / "p").predictions, Learner.load(trained.folder).predict(new))
     assert json.loads((tmp_path / "p" / "summary.json").read_text())["predicted"] == 1000

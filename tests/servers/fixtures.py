@@ -29,7 +29,10 @@ def free_port():
 
 @contextmanager
 def serving(command, port, log):
-    with open(log, "ab") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+    with (
+        open(log, "ab") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as server,
+    ):
         try:
             for _ in range(600):
                 with socket.socket() as probe:
@@ -55,7 +58,9 @@ def prism(tmp_path_factory):
     folder = CACHE / f"prism-{version}"
     if not (folder / "prism").exists():
         module = f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{version}"
-        subprocess.run(["go", "install", module], check=True, env=os.environ | {"GOBIN": str(folder)})
+        subprocess.run(
+            ["go", "install", module], check=True, env=os.environ | {"GOBIN": str(folder)}
+        )
     port = free_port()
     command = [folder / "prism", f"--job_port={port}", "--serve_http=false"]
     with serving(command, port, tmp_path_factory.mktemp("prism") / "log"):
