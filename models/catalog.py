@@ -87,6 +87,7 @@ class Builder:
         self.loss = REGRESSION if spec.task == "quantile" else LOSSES[str(spec.task)]
         self.outputs = len(spec.classes or ()) or 1
         self.inputs = 1 + 2 * len(spec.numeric or ())
+        self.networks: list[Network] = []
         self.no_time = Basis(tuple(period.length for period in spec.periods))
 
     def smooth_basis(self) -> Basis:
@@ -119,7 +120,8 @@ class Builder:
 
     def _network(self, name: str, shape: Shape, rule: StepRule, number: int) -> Network:
         weights = first_weights(shape, [self.spec.seed, number], FIRST_LAYER_SPREAD)
-        return Network(self.state, name, shape, rule, weights, self.device)
+        self.networks.append(Network(self.state, name, shape, rule, weights, self.device))
+        return self.networks[-1]
 
     def mixer(self, name: str, experts: int, leading: int, tracks: bool) -> Mixer:
         return Mixer(

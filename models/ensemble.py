@@ -38,12 +38,18 @@ class Ensemble:
                 state, f"{name}/spread", levels, build.inputs, basis, build.device
             )
             self.memos[f"{name}/spread"] = (1 + len(levels),)
+        self.networks = [*build.networks, *(spread.network for spread in self._spreads.values())]
 
     def run(
-        self, events: pa.Table, steps: np.ndarray, event: np.ndarray, memos: dict[str, np.ndarray]
+        self,
+        events: pa.Table,
+        steps: np.ndarray,
+        event: np.ndarray,
+        labels: np.ndarray,
+        memos: dict[str, np.ndarray],
     ) -> dict[str, np.ndarray]:
         """Each model's outputs per visit: logits, logarithms of counts, or the target's units."""
-        spec, labels = self._spec, column(events, "label")[event]
+        spec = self._spec
         offsets, hashes = flat_lists(events, "tokens")
         raw = Visits(
             steps=steps,
@@ -95,7 +101,5 @@ class Ensemble:
 
     def skipped_updates(self) -> int:
         """Of the network of the main model that skipped most."""
-        prefix = f"{self._spec.model}/"
-        arrays = self._state.arrays().items()
-        counts = [a.sum() for name, a in arrays if name.startswith(prefix) and "skipped" in name]
-        return int(max(counts))
+        own = (n for n in self.networks if n.name.partition("/")[0] == self._spec.model)
+        return int(max(network["skipped"].sum() for network in own))

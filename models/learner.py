@@ -12,8 +12,9 @@ from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import infer, records
 from fourier_beam.models.parsing.columns import Columns
 from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.parsing.labels import NO_LABELS, parse_labels
 from fourier_beam.models.scoring.summary import summarise, too_old_warning
-from fourier_beam.models.shard import Shard, by_shard, predict_all
+from fourier_beam.models.shard import CHUNK_ROWS, Shard, by_shard, predict_all
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.storage.checkpoint import Checkpoint
 from fourier_beam.models.storage.folder import Folder
@@ -21,8 +22,6 @@ from fourier_beam.models.storage.store import Store
 from fourier_beam.models.stream import tables
 
 Data = TypeVar("Data", pa.Table, pd.DataFrame)
-# Rows to a call of the kernel: enough to hide the cost of the call, few enough to stay in cache.
-CHUNK_ROWS = 32_768
 
 
 class Learner:
@@ -45,21 +44,24 @@ class Learner:
         self.spec = spec
         self._shards: list[Shard] = []
 
-    def learn(self, data: Data) -> Data:
+    def learn(self, data: Data, labels: Data | None = None) -> Data:
         """Predict each event, then learn its label when it is due. Returns predictions by time.
 
         Rows may be in any order; successive calls should move forward in time. If a row is
-        unusable, raises UsageError and changes nothing.
+        unusable, raises UsageError and changes nothing. With a `label_timeout` in the Spec, labels
+        are not read from `data` but joined from `labels`, which has their id, target and time.
         """
         columns = _columns(data)
         columns.require(self.spec, "the data")
         spec = self.spec if self._shards else _settled(self.spec, columns)
         events = _events(spec, columns)
+        known = NO_LABELS if labels is None else _labels(spec, _columns(labels))
         self._start(spec)
         parts = [predict_all(self._shards, events[:0])]
         for shard, own in zip(self._shards, by_shard(spec, events), strict=True):
             shard.progress.too_old_in_input = []
             shard.push(own)
+            shard.push_labels(known)
             batches: np.ndarray = np.sort(tables.column(own, "batch"))
             ends = [*batches[CHUNK_ROWS::CHUNK_ROWS].tolist(), *(batches[-1:] + 1).tolist()]
             parts += [p for end in ends if (p := shard.release(end).predictions) is not None]
@@ -95,12 +97,15 @@ class Learner:
         `settings` may change those that do not shape the model, such as `device`. With
         `weights_only`, labels that are still waiting are left out, which is enough to predict.
         """
-        store = Store.at(os.fspath(path))
+        return cls._from(Store.at(os.fspath(path)), weights_only, settings)
+
+    @classmethod
+    def _from(cls, store: Store, weights_only: bool, settings: dict[str, Any]) -> "Learner":
         learner = cls(store.spec().replace(**settings))
         learner._shards = store.load_all(learner.spec, whole=not weights_only)
         for shard in learner._shards:
             if shard.progress.finished:
-                shard.begin(shard.progress.input + 1)
+                shard.progress.begin(shard.progress.input + 1)
         return learner
 
     def _start(self, spec: Spec) -> None:
@@ -136,6 +141,8 @@ def _like(data: Data, table: pa.Table) -> Data:
 
 
 def _settled(spec: Spec, columns: Columns) -> Spec:
+    if spec.joins and not spec.task:
+        raise UsageError("to join labels, name the task in the Spec")
     spec = infer.settle_spelling(spec, [columns], [columns.times(spec.time)])
     census = infer.Census(spec.replace(id_type=spec.id_type or "text"))
     census.add(columns, np.ones(columns.table.num_rows, bool))
@@ -145,10 +152,22 @@ def _settled(spec: Spec, columns: Columns) -> Spec:
 
 def _events(spec: Spec, columns: Columns) -> pa.Table:
     events, rejected = Parser(spec).parse(columns.table)
+    _refuse(rejected)
+    return events
+
+
+def _labels(spec: Spec, columns: Columns) -> pa.Table:
+    if not spec.joins:
+        raise UsageError("to join labels, give the Spec a label_timeout")
+    labels, rejected = parse_labels(Parser(spec), columns.table)
+    _refuse(rejected)
+    return labels
+
+
+def _refuse(rejected: pa.Table) -> None:
     if rejected.num_rows:
         first = rejected[:1].to_pylist()[0]
         raise UsageError(
             f"{rejected.num_rows:,} rows are unusable, so none was taken. "
             f"Row {first['row']}: {first['reason']}: {first['raw'][:200]}"
         )
-    return events

@@ -1,71 +1,44 @@
-"""The learner itself: the models of one shard of keys under the rules of time. Arrow in, Arrow out.
+"""The learner itself: the models of a shard of keys under the rules of time. Arrow in, Arrow out.
 
 The caller pushes events in any order and says how far time has come. Every runner, source and
 notebook drives this one class.
 """
 
-from dataclasses import dataclass, field
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.clock import AFTER_ALL, BEFORE_ALL
+from fourier_beam.models.clock import AFTER_ALL, BEFORE_ALL, Clock
 from fourier_beam.models.ensemble import Ensemble
 from fourier_beam.models.errors import UsageError
+from fourier_beam.models.parsing.events import Parser
 from fourier_beam.models.parsing.hashing import combine
-from fourier_beam.models.predictions import natural, prediction_table
+from fourier_beam.models.predictions import natural, prediction_table, value_count
+from fourier_beam.models.progress import Progress
+from fourier_beam.models.round import LEARNED, Round
+from fourier_beam.models.scoring.sample import Sample
 from fourier_beam.models.scoring.scores import Scores
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.state import State
 from fourier_beam.models.stream import tables
 from fourier_beam.models.stream.index import Index
-from fourier_beam.models.stream.repeats import (
-    BRINGS_LABEL,
-    NEW,
-    REPEAT,
-    TOO_OLD,
-    Repeats,
-    numbered,
-)
-from fourier_beam.models.stream.schedule import Turns, schedule
-from fourier_beam.models.stream.segments import Queue, Segment
+from fourier_beam.models.stream.join import Join, Matched
+from fourier_beam.models.stream.repeats import BRINGS_LABEL, NEW, REPEAT, TOO_OLD, Repeats, numbered
+from fourier_beam.models.stream.schedule import Turns, inverse, schedule
+from fourier_beam.models.stream.segments import Queue
 from fourier_beam.models.stream.tables import column, with_column
 
 MAX_KEYS = 1_000_000  # In one shard.
-SAMPLE_SIZE = 128
-# What learning needs of an event.
-_WAITING = (
-    *("time", "wall", "batch", "due", "rank", "content", "label", "weight"),
-    *("numeric", "tokens", "shares", "slot"),
-)
-
-
-@dataclass
-class Progress:
-    """The part of a shard's state that is not arrays."""
-
-    input: int = 1  # Counts the inputs that it was given: each resume with new data is one.
-    frontier: int = BEFORE_ALL  # Micro-batches of this input that start before it are complete.
-    finished: bool = False
-    usable_in_input: int = 0
-    rejected_in_input: int = 0
-    reports: int = 0  # The number of the last part of its output.
-    checkpoints: int = 0
-    predicted: int = 0
-    learned: int = 0
-    late: int = 0
-    repeats: int = 0
-    too_old: int = 0
-    too_old_in_input: list[int] = field(default_factory=list)  # Count, first time, last time.
-    rejected: dict[str, int] = field(default_factory=dict)  # By reason.
-    label_wait: float = 0.0  # Microseconds from event to label, summed over those learned.
-    keys: list[str] = field(default_factory=lambda: [""])  # By slot. Slot 0 is never trained.
+# Rows to a call of the kernel: enough to hide the cost of the call, few enough to stay in cache.
+CHUNK_ROWS = 32_768
 
 
 class Results(NamedTuple):
     predictions: pa.Table | None = None
     metrics: pa.Table | None = None
+    labels: pa.Table | None = None
     too_old: pa.Table | None = None  # Events, for the caller to reject or to warn of.
 
 
@@ -91,26 +64,35 @@ class Shard:
         self.repeats = Repeats(self.state, spec.micros("dedup_window"))
         self.ensemble, self.scores = Ensemble(spec, self.state), Scores(spec, self.state)
         self.held, self.waiting = Queue("batch"), Queue("due")
-        self.sample: Segment | None = None
+        self.join, self.sample = Join(spec), Sample()
+        self.receipts = Queue("published")  # Of the messages that a broker may deliver again.
+        self._served: Repeats | None = None
         # Rows that ids leave tied are alike in all that is learned, so their order changes no bit.
-        self._ties = ["time", "rank", "content"] if spec.id else ["time", "content"]
-        self._order = self._ties if spec.id else [*self._ties, "rank"]
+        self.ties = ["time", "rank", "content"] if spec.id else ["time", "content"]
+        self._order = self.ties if spec.id else [*self.ties, "rank"]
 
-    def segments(self) -> dict[str, list[tuple[Segment, int]]]:
-        """The events that it holds, each segment with the count of its rows already taken."""
-        sample = [(self.sample, 0)] if self.sample else []
-        return {"held": self.held.entries, "waiting": self.waiting.entries, "sample": sample}
+    def queues(self) -> dict[str, Queue]:
+        """The rows that it keeps, by the name that a checkpoint knows them by."""
+        own = {"held": self.held, "waiting": self.waiting, "receipts": self.receipts}
+        join = {"coming": self.join.coming, "known": self.join.known, "pending": self.join.pending}
+        return own | join | {"sample": self.sample}
 
-    def begin(self, number: int) -> None:
-        """Start on another input, whose time starts afresh."""
-        progress = self.progress
-        progress.input, progress.frontier, progress.finished = number, BEFORE_ALL, False
-        progress.usable_in_input, progress.rejected_in_input, progress.too_old_in_input = 0, 0, []
-
-    def push(self, events: pa.Table) -> None:
+    def push(self, events: pa.Table, served: bool = False) -> None:
         """Hold events until their micro-batch is complete."""
-        behind = column(events, "batch") < self.progress.frontier
-        self.held.add(with_column(events, "behind", behind))
+        if events.num_rows:
+            progress = self.progress
+            progress.newest_event = max(progress.newest_event, int(column(events, "time").max()))
+            events = with_column(events, "behind", column(events, "batch") < progress.frontier)
+            self.held.add(with_column(events, "served", np.full(events.num_rows, served)))
+
+    def push_labels(self, labels: pa.Table, newest: int = BEFORE_ALL) -> None:
+        """`newest` is a time that their input is known to reach, even if these stop short of it."""
+        progress = self.progress
+        progress.labels += labels.num_rows
+        progress.labels_in_input += labels.num_rows
+        newest = int(column(labels, "time").max(initial=newest))
+        progress.newest_label = max(progress.newest_label, newest)
+        self.join.coming.add(labels)
 
     def count_rejected(self, rejected: pa.Table) -> None:
         self.progress.rejected_in_input += rejected.num_rows
@@ -118,48 +100,126 @@ class Shard:
             before = self.progress.rejected.get(entry["values"], 0)
             self.progress.rejected[entry["values"]] = before + entry["counts"]
 
-    def advance(self, frontier: int) -> Results:
+    def too_old(self, events: pa.Table) -> np.ndarray:
+        """Which events could no longer be told from repeats."""
+        slots = self._slots.find(self._key_hashes(events), grow=False)
+        return self.repeats.too_old(slots, column(events, "time"))
+
+    def serve(self, events: pa.Table) -> pa.Table:
+        """Predict events now, each id once, and hold them to be learned in their turn."""
+        if self._served is None:
+            self._served = self.repeats.for_arrivals()
+            for held in self.held.tables():
+                self._verdicts(self._served, held)
+        events = tables.sort(events, self._order)
+        events, verdicts = self._verdicts(self._served, events)
+        new = tables.select(events, verdicts == NEW)
+        reached = np.maximum(self.state["clock"][column(new, "slot")], self.progress.frontier)
+        predictions = self._predict(new, column(new, "batch") < reached)
+        self._count(events, verdicts, predictions)
+        self.push(events.drop_columns("slot"), served=True)
+        return predictions
+
+    def advance(self, frontier: int, closes: bool = False) -> Results:
         """Run the micro-batches that start before `frontier`.
 
-        The newest of them is predicted but stays open: its labels are learned when a later one
-        is predicted. So wherever the input ends, more of that micro-batch can follow.
+        Unless that `closes` them all, the newest is predicted but stays open: its labels are
+        learned when a later one is predicted. So wherever a file ends, more of it can follow.
         """
         self.progress.frontier = max(self.progress.frontier, frontier)
-        return self.release(self.progress.frontier)
+        return self.release(self.progress.frontier, closes)
 
-    def release(self, before: int = AFTER_ALL) -> Results:
+    def release(self, before: int = AFTER_ALL, closes: bool = False) -> Results:
         """Like `advance`, without a promise that no more events will come for that time."""
-        if not (released := self.held.release(before)):
+        released = self.held.release(before)
+        if not (released or self._falls_due(before, closes)):
             return Results()
-        events = tables.sort(tables.concat(released).combine_chunks(), self._order)
-        events, verdicts = self._judge(events)
-        too_old = events.filter(verdicts == TOO_OLD) if (verdicts == TOO_OLD).any() else None
+        events = tables.concat(released or [self._no_events]).combine_chunks()
+        events, verdicts = self._verdicts(self.repeats, tables.sort(events, self._order))
+        unserved = ~column(events, "served")
+        too_old = events.filter(unserved & (verdicts == TOO_OLD))
         usable = (verdicts == NEW) | (verdicts == BRINGS_LABEL)
-        if not usable.any():
-            return Results(too_old=too_old)
-        return Results(*self._run(tables.select(events, usable), verdicts[usable] == NEW), too_old)
+        taken, new = tables.select(events, usable), verdicts[usable] == NEW
+        horizon = before if closes else int(column(taken, "batch").max(initial=BEFORE_ALL))
+        this_round = Round(self, taken, horizon, self._match(taken, before))
+        predictions, metrics = this_round.run(new)
+        predictions = tables.select(predictions, new & unserved[usable])
+        self._count(tables.select(events, unserved), verdicts[unserved], predictions)
+        self.sample.offer(tables.only(taken, LEARNED))
+        return Results(predictions, metrics, this_round.joined(), too_old or None)
 
     def predict(self, events: pa.Table) -> pa.Table:
         """Score events by the models as they stand. Changes nothing."""
-        slots = self._slots.find(self._key_hashes(events), grow=False)
-        values = self.evaluate(with_column(events, "slot", slots))
-        late = np.zeros(len(slots), bool)
+        events = with_column(events, "slot", self._slots.find(self._key_hashes(events), grow=False))
         if not self.spec.id:
             events = with_column(events, "rank", numbered(column(events, "rank")))
-        return prediction_table(self.spec, events, values, self.state["updates"][slots], late)
+        return self._predict(events, np.zeros(events.num_rows, bool))
 
     def evaluate(self, events: pa.Table) -> np.ndarray:
         """The main model's values for events that have their slot."""
         size, nothing = events.num_rows, np.empty(0, np.int64)
         turns = Turns(np.arange(size), column(events, "slot"), np.zeros(size, np.int64))
         plan = schedule(turns, Turns(nothing, nothing, nothing))
-        outputs = self.ensemble.run(events, plan.steps, plan.event, self._memos([], size))
-        return natural(self.spec, outputs[self.spec.model])[_inverse(plan.event)]
+        labels, memos = np.full(size, np.nan), self.memos([], size)
+        outputs = self.ensemble.run(events, plan.steps, plan.event, labels, memos)
+        return natural(self.spec, outputs[self.spec.model])[inverse(plan.event)]
+
+    def memos(self, earlier: list[pa.Table], new: int) -> dict[str, np.ndarray]:
+        """What the models noted of the events that waited, then room for the new ones."""
+        shapes = dict(self.ensemble.memos)
+        for model in self.spec.scored_models if self.spec.joins else ():
+            shapes[f"{model}/values"] = (value_count(self.spec),)
+        memos, start = {}, sum(part.num_rows for part in earlier)
+        for name, shape in shapes.items():
+            memos[name] = np.empty((start + new, *shape))
+            if earlier:
+                kept = [tables.matrix_or_zeros(part, f"memo:{name}", shape) for part in earlier]
+                np.concatenate(kept, out=memos[name][:start])
+        return memos
+
+    def _predict(self, events: pa.Table, late: np.ndarray) -> pa.Table:
+        versions = self.state["updates"][column(events, "slot")]
+        return prediction_table(self.spec, events, self.evaluate(events), versions, late)
+
+    @functools.cached_property
+    def _no_events(self) -> pa.Table:
+        events, flags = Parser(self.spec).parse(pa.table({})).events, np.empty(0, bool)
+        return with_column(with_column(events, "behind", flags), "served", flags)
+
+    def _expires(self, before: int) -> int:
+        """A wait ends only once a later label has come, so silence never makes a negative."""
+        progress = self.progress
+        if progress.newest_label == BEFORE_ALL:
+            return progress.expired
+        heard = Clock.of(self.spec).bounds(progress.newest_label)[0]
+        return max(
+            min(progress.frontier if before == AFTER_ALL else before, heard), progress.expired
+        )
+
+    def _falls_due(self, before: int, closes: bool) -> bool:
+        """Whether there is work before that time even with no event to predict."""
+        join, expires = self.join, self._expires(before)
+        limits = [
+            (join.coming, before),
+            (join.pending, expires),
+            *[(self.waiting, before)] * closes,
+        ]
+        return any(queue.starts_before(limit) for queue, limit in limits)
+
+    def _match(self, events: pa.Table, before: int) -> Matched | None:
+        if not self.spec.joins:
+            return None
+        progress, expires = self.progress, self._expires(before)
+        matched = self.join.match(events, before, progress.expired, expires)
+        progress.expired = expires
+        progress.awaited += events.num_rows
+        progress.joined += len(matched.joined)
+        return matched
 
     def _key_hashes(self, events: pa.Table) -> np.ndarray:
         return column(events, "key_hash") if self.spec.key else np.zeros(events.num_rows, np.int64)
 
-    def _judge(self, events: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    def _verdicts(self, repeats: Repeats, events: pa.Table) -> tuple[pa.Table, np.ndarray]:
         """Give each row its key's slot, its final id and a verdict."""
         progress, key_hashes = self.progress, self._key_hashes(events)
         slots = self._slots.find(key_hashes, grow=True)
@@ -171,113 +231,27 @@ class Shard:
             progress.keys += events["key"].take(first).to_pylist() if self.spec.key else [""]
         times, ranks = column(events, "time"), column(events, "rank")
         labelled = ~np.isnan(column(events, "label")) & (column(events, "due") < AFTER_ALL)
-        hashed_input = 0 if self.spec.id else progress.input
+        hashed_inputs = column(events, "hashed") * progress.input
         ids = combine(key_hashes, ranks) if self.spec.key else ranks
-        verdicts, ranks = self.repeats.judge(ids, slots, times, labelled, ranks, hashed_input)
+        verdicts, ranks = repeats.judge(ids, slots, times, labelled, ranks, hashed_inputs)
+        return with_column(with_column(events, "slot", slots), "rank", ranks), verdicts
+
+    def _count(self, events: pa.Table, verdicts: np.ndarray, predictions: pa.Table) -> None:
+        progress = self.progress
         progress.usable_in_input += len(verdicts)
+        progress.predicted += predictions.num_rows
+        progress.late += int(column(predictions, "is_late").sum())
         progress.repeats += int(((verdicts == REPEAT) | (verdicts == BRINGS_LABEL)).sum())
-        if len(old := times[verdicts == TOO_OLD]):
-            count, first, last = progress.too_old_in_input or (0, AFTER_ALL, BEFORE_ALL)
+        if len(old := column(events, "time")[verdicts == TOO_OLD]):
+            count, first, last = progress.too_old_in_input or [0, AFTER_ALL, BEFORE_ALL]
             span = [min(first, int(old.min())), max(last, int(old.max()))]
             progress.too_old_in_input = [count + len(old), *span]
             progress.too_old += len(old)
-        return with_column(with_column(events, "slot", slots), "rank", ranks), verdicts
-
-    def _run(self, events: pa.Table, shown: np.ndarray) -> tuple[pa.Table, pa.Table]:
-        """Predict the events and learn the labels that fall due. Only the `shown` are reported."""
-        spec, state, size = self.spec, self.state, events.num_rows
-        slots, batches = column(events, "slot"), column(events, "batch")
-        # A key cannot go back: what comes too late for it takes its turn now.
-        clocks, horizon = state["clock"][slots], int(batches.max())
-        late = (batches < clocks) | column(events, "behind")
-        dues = np.maximum(column(events, "due"), clocks)
-        learnable = self._learnable(events)
-        events = with_column(events, "due", dues)
-
-        names = [name for name in _WAITING if name in events.column_names]
-        earlier = self.waiting.release(horizon)
-        pool = tables.concat([part.select(names) for part in (*earlier, events)]).combine_chunks()
-        start = pool.num_rows - size
-        memos = self._memos(earlier, size)
-        due_now = np.flatnonzero(np.append(np.ones(start, bool), learnable & (dues < horizon)))
-        order = tables.order([column(pool, name)[due_now] for name in ("due", *self._ties)])
-        due_now = due_now if order is None else due_now[order]
-        learn = Turns(due_now, column(pool, "slot")[due_now], column(pool, "due")[due_now])
-        plan = schedule(Turns(start + np.arange(size), slots, np.maximum(batches, clocks)), learn)
-        outputs = self.ensemble.run(pool, plan.steps, plan.event, memos)
-
-        later = np.flatnonzero(learnable & (dues >= horizon))
-        waiting = events.select(names).take(later)
-        for name, memo in memos.items():
-            waiting = waiting.append_column(f"memo:{name}", tables.matrix(memo[start + later]))
-        self.waiting.add(waiting)
-
-        rows = plan.event[:size] - start  # The events in the order of their visits.
-        values = {name: natural(spec, output[:size]) for name, output in outputs.items()}
-        visit = _inverse(rows)
-        versions = state["updates"][slots] + plan.updates[visit]
-        predictions = prediction_table(spec, events, values[spec.model][visit], versions, late)
-        np.add.at(state["updates"], plan.steps[:, 0], plan.steps[:, 3])
-        np.maximum.at(state["clock"], plan.steps[:, 0], plan.batch + plan.steps[:, 3])
-
-        progress = self.progress
-        progress.predicted += int(shown.sum())
-        progress.late += int((late & shown).sum())
-        progress.learned += len(due_now)
-        progress.label_wait += float(
-            (learn.batch - column(pool, "batch")[due_now]).sum(dtype=float)
-        )
-        self._keep_sample(events.select(names))
-        if not shown.all():
-            values = {name: value[shown[rows]] for name, value in values.items()}
-            rows = rows[shown[rows]]
-        scored = {name: column(events, name)[rows] for name in ("time", "wall", "label")}
-        scored["weight"] = column(events, "weight")[rows] if spec.weight else np.ones(len(rows))
-        metrics = self.scores.add(slots[rows], scored, values, progress.keys)
-        return tables.select(predictions, shown), metrics
-
-    def _learnable(self, events: pa.Table) -> np.ndarray:
-        label = column(events, "label")
-        learnable = ~np.isnan(label) & (column(events, "due") < AFTER_ALL)
-        if self.spec.downsample < 1:
-            draw = combine(self.spec.seed, column(events, "rank")) % 2**32 / 2**32
-            learnable &= (label == 1) | (draw < self.spec.downsample)
-        return learnable
-
-    def _memos(self, earlier: list[pa.Table], new: int) -> dict[str, np.ndarray]:
-        """Those of the events that waited, then room for the new ones."""
-        memos, start = {}, sum(part.num_rows for part in earlier)
-        for name, shape in self.ensemble.memos.items():
-            memos[name] = np.empty((start + new, *shape))
-            if earlier:
-                kept = [column(part, f"memo:{name}").reshape(-1, *shape) for part in earlier]
-                np.concatenate(kept, out=memos[name][:start])
-        return memos
-
-    def _keep_sample(self, events: pa.Table) -> None:
-        """The events with the lowest hashes, from which a report draws the learned shape."""
-
-        def draws(table: pa.Table) -> np.ndarray:
-            return combine(column(table, "content"), column(table, "time"))
-
-        if self.sample and self.sample.table.num_rows == SAMPLE_SIZE:
-            if not (lower := draws(events) < draws(self.sample.table).max()).any():
-                return
-            events = events.filter(lower)
-        if self.sample:
-            events = tables.concat([self.sample.table, events])
-        self.sample = Segment(events.take(np.argsort(draws(events), kind="stable")[:SAMPLE_SIZE]))
 
 
 def predict_all(shards: list[Shard], events: pa.Table) -> pa.Table:
     """Each event by its own shard, in the order given."""
     spec = shards[0].spec
     parts = [shard.predict(own) for shard, own in zip(shards, by_shard(spec, events), strict=True)]
-    places = _inverse(np.argsort(shard_numbers(spec, events), kind="stable"))
+    places = inverse(np.argsort(shard_numbers(spec, events), kind="stable"))
     return parts[0] if len(parts) == 1 else tables.concat(parts).take(places)
-
-
-def _inverse(permutation: np.ndarray) -> np.ndarray:
-    inverse = np.empty_like(permutation)
-    inverse[permutation] = np.arange(len(permutation))
-    return inverse

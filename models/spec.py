@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import zoneinfo
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -127,6 +127,13 @@ class Spec:
     origin: str | None = setting("wall time at which cycles start (default: Monday 00:00)")
     label_delay: str = setting("how long after its event a label is known", "0s", show="D")
     label_time: str | None = setting("column with the time a label is known", show="COL")
+    label_timeout: str | None = setting(
+        "how long an event waits for a label of --label-input (default 1d)", show="D"
+    )
+    missing_label: str | None = setting("the label of an event whose wait ends", show="VALUE")
+    learn_early: bool = setting(
+        "with --missing-label 0: learn before the wait ends, with a correction", False, kind=bool
+    )
     dedup_window: str = setting("how long ids are remembered and late events taken", "1d", show="D")
 
     time_format: str | None = setting(
@@ -169,6 +176,7 @@ class Spec:
             if not getattr(self, name):
                 raise UsageError(f"{flag(name)} is required: {_FIELDS[name].metadata['about']}")
         self._check_clock()
+        self._check_join()
         self._check_columns()
         self._check_model()
 
@@ -180,6 +188,20 @@ class Spec:
             self.micros(name)
         if self.label_time and self.micros("label_delay"):
             raise UsageError("give --label-delay or --label-time, not both")
+
+    def _check_join(self) -> None:
+        if not self.joins:
+            if self.missing_label is not None or self.learn_early:
+                raise UsageError("--missing-label and --learn-early need --label-input")
+            return
+        if not self.micros("label_timeout"):
+            raise UsageError("--label-timeout must be longer than zero, as in 48h")
+        if not self.id:
+            raise UsageError("labels are joined to events by id; give --id")
+        if self.micros("label_delay"):
+            raise UsageError("a joined label brings its own time; drop --label-delay")
+        if self.learn_early and (self.missing_label is None or self.task not in (None, "binary")):
+            raise UsageError("--learn-early needs --task binary and --missing-label 0")
 
     def _check_columns(self) -> None:
         features = [plain_name(name) for name in self.features]
@@ -223,6 +245,11 @@ class Spec:
         return (*(self.numeric or ()), *(self.categorical or ()), *(self.text or ()))
 
     @property
+    def joins(self) -> bool:
+        """Whether labels come apart from their events."""
+        return self.label_timeout is not None
+
+    @property
     def names_features(self) -> bool:
         """False where features are left to be inferred."""
         return any(names is not None for names in (self.numeric, self.categorical, self.text))
@@ -248,7 +275,7 @@ class Spec:
 
     def micros(self, name: str) -> int:
         """A duration setting in microseconds."""
-        return parse_duration(getattr(self, name), flag(name))
+        return parse_duration(getattr(self, name) or "0", flag(name))
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -256,12 +283,19 @@ class Spec:
     def replace(self, **changes: Any) -> "Spec":
         return dataclasses.replace(self, **changes)
 
-    def differences(self, other: "Spec") -> list[str]:
+    def differences(self, other: "Spec", besides: Iterable[str] = ()) -> list[str]:
         """How `other` departs from these settings in ways that a trained model cannot follow."""
+        free = {*besides, *(name for name, entry in _FIELDS.items() if entry.metadata.get("free"))}
+        if self.id_type is None:
+            free.add("id_type")
+        if other.joins:
+            free.add("label_time")
+        if other.joins and not self.joins:  # A backfill with labels in its rows goes live.
+            free |= {"label_delay", "label_timeout", "missing_label"}
         return [
             f"{flag(name)} was {_spell(getattr(self, name))}, now {_spell(getattr(other, name))}"
-            for name, entry in _FIELDS.items()
-            if not entry.metadata.get("free") and self._meaning(name) != other._meaning(name)
+            for name in _FIELDS
+            if name not in free and self._meaning(name) != other._meaning(name)
         ]
 
     def _meaning(self, name: str) -> Any:

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.clock import AFTER_ALL, Clock
-from fourier_beam.models.learner import CHUNK_ROWS
-from fourier_beam.models.shard import by_shard
+from fourier_beam.models.shard import CHUNK_ROWS, by_shard
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.stream import tables
 from fourier_beam.models.stream.segments import Queue

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fourier_beam.models.learner import CHUNK_ROWS
+from fourier_beam.models.shard import CHUNK_ROWS
 from fourier_beam.models.stream import tables
 
 IN_MEMORY_BYTES = 24 << 20
@@ -66,6 +66,8 @@ class Sorter:
         with duckdb.connect(config=settings) as engine:
             engine.execute("SET enable_progress_bar = false")
             query = "SELECT * FROM read_parquet(?, union_by_name = true) ORDER BY batch"
-            batches: pa.RecordBatchReader = engine.execute(query, [files]).to_arrow_reader(CHUNK_ROWS)
+            batches: pa.RecordBatchReader = engine.execute(query, [files]).to_arrow_reader(
+                CHUNK_ROWS
+            )
             for batch in batches:
                 yield pa.table(batch).rename_columns(schema.names).cast(schema)

@@ -88,7 +88,7 @@ class MarkedTrainer(_Trainer):
     def _apply(self, resident: Resident, chunk: Chunk) -> list[Report]:
         shard, progress = resident.shard, resident.shard.progress
         if chunk.sequence == 0 and chunk.input != progress.input:
-            shard.begin(chunk.input or progress.input + 1)
+            shard.progress.begin(chunk.input or progress.input + 1)
         reporter = Reporter(resident, self._cycles)
         if chunk.final:
             return reporter.finish()
@@ -116,7 +116,7 @@ class WatermarkTrainer(_Trainer):
 
     def _first(self, number: int) -> Shard:
         shard = super()._first(number)
-        shard.begin(shard.progress.input + 1)
+        shard.progress.begin(shard.progress.input + 1)
         return shard
 
     def process(

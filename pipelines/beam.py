@@ -54,5 +54,12 @@ def running(options: PipelineOptions) -> Iterator[beam.Pipeline]:
     yield pipeline
     try:
         pipeline.run().wait_until_finish()
-    except UsageError as error:
-        raise UsageError(str(error).partition(" [while running")[0]) from None
+    except Exception as error:
+        raise _unwrapped(error) from None
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Beam wraps a step's error in another, with the step's name added."""
+    while " [while running" in str(error) and error.__context__:
+        error = error.__context__
+    return error

@@ -111,8 +111,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fourier-beam: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
     except OSError as error:
-        cause = str(error).partition(" [while running")[0]
-        print(f"fourier-beam: {cause}. Once that is mended, --resume goes on", file=sys.stderr)
+        print(f"fourier-beam: {error}. Once that is mended, --resume goes on", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("fourier-beam: stopped; --resume goes on from the last checkpoint", file=sys.stderr)

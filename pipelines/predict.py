@@ -73,7 +73,7 @@ def predict(job: Job, given: dict[str, Any], checkpoint: str, options: PipelineO
     store = Store.at(checkpoint, open_folder)
     stored = store.spec()
     spec = over(stored, given)
-    require_fit(stored, spec)
+    require_fit(stored, spec, ["keep"])
     store.load_all(spec, whole=False)
     output = Output(job.require_output())
     if output.store.numbers():

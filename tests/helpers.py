@@ -66,6 +66,21 @@ def events(size=1500, days=12, seed=0, start="2024-03-04"):
     )
 
 
+def split(frame, target="y"):
+    """The events without their labels, and the labels on their own."""
+    return frame.drop(columns=[target, "known"]), frame[["id", target, "known"]].dropna()
+
+
+def conversions(size, days, rate):
+    """Clicks, a record for each that converts within three days, and their true probabilities."""
+    rng, frame = np.random.default_rng(1), events(size, days)[["id", "ts", "x", "c"]]
+    signal = 0.5 * np.sin(2 * np.pi * frame.ts.dt.hour / 24) + 0.5 * frame.x.fillna(0)
+    truth = 1 / (1 + (1 / rate - 1) * np.exp(-signal))
+    delay = pd.to_timedelta((rng.exponential(16 * 60, size) % (70 * 60)).astype(int), unit="m")
+    labels = frame[["id"]].assign(y=1, known=frame.ts + delay)
+    return frame, labels[rng.random(size) < truth], truth
+
+
 TASKS = {
     "binary": {},
     "regression": {"task": "regression", "target": "amount"},

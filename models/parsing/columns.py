@@ -51,7 +51,8 @@ class Header:
         return pairs
 
     def require(self, spec: Spec, where: str, labelled: bool = True) -> None:
-        optional = () if labelled else ("target", "label_time", "weight")
+        optional = {"target", "label_time"} if spec.joins or not labelled else set()
+        optional |= set() if labelled else {"weight"}
         for role, name in self.named(spec):
             if role not in optional and self.find(name) is None:
                 hint = nearest(name, self.names) if self.names else "it has no columns"

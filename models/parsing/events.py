@@ -6,11 +6,12 @@ An events table has these columns, and is all that the learner sees of its input
     batch, due   the micro-batch of the event, and the one in which its label is known
     rank         the id if it is a whole number, else its hash; without --id, the row's hash
     content      a hash of what is learned from the row, to break ties that ids leave
+    hashed       whether `rank` is a hash that identical rows share
     label        NaN where missing; a class's index in a multiclass task
     numeric      the numeric features, by name, unscaled
     tokens       the hashed categories and words; `shares` has their weights
     weight, id, key, key_hash, keep:NAME    only where the settings call for them
-    source, row, raw                        only from a live source
+    source, row, raw                        only from an unbounded PCollection
 """
 
 from collections.abc import Sequence
@@ -21,16 +22,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.models.clock import AFTER_ALL, Clock, to_wall
-from fourier_beam.models.parsing import cells, rejects, tokens
+from fourier_beam.models.parsing import cells, tokens
 from fourier_beam.models.parsing.columns import Columns
 from fourier_beam.models.parsing.hashing import combine, hash_numbers, hash_texts
 from fourier_beam.models.parsing.rejects import Faults
 from fourier_beam.models.parsing.times import Times, read_times
 from fourier_beam.models.spec import Spec, is_timezone, plain_name
+from fourier_beam.models.stream import tables
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
 # Squares of anything up to this size are summed in float64 without overflow.
 LARGEST = 1e100
+UNREADABLE_TIME = "is not a time from 1800 to 2249 in a known spelling; see --time-format"
 
 _Fields = dict[str, np.ndarray | pa.Array]
 
@@ -51,48 +54,48 @@ class Parser:
     def parse(
         self,
         table: pa.Table,
-        source: str | Sequence[str] = "",
+        source: str = "",
         rows: np.ndarray | None = None,
         raw: Sequence[str] | None = None,
     ) -> Parsed:
-        """`rows` are the rows' places in `source`, which is one name or one for each row.
+        """`rows` are the rows' places in `source`.
 
         With `raw`, the rows as they came, events keep their origin and can still be rejected later.
         """
-        columns, faults = Columns(table), Faults(table.num_rows)
+        faults = Faults(table.num_rows)
+        events = self.read_events(table, faults)
+        places = np.arange(table.num_rows) + 1 if rows is None else rows
+        if raw is not None:
+            origin = [pa.repeat(source, len(places)), places, pa.array(raw, pa.string())]
+            for name, values in zip(("source", "row", "raw"), origin, strict=True):
+                events = events.append_column(name, [values])
+        return Parsed(tables.select(events, faults.clean), faults.rejects(table, source, places))
+
+    def read_events(self, table: pa.Table, faults: Faults) -> pa.Table:
+        """An event for each row. Those of rows at fault hold placeholders."""
+        spec, columns = self.spec, Columns(table)
         fields = self._times(columns, faults)
-        fields["label"] = self._labels(columns[self.spec.target], faults)
+        # Where labels are joined, one in the event's own row is not known yet.
+        labels = pa.nulls(table.num_rows, pa.string()) if spec.joins else columns[spec.target]
+        fields["label"] = self.read_labels(labels, faults)
         fields |= self._features(columns, faults)
         fields |= self._identity(columns, fields, faults)
-        fields |= {f"keep:{name}": cells.decoded(columns[name]) for name in self.spec.keep}
-        clean = faults.clean
-        if raw is None and clean.all():
-            return Parsed(pa.table(fields), rejects.NONE)
-        places = np.arange(table.num_rows) + 1 if rows is None else rows
-        sources = pa.repeat(source, len(places)) if isinstance(source, str) else pa.array(source)
-        if raw is None:
-            bad = pa.array(rejects.as_json(table.filter(~clean)))
-        else:
-            texts = pa.array(raw, pa.string())
-            fields |= {"source": sources, "row": places, "raw": texts}
-            bad = texts.filter(~clean)
-        rejected = [sources.filter(~clean), places[~clean], faults.reasons(), bad]
-        return Parsed(pa.table(fields).filter(clean), pa.table(rejected, schema=rejects.SCHEMA))
+        fields["hashed"] = np.full(table.num_rows, not spec.id)
+        return pa.table(fields | {f"keep:{n}": cells.decoded(columns[n]) for n in spec.keep})
 
     def read_times(self, columns: Columns, name: str) -> Times:
         return read_times(columns.times(name), self.spec.time_format, self.notation)
 
     def _times(self, columns: Columns, faults: Faults) -> _Fields:
         spec = self.spec
-        unreadable = "is not a time from 1800 to 2249 in a known spelling; see --time-format"
         times = self.read_times(columns, spec.time)
         faults.add(times.missing, f"{spec.time} is missing")
-        faults.add(times.bad, f"{spec.time} {unreadable}")
+        faults.add(times.bad, f"{spec.time} {UNREADABLE_TIME}")
         time = times.real(spec.timezone)
         due = batch = self.clock.start(time)
-        if spec.label_time:
+        if spec.label_time and not spec.joins:
             known = self.read_times(columns, spec.label_time)
-            faults.add(known.bad, f"{spec.label_time} {unreadable}")
+            faults.add(known.bad, f"{spec.label_time} {UNREADABLE_TIME}")
             due = self.clock.start(np.maximum(known.real(spec.timezone), time))
             due[known.missing] = AFTER_ALL
         elif delay := spec.micros("label_delay"):
@@ -111,7 +114,7 @@ class Parser:
                         faults.add(here, f"{name} is not a time zone such as America/New_York")
         return wall
 
-    def _labels(self, column: pa.Array, faults: Faults) -> np.ndarray:
+    def read_labels(self, column: pa.Array, faults: Faults) -> np.ndarray:
         task, name = self.spec.task, self.spec.target
         if task == "multiclass":
             texts, rows = cells.distinct(column)
@@ -172,13 +175,13 @@ class Parser:
             keys, rows = cells.distinct(columns[spec.key])
             found |= {"key": keys.take(rows), "key_hash": hash_texts(keys)[rows]}
         if spec.id:
-            return found | self._ids(cells.decoded(columns[spec.id]), faults)
+            return found | self.read_ids(cells.decoded(columns[spec.id]), faults)
         rank = combine(combine(content, fields["time"]), found.get("key_hash", 0))
         for index in columns.unused(spec):
             rank += tokens.cell_hashes(columns.names[index], columns.at(index))
         return found | {"rank": rank}
 
-    def _ids(self, column: pa.Array, faults: Faults) -> _Fields:
+    def read_ids(self, column: pa.Array, faults: Faults) -> _Fields:
         spec = self.spec
         if pa.types.is_signed_integer(column.type) and spec.id_type != "text":
             faults.add(cells.mask(column.is_null()), f"{spec.id} is missing")

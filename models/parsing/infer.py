@@ -34,7 +34,9 @@ def settle_spelling(
         numeric = [spec.target, *(spec.numeric or ()), *([spec.weight] if spec.weight else [])]
         names = numeric if spec.names_features else numeric + _free_names(spec, samples)
         columns = {name: _column(samples, name) for name in names}
-        spec = spec.replace(decimal=conventions.decimal_mark(columns, earlier.decimal if earlier else None))
+        spec = spec.replace(
+            decimal=conventions.decimal_mark(columns, earlier.decimal if earlier else None)
+        )
     return spec
 
 

@@ -12,6 +12,7 @@ SCHEMA = pa.schema(
     {"source": pa.string(), "row": pa.int64(), "reason": pa.string(), "raw": pa.string()}
 )
 NONE = SCHEMA.empty_table()
+TOO_OLD = "older than --dedup-window, so it cannot be told from a repeat"
 
 
 def rejects(
@@ -22,7 +23,7 @@ def rejects(
 
 def too_old_rows(events: pa.Table) -> pa.Table:
     """From events that were parsed with their origin."""
-    reason = pa.repeat("older than --dedup-window, so it cannot be told from a repeat", len(events))
+    reason = pa.repeat(TOO_OLD, len(events))
     return pa.table([events["source"], events["row"], reason, events["raw"]], schema=SCHEMA)
 
 
@@ -49,6 +50,16 @@ class Faults:
         if rows.any():
             self._codes[rows & (self._codes == 0)] = len(self._reasons)
             self._reasons.append(reason)
+
+    def include(self, other: "Faults", prefix: str) -> None:
+        for code, reason in enumerate(other._reasons[1:], 1):
+            self.add(other._codes == code, prefix + reason)
+
+    def rejects(self, table: pa.Table, source: str, places: np.ndarray) -> pa.Table:
+        """The rows of `table` that are at fault."""
+        if not (bad := ~self.clean).any():
+            return NONE
+        return rejects(source, places[bad], self.reasons(), as_json(table.filter(bad)))
 
     @property
     def clean(self) -> np.ndarray:

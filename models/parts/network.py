@@ -135,7 +135,7 @@ class Network:
     ) -> None:
         self.shape, self.rule, self.device = shape, rule, device
         self.rates, self.row_rates = step_sizes(shape, rule)
-        self._state, self._name = state, name
+        self._state, self.name = state, name
         state.declare(f"{name}/weights", "slot", weights)
         state.declare(f"{name}/weights_squares", "slot", np.zeros_like(weights))
         state.declare(f"{name}/rows", "row", np.zeros(shape.row, np.float32))
@@ -144,7 +144,7 @@ class Network:
         state.declare(f"{name}/skipped", "slot", np.array(0))
 
     def __getitem__(self, part: str) -> np.ndarray:
-        return self._state[f"{self._name}/{part}"]
+        return self._state[f"{self.name}/{part}"]
 
     def run(self, visits: Visits) -> np.ndarray:
         """Take the steps. Returns each visit's outputs, from before its own step's update."""

@@ -67,7 +67,7 @@ class Spread:
         shape = Shape(inputs, (16,), basis, terms, terms, len(levels), QUANTILE, levels)
         weights = first_weights(shape, [0], 0.125)
         shape.views(weights)["level"][:, 0] = [NormalDist().inv_cdf(level) for level in levels]
-        self._network = Network(state, name, shape, RULE, weights, device)
+        self.network = Network(state, name, shape, RULE, weights, device)
         self._scaler = Scaler(state, f"{name}/errors")
         self._state, self._shifts, self._levels = state, f"{name}/shifts", np.array(levels)
         state.declare(self._shifts, "slot", np.zeros((2, len(levels))))
@@ -83,7 +83,7 @@ class Spread:
         scale = np.hypot(bias, deviation)
         target = standardised(np.nan_to_num(errors), 0.0, scale)
         weight = np.where(np.isnan(errors) | (scale == 0), 0, visits.weight)
-        spread = self._network.run(replace(visits, target=target, weight=weight))
+        spread = self.network.run(replace(visits, target=target, weight=weight))
         quantiles = mean[:, None] + scale[:, None] * spread
         arrays = (visits.steps, visits.event, visits.target, weight)
         _shifted(arrays, quantiles, scale, self._levels, self._state[self._shifts], memo)

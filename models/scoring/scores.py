@@ -1,6 +1,7 @@
 """Running metrics in bounded memory: per key for its open cycle, and per shard for the whole run.
 
-An event is scored when it is predicted, by the label in its row. Nothing here feeds a model.
+An event is scored when it is predicted, by the label in its row. A joined label is scored when it
+is learned, towards the cycle in which that is. Nothing here feeds a model.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from fourier_beam.models.predictions import TIMESTAMP, point
 from fourier_beam.models.scoring.measures import (
     COVERED,
     CYCLE_BINS,
+    EVENTS,
     RUN_BINS,
     WEIGHT,
     area_under_curve,
@@ -93,6 +95,7 @@ class Scores:
         all_terms = np.stack(
             [terms(spec, values[n], label, labelled, weight) for n in spec.scored_models]
         )
+        all_terms[:, EVENTS] = events["counted"]
         places = np.empty((self._ranked, len(slots)), np.int64)
         for model, name in enumerate(spec.scored_models):
             shown = values[name].max(axis=1) if spec.classes else point(spec, values[name])
@@ -138,7 +141,7 @@ class Scores:
         slots: np.ndarray,
         cycles: np.ndarray,
         sums: np.ndarray,
-        areas: np.ndarray
+        areas: np.ndarray,
     ) -> pa.Table:
         models = self._spec.scored_models
         columns = measures(self._spec, sums.reshape(-1, sums.shape[2]).T)

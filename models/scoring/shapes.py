@@ -28,8 +28,8 @@ def _curves(shards: Sequence[Shard], length: int, longest: int, points: int) -> 
     """[event, point]: each sampled event's value at the centres of `points` bins of phase."""
     curves = []
     for shard in shards:
-        if shard.sample:
-            sample = shard.sample.table[: max(_SAMPLE // len(shards), 4)]
+        for kept in shard.sample.tables():
+            sample = kept[: max(_SAMPLE // len(shards), 4)]
             events = sample.take(np.repeat(np.arange(len(sample)), points))
             # Each event keeps its own turn of the period, so longer periods average out.
             since = (column(events, "wall") - parse_origin(shard.spec.origin)) % longest

@@ -66,6 +66,9 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         "rejected": reasons.total(),
         "late": total("late"),
         "waiting": sum(len(shard.waiting) for shard in shards),
+        "held": sum(len(shard.held) for shard in shards),
+        "redelivered": max(shard.progress.redelivered for shard in shards),
+        **({"labels": _labels(shards)} if spec.joins else {}),
         "skipped_too_old": total("too_old"),
         "skipped_updates": sum(shard.ensemble.skipped_updates() for shard in shards),
         "rejected_by_reason": dict(reasons.most_common()),
@@ -77,6 +80,12 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         "periodic_gain": _gain(spec, sums),
         "settings": spec.to_dict(),
     }
+
+
+def _labels(shards: Sequence[Shard]) -> dict[str, int]:
+    received = max(shard.progress.labels for shard in shards)
+    joined = sum(shard.progress.joined for shard in shards)
+    return {"received": received, "joined": joined, "unmatched": received - joined}
 
 
 def _metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[str, dict[str, Any]]:

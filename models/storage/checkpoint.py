@@ -3,17 +3,18 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.numpy
 
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.shard import Progress, Shard
+from fourier_beam.models.progress import Progress
+from fourier_beam.models.shard import Shard
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.stream import tables
-from fourier_beam.models.stream.segments import Queue, Segment, name_of
+from fourier_beam.models.stream.segments import Segment, name_of
 
 FORMAT_VERSION = 1
 
@@ -41,8 +42,8 @@ class Checkpoint:
             "settings": shard.spec.to_dict(),
             "progress": dataclasses.asdict(shard.progress),
             "segments": {
-                role: [[segment.name, cursor] for segment, cursor in entries]
-                for role, entries in shard.segments().items()
+                role: [[segment.name, cursor] for segment, cursor in queue.entries]
+                for role, queue in shard.queues().items()
             },
             "tensors_sha256": hashlib.sha256(tensors).hexdigest(),
         }
@@ -51,7 +52,7 @@ class Checkpoint:
 
 
 def live_segments(shard: Shard) -> tuple[Segment, ...]:
-    return tuple(segment for entries in shard.segments().values() for segment, _ in entries)
+    return tuple(segment for queue in shard.queues().values() for segment, _ in queue.entries)
 
 
 def _checksum(body: dict[str, Any]) -> str:
@@ -87,22 +88,16 @@ def restore(
         raise DamagedError("its safetensors file fails its checksum")
     stored = stored_spec(body)
     if spec:
-        require_fit(stored, spec)
+        require_fit(stored, spec, () if read_segment else ["keep"])
     shard = Shard(spec or stored, body["shard"])
     shard.progress = Progress(**body["progress"])
     arrays = safetensors.numpy.load(tensors)
     shard.state.restore(arrays)
     shard.repeats.restore(arrays)
     if read_segment:
-        entries = {
-            role: (((_segment(name, read_segment(name))), cursor) for name, cursor in named)
-            for role, named in body["segments"].items()
-        }
-        shard.held, shard.waiting = (
-            Queue("batch", entries["held"]),
-            Queue("due", entries["waiting"]),
-        )
-        shard.sample = next((segment for segment, _ in entries["sample"]), None)
+        for role, queue in shard.queues().items():
+            for name, cursor in body["segments"][role]:
+                queue.append(_segment(name, read_segment(name)), cursor)
     return shard
 
 
@@ -111,11 +106,12 @@ def stored_spec(body: dict[str, Any]) -> Spec:
     return Spec(**body["settings"] | {"device": "auto", "backend": "auto"})
 
 
-def require_fit(stored: Spec, wanted: Spec) -> None:
-    if differences := stored.differences(wanted):
+def require_fit(stored: Spec, wanted: Spec, besides: Iterable[str] = ()) -> None:
+    if differences := stored.differences(wanted, besides):
         raise UsageError(
             f"the settings do not fit the checkpoint: {'; '.join(differences)}. "
-            "Give the earlier settings, or start a new run in another folder"
+            "Give the earlier settings, or start a new run in another folder; "
+            "with --init-from, one can change features and keep what was learned"
         )
 
 

@@ -1,5 +1,7 @@
 """Rule 7: which rows are new events, which are repeats, and which are too old to tell."""
 
+import copy
+
 import numpy as np
 
 from fourier_beam.models.clock import BEFORE_ALL
@@ -29,26 +31,28 @@ def _judge(
     newest: np.ndarray,
     rows: tuple[np.ndarray, ...],
     window: int,
-    hashed_input: int,
+    moves: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    entries, slots, times, labelled, ranks = rows
+    entries, slots, times, labelled, ranks, hashed_inputs = rows
     verdicts, ids = np.full(len(entries), REPEAT, np.int8), ranks.copy()
     for i in range(len(entries)):
-        entry, slot, copy = entries[i], slots[i], 0
+        entry, slot, hashed_input, twin = entries[i], slots[i], hashed_inputs[i], 0
         horizon = max(newest[slot], times[i]) - window
         if times[i] < horizon:
             verdicts[i] = TOO_OLD
             continue
-        if recent[entry, TIME] < horizon:
+        if not horizon <= recent[entry, TIME] <= times[i] + window:
             recent[entry, COPIES] = 0
         if hashed_input:
-            copy = recent[entry, MET] if recent[entry, INPUT] == hashed_input else 0
-            recent[entry, INPUT], recent[entry, MET] = hashed_input, copy + 1
-            ids[i] = mix(ranks[i], copy) & _POSITIVE
-        if copy >= recent[entry, COPIES]:
-            verdicts[i], newest[slot] = NEW, max(newest[slot], times[i])
+            twin = recent[entry, MET] if recent[entry, INPUT] == hashed_input else 0
+            recent[entry, INPUT], recent[entry, MET] = hashed_input, twin + 1
+            ids[i] = mix(ranks[i], twin) & _POSITIVE
+        if twin >= recent[entry, COPIES]:
+            verdicts[i] = NEW
+            if moves:
+                newest[slot] = max(newest[slot], times[i])
             recent[entry, SLOT], recent[entry, TIME] = slot, times[i]
-            recent[entry, LABELLED], recent[entry, COPIES] = labelled[i], copy + 1
+            recent[entry, LABELLED], recent[entry, COPIES] = labelled[i], twin + 1
         elif labelled[i] and not recent[entry, LABELLED]:
             verdicts[i], recent[entry, LABELLED] = BRINGS_LABEL, 1
     return verdicts, ids
@@ -58,9 +62,19 @@ class Repeats:
     """The ids within the window of each key's newest time. Older ones are dropped in batches."""
 
     def __init__(self, state: State, window: int) -> None:
-        self._shard, self._window = state, window
+        self._shard, self._window, self._moves = state, window, True
         state.declare("newest", "slot", np.array(BEFORE_ALL))
         self.restore({"recent/ids": np.zeros(1, np.int64), "recent/notes": np.zeros((1, 6), int)})
+
+    def for_arrivals(self) -> "Repeats":
+        """A copy for rows as they arrive. Those are in no order, so they do not move the window."""
+        other = copy.copy(self)
+        other._moves = False
+        other.restore(self.arrays())
+        return other
+
+    def too_old(self, slots: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return times < self._shard["newest"][slots] - self._window
 
     def judge(
         self,
@@ -69,16 +83,16 @@ class Repeats:
         times: np.ndarray,
         labelled: np.ndarray,
         ranks: np.ndarray,
-        hashed_input: int,
+        hashed_inputs: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A verdict for each row in time order, and its final id.
 
-        `hashed_input` is the input's number where ids are hashes of rows, and else zero.
+        `hashed_inputs` has the input's number for each id that is a hash of its row, and else zero.
         """
         entries = self._index.find(ids, grow=True)
-        rows = (entries, slots, times, labelled, ranks)
+        rows = (entries, slots, times, labelled, ranks, hashed_inputs)
         notes, newest = self._recent["recent/notes"], self._shard["newest"]
-        result = _judge(notes, newest, rows, self._window, hashed_input)
+        result = _judge(notes, newest, rows, self._window, self._moves)
         if len(notes) > 2 * self._kept + 4096:
             self.restore(self.arrays(), room=len(ids))
         return result

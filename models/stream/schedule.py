@@ -34,6 +34,12 @@ class Schedule(NamedTuple):
     updates: np.ndarray  # Per predicting visit: its key's updates before it in this schedule.
 
 
+def inverse(permutation: np.ndarray) -> np.ndarray:
+    places = np.empty_like(permutation)
+    places[permutation] = np.arange(len(permutation))
+    return places
+
+
 def schedule(predict: Turns, learn: Turns) -> Schedule:
     predict, learn = predict.by_slot(), learn.by_slot()
     event, slot, batch = (np.concatenate(pair) for pair in zip(predict, learn, strict=True))

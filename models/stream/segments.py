@@ -2,13 +2,13 @@
 
 import functools
 import hashlib
-import mmap
 import tempfile
-from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from fourier_beam.models.clock import BEFORE_ALL
 from fourier_beam.models.stream import tables
 
 # Past this, a queue's new segments live in temporary files, which the system pages as needed.
@@ -22,8 +22,18 @@ class Segment:
 
     def __init__(self, table: pa.Table, name: str | None = None) -> None:
         self.table = table
+        self._columns: dict[str, np.ndarray] = {}
         if name:
             self.name = name
+
+    def values(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = tables.column(self.table, name)
+        return self._columns[name]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return self.table.nbytes
 
     def to_bytes(self) -> bytes:
         return tables.to_bytes(self.table)
@@ -34,11 +44,12 @@ class Segment:
 
     def spilled(self) -> "Segment":
         data = self.to_bytes()
-        with tempfile.TemporaryFile() as file:
+        with tempfile.NamedTemporaryFile() as file:
             file.write(data)
             file.flush()
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return Segment(tables.from_bytes(pa.py_buffer(mapped)), self.name)
+            # The mapping outlives the file, and holds no descriptor.
+            with pa.memory_map(file.name) as mapped:
+                return Segment(tables.from_bytes(mapped.read_buffer()), self.name)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Segment, (self.table, self.name)
@@ -51,38 +62,68 @@ def name_of(data: bytes) -> str:
 class Queue:
     """Rows that leave in the order of one column. Each segment is sorted by it, with a cursor."""
 
-    def __init__(self, by: str, entries: Iterable[tuple[Segment, int]] = ()) -> None:
+    def __init__(self, by: str) -> None:
         self._by = by
         self.entries: list[tuple[Segment, int]] = []
-        for segment, cursor in entries:
-            self._append(segment, cursor)
 
     def __len__(self) -> int:
         return sum(segment.table.num_rows - cursor for segment, cursor in self.entries)
 
-    def _append(self, segment: Segment, cursor: int) -> None:
-        used = sum(earlier.table.nbytes for earlier, _ in self.entries)
-        spill = used > MEMORY_BYTES and segment.table.num_rows > SMALL_ROWS
+    def tables(self) -> list[pa.Table]:
+        return [segment.table.slice(cursor) for segment, cursor in self.entries]
+
+    def append(self, segment: Segment, cursor: int = 0) -> None:
+        large = segment.table.num_rows > SMALL_ROWS
+        spill = large and sum(earlier.size for earlier, _ in self.entries) > MEMORY_BYTES
         self.entries.append((segment.spilled() if spill else segment, cursor))
 
     def add(self, table: pa.Table) -> None:
-        if not table.num_rows:
-            return
+        if table.num_rows:
+            self.append(Segment(tables.sort(table.combine_chunks(), [self._by])))
+            self.merge(SMALL_SEGMENTS)
+
+    def merge(self, most: int = 1) -> None:
+        """Make one of the small segments, if there are over `most`."""
         small = [entry for entry in self.entries if entry[0].table.num_rows <= SMALL_ROWS]
-        if len(small) > SMALL_SEGMENTS:
-            self.entries = [entry for entry in self.entries if entry not in small]
-            table = tables.concat([*(old.table.slice(cursor) for old, cursor in small), table])
-        self._append(Segment(tables.sort(table.combine_chunks(), [self._by])), 0)
+        if len(small) > most:
+            self.entries = [e for e in self.entries if e[0].table.num_rows > SMALL_ROWS]
+            self.add(tables.concat([segment.table.slice(cursor) for segment, cursor in small]))
+
+    def _values(self) -> list[np.ndarray]:
+        return [segment.values(self._by)[cursor:] for segment, cursor in self.entries]
 
     def earliest(self) -> int | None:
-        firsts = (segment.table[self._by][cursor].as_py() for segment, cursor in self.entries)
-        return min(firsts, default=None)
+        return min((int(values[0]) for values in self._values()), default=None)
+
+    def starts_before(self, limit: int) -> bool:
+        return any(values[0] < limit for values in self._values())
+
+    def cuts(self, before: int, rows: int) -> list[int]:
+        """Limits that end at `before`, and release about so many rows each."""
+        step = max(rows // 64, 1)
+        samples = [values[: np.searchsorted(values, before) : step] for values in self._values()]
+        cuts = np.sort(np.concatenate([np.empty(0, np.int64), *samples]))[64::64]
+        return [*np.unique(cuts).tolist(), before]
+
+    def having(self, name: str, wanted: np.ndarray, since: int = BEFORE_ALL) -> list[pa.Table]:
+        """The rows from `since` on whose value in a column is wanted. They stay in the queue."""
+        parts = [
+            segment.table.slice(cursor + int(np.searchsorted(values, since)))
+            for (segment, cursor), values in zip(self.entries, self._values(), strict=True)
+            if len(wanted) and values[-1] >= since
+        ]
+        if not parts:
+            return []
+        values = pa.chunked_array([chunk for part in parts for chunk in part[name].chunks])
+        found = pc.is_in(values, pa.array(wanted)).to_numpy()
+        masks = np.split(found, np.cumsum([part.num_rows for part in parts[:-1]], dtype=int))
+        return [part.filter(mask) for part, mask in zip(parts, masks, strict=True) if mask.any()]
 
     def release(self, before: int) -> list[pa.Table]:
         """Take out the rows whose value is below `before`."""
         released, remaining = [], []
         for segment, cursor in self.entries:
-            end = int(np.searchsorted(tables.column(segment.table, self._by), before))
+            end = int(np.searchsorted(segment.values(self._by), before))
             if end > cursor:
                 released.append(segment.table.slice(cursor, end - cursor))
             if end < segment.table.num_rows:

@@ -25,6 +25,17 @@ def matrix(values: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(values.ravel(), int(np.prod(values.shape[1:])))
 
 
+def matrix_or_zeros(table: pa.Table, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Undoes `matrix`. Rows from before the column was kept read as zeros."""
+    values = np.zeros((table.num_rows, *shape))
+    if name in table.column_names:
+        if not table[name].null_count:
+            return column(table, name).reshape(-1, *shape)
+        present = table[name].is_valid().to_numpy()
+        values[present] = column(table.select([name]).filter(present), name).reshape(-1, *shape)
+    return values
+
+
 def flat_lists(table: pa.Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The offsets and the values of a column of lists."""
     lists = _array(table, name)
@@ -36,6 +47,12 @@ def with_column(table: pa.Table, name: str, values: np.ndarray | pa.Array) -> pa
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, [values])
     return table.append_column(name, [values])
+
+
+def only(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Those of the columns that it has."""
+    present = set(table.column_names)
+    return table.select([name for name in names if name in present])
 
 
 def select(table: pa.Table, rows: np.ndarray) -> pa.Table:

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.learner import CHUNK_ROWS
 from fourier_beam.models.parsing import records, rejects
 from fourier_beam.models.parsing.columns import Header, flattened
 from fourier_beam.models.parsing.records import MAX_COLUMNS, MAX_ROW_BYTES
+from fourier_beam.models.shard import CHUNK_ROWS
 from fourier_beam.operators.files.delimited import Layout, find_layout, read_delimited
 from fourier_beam.operators.files.paths import File
 

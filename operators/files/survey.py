@@ -10,10 +10,10 @@ import numpy as np
 
 from fourier_beam.models.clock import AFTER_ALL, Clock
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.learner import CHUNK_ROWS
 from fourier_beam.models.parsing import infer
 from fourier_beam.models.parsing.columns import Columns, Header, with_kept_text
 from fourier_beam.models.parsing.events import Parsed, Parser
+from fourier_beam.models.shard import CHUNK_ROWS
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.stream import tables
 from fourier_beam.operators.files.formats import Reader

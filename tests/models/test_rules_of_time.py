@@ -26,9 +26,7 @@ def test_order_and_cuts_change_no_bit(settings, wait, task, cuts, seed):
     frame = FRAME[FRAME.ts.dt.floor("h") != "2024-03-10 02:00"]
     settings = settings | wait | task
     learner, edges = Learner(spec(**settings)), [0, *sorted(cuts), 600]
-    parts = (
-        frame[a:b].sample(frac=1, random_state=seed) for a, b in pairwise(edges)
-    )
+    parts = (frame[a:b].sample(frac=1, random_state=seed) for a, b in pairwise(edges))
     assert_same(pd.concat([learner.learn(part) for part in parts]), learn(frame, **settings))
 
 

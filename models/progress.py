@@ -1,0 +1,40 @@
+"""The part of a shard's state that is not arrays."""
+
+from dataclasses import dataclass, field
+
+from fourier_beam.models.clock import BEFORE_ALL
+
+
+@dataclass
+class Progress:
+    input: int = 1  # Counts the inputs that it was given: each resume with new data is one.
+    frontier: int = BEFORE_ALL  # Micro-batches of this input that start before it are complete.
+    watermark: int = BEFORE_ALL  # A runner's word for the frontier, until a label confirms it.
+    newest_event: int = BEFORE_ALL  # In this input.
+    newest_label: int = BEFORE_ALL
+    expired: int = BEFORE_ALL  # Waits for a label that end before this micro-batch are over.
+    finished: bool = False
+    usable_in_input: int = 0
+    rejected_in_input: int = 0
+    labels_in_input: int = 0
+    reports: int = 0  # The number of the last part of its output.
+    checkpoints: int = 0
+    predicted: int = 0
+    learned: int = 0
+    late: int = 0
+    repeats: int = 0
+    redelivered: int = 0  # Messages.
+    labels: int = 0  # Every shard is given all of them.
+    awaited: int = 0  # Events that began to wait for a label.
+    joined: int = 0
+    too_old: int = 0
+    too_old_in_input: list[int] = field(default_factory=list)  # Count, first time, last time.
+    rejected: dict[str, int] = field(default_factory=dict)  # By reason.
+    label_wait: float = 0.0  # Microseconds from event to label, summed over those learned.
+    keys: list[str] = field(default_factory=lambda: [""])  # By slot. Slot 0 is never trained.
+
+    def begin(self, number: int) -> None:
+        """Start on another input, whose time starts afresh."""
+        self.input, self.finished, self.too_old_in_input = number, False, []
+        self.frontier = self.watermark = self.newest_event = BEFORE_ALL
+        self.usable_in_input = self.rejected_in_input = self.labels_in_input = 0
