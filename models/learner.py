@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fourier_beam.models.clock import LATEST
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import infer, records
 from fourier_beam.models.parsing.columns import Columns
 from fourier_beam.models.parsing.events import Parser
 from fourier_beam.models.parsing.labels import NO_LABELS, parse_labels
+from fourier_beam.models.parsing.rejects import Faults
 from fourier_beam.models.scoring.summary import summarise, too_old_warning
 from fourier_beam.models.shard import CHUNK_ROWS, Shard, by_shard, predict_all
 from fourier_beam.models.spec import Spec
@@ -97,10 +99,7 @@ class Learner:
         `settings` may change those that do not shape the model, such as `device`. With
         `weights_only`, labels that are still waiting are left out, which is enough to predict.
         """
-        return cls._from(Store.at(os.fspath(path)), weights_only, settings)
-
-    @classmethod
-    def _from(cls, store: Store, weights_only: bool, settings: dict[str, Any]) -> "Learner":
+        store = Store.at(os.fspath(path))
         learner = cls(store.spec().replace(**settings))
         learner._shards = store.load_all(learner.spec, whole=not weights_only)
         for shard in learner._shards:
@@ -117,6 +116,14 @@ class Learner:
             raise UsageError("call learn first, or name the task and the features in the Spec")
         self._start(self.spec)
         return self._shards
+
+
+def warm_up(spec: Spec) -> None:
+    """Load the code that a model of these settings runs, which takes a second or two."""
+    spec = spec.replace(task=spec.task or "binary")
+    shard, events = Shard(spec), Parser(spec).read_events(pa.table({"": ["", ""]}), Faults(2))
+    shard.serve(events)
+    shard.advance(LATEST, closes=True)
 
 
 def _columns(data: Data) -> Columns:

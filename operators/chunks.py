@@ -19,10 +19,15 @@ class Chunk:
 
     events: pa.Table | None = None
     rejected: pa.Table | None = None
+    labels: pa.Table | None = None
+    messages: pa.Table | None = None  # Those that the other tables came in.
     sequence: int = 0  # Counts from zero for each shard, so that a runner's reordering is undone.
     input: int = 0  # The number of the input, if the job counts them.
     rejected_before: int = 0  # In this input.
+    labels_before: int = 0
+    newest_label: int = BEFORE_ALL  # Of a file of labels.
     frontier: int = BEFORE_ALL  # No more events will come for micro-batches that start before it.
+    commit: bool = False
     final: bool = False
 
 
@@ -34,6 +39,7 @@ class Report:
     number: int
     predictions: pa.Table | None = None
     metrics: pa.Table | None = None
+    labels: pa.Table | None = None
     rejected: pa.Table | None = None
     checkpoint: Checkpoint | None = None
 

@@ -56,6 +56,8 @@ class FourierLearn(beam.PTransform):
                 "FourierLearn cannot look at the data before the launch: give the Spec a task, "
                 "the features (numeric=[] for none), and the classes of a multiclass task"
             )
+        if spec.joins:
+            raise UsageError("FourierLearn takes labels in their events' rows; drop label_timeout")
         if resume:
             require_fit(Store.at(resume, open_folder).spec(), spec)
         self._spec, self._resume, self._batches = spec, resume, batches

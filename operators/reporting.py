@@ -8,14 +8,11 @@ from apache_beam.metrics import Metrics
 
 from fourier_beam.models.clock import AFTER_ALL, BEFORE_ALL, Clock
 from fourier_beam.models.durations import SECOND
-from fourier_beam.models.parsing.rejects import too_old_rows
-from fourier_beam.models.shard import Results, Shard
+from fourier_beam.models.shard import CHUNK_ROWS, Results, Shard
 from fourier_beam.models.storage.checkpoint import Checkpoint
-from fourier_beam.models.stream import tables
-from fourier_beam.operators.chunks import Report
+from fourier_beam.operators.chunks import Chunk, Report
+from fourier_beam.operators.health import NAMESPACE
 from fourier_beam.operators.state import Resident
-
-NAMESPACE = "fourier_beam"
 
 
 def _counts(shard: Shard) -> dict[str, int]:
@@ -28,15 +25,20 @@ def _counts(shard: Shard) -> dict[str, int]:
         "skipped": skipped,
         "rejected": rejected,
         "late": progress.late,
+        "labels_joined": progress.joined,
+        "redelivered": 0 if shard.number else progress.redelivered,
         "skipped_updates": shard.ensemble.skipped_updates(),
         "checkpoints": progress.checkpoints,
     }
 
 
 class Reporter:
-    """Made before a shard is moved on, and asked for reports after."""
+    """Made before a shard is moved on, and asked for reports after.
 
-    def __init__(self, resident: Resident, cycles: int) -> None:
+    A checkpoint is due every so many `cycles`. With None, only the source says when.
+    """
+
+    def __init__(self, resident: Resident, cycles: int | None) -> None:
         self._resident, self._shard, self._cycles = resident, resident.shard, cycles
         self._counted, self._frontier = _counts(self._shard), self._shard.progress.frontier
 
@@ -46,48 +48,53 @@ class Reporter:
         shard, progress = self._shard, self._shard.progress
         if rejected is not None:
             shard.count_rejected(rejected)
-        parts = [
-            table if table is not None and table.num_rows else None
-            for table in (results.predictions, results.metrics, rejected)
-        ]
-        commit = commit or self._is_due()
-        reports = []
-        if commit or any(part is not None for part in parts):
+        predictions, metrics, labels, rejected = (
+            table or None
+            for table in (results.predictions, results.metrics, results.labels, rejected)
+        )
+        checkpoint, commit, reports = None, commit or self._is_due(), []
+        if commit or predictions or metrics or labels or rejected:
             progress.reports += 1
-            progress.checkpoints += commit
-            checkpoint = Checkpoint.of(shard) if commit else None
+            if commit:
+                progress.checkpoints += 1
+                for queue in shard.queues().values():
+                    queue.merge()
+                checkpoint, self._resident.checkpointed_at = Checkpoint.of(shard), time.monotonic()
+            parts = predictions, metrics, labels, rejected
             reports.append(Report(shard.number, progress.reports, *parts, checkpoint))
-        if commit:
-            self._resident.checkpointed_at = time.monotonic()
         before, self._counted, self._frontier = self._counted, _counts(shard), progress.frontier
         for name, count in self._counted.items():
             Metrics.counter(NAMESPACE, name).inc(count - before[name])
         return reports
 
-    def report_live(self, results: Results, rejected: pa.Table | None = None) -> list[Report]:
-        """A live row that is too old is rejected, not skipped: there is no file to find it in."""
-        if results.too_old is not None:
-            old = too_old_rows(results.too_old)
-            self._shard.progress.too_old -= old.num_rows
-            self._shard.progress.too_old_in_input = []
-            rejected = old if rejected is None else tables.concat([rejected, old])
-        return self.report(results, rejected)
+    def advance(self, frontier: int, closes: bool) -> list[Report]:
+        """In steps, since a backlog may be held."""
+        shard = self._shard
+        cuts = shard.held.cuts(max(frontier, shard.progress.frontier), CHUNK_ROWS)
+        return [report for cut in cuts for report in self.report(shard.advance(cut, closes))]
 
     def finish(self) -> list[Report]:
-        """Predict what is held and commit. Open cycles are reported past the commit, so that a
-        resumed run removes their rows and writes them again in full.
-        """
+        """Predict what is held, and commit."""
         shard, progress, reports = self._shard, self._shard.progress, []
         if not progress.finished:
             results = shard.release(AFTER_ALL)
             progress.finished = True
             reports = self.report(results, commit=True)
+        return reports + self.open_cycles()
+
+    def open_cycles(self) -> list[Report]:
+        """Past the last commit, so that a resumed run removes them and writes them in full."""
+        shard, progress = self._shard, self._shard.progress
         metrics = shard.scores.open_cycles(progress.keys)
-        return reports + [Report(shard.number, progress.reports + 1, metrics=metrics)] * bool(
-            len(metrics)
-        )
+        return [Report(shard.number, progress.reports + 1, metrics=metrics)] if metrics else []
+
+    def note_health(self, chunk: Chunk) -> None:
+        age = time.monotonic() - self._resident.checkpointed_at
+        self._resident.health.note(self._shard, chunk, age)
 
     def _is_due(self) -> bool:
+        if self._cycles is None:
+            return False
         spec, frontier = self._shard.spec, self._shard.progress.frontier
         waited = (time.monotonic() - self._resident.checkpointed_at) * SECOND
         if waited >= spec.micros("checkpoint_interval"):

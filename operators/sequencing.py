@@ -1,6 +1,7 @@
 """From events in rough order to numbered chunks of complete micro-batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,20 +19,31 @@ Keyed = tuple[int, Chunk]
 class Sequencer:
     """Every shard hears of every advance, and chunks end where a checkpoint by cycle is due."""
 
-    def __init__(self, spec: Spec, cycles: int, shards: Iterable[int], number: int = 0) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        cycles: int,
+        shards: Iterable[int],
+        number: int = 0,
+        labels: Callable[[int], Iterable[Chunk]] | None = None,
+    ) -> None:
+        """`labels` gives those that are known before a micro-batch, and not yet given."""
+        self._labels = labels or (lambda _: ())
         self._spec, self._clock, self._cycles, self._input = spec, Clock.of(spec), cycles, number
         self._sequences = dict.fromkeys(shards, 0)
         self._held, self._rejected = Queue("batch"), 0
 
-    def _numbered(self, shard: int, **content: object) -> Keyed:
+    def _numbered(self, shard: int, chunk: Chunk) -> Keyed:
         self._sequences[shard] += 1
-        sequence = self._sequences[shard] - 1
-        return shard, Chunk(sequence=sequence, input=self._input, **content)  # type: ignore[arg-type]
+        return shard, replace(chunk, sequence=self._sequences[shard] - 1, input=self._input)
+
+    def _to_all(self, chunks: Iterable[Chunk]) -> Iterator[Keyed]:
+        return (self._numbered(shard, chunk) for chunk in chunks for shard in self._sequences)
 
     def reject(self, rejected: pa.Table | None) -> Iterator[Keyed]:
         if rejected is not None and rejected.num_rows:
             first = next(iter(self._sequences))
-            yield self._numbered(first, rejected=rejected, rejected_before=self._rejected)
+            yield self._numbered(first, Chunk(rejected=rejected, rejected_before=self._rejected))
             self._rejected += rejected.num_rows
 
     def add(self, events: pa.Table, frontier: int) -> Iterator[Keyed]:
@@ -42,8 +54,8 @@ class Sequencer:
 
     def finish(self) -> Iterator[Keyed]:
         yield from self._release(AFTER_ALL)
-        for shard in self._sequences:
-            yield self._numbered(shard, final=True)
+        yield from self._to_all(self._labels(AFTER_ALL))
+        yield from self._to_all([Chunk(final=True)])
 
     def _release(self, frontier: int) -> Iterator[Keyed]:
         if not (released := self._held.release(frontier)):
@@ -58,7 +70,8 @@ class Sequencer:
                 end = int(np.searchsorted(batches, batches[start + CHUNK_ROWS], side="right"))
             reached = int(batches[end]) if end < len(batches) else frontier
             reached = int(batches[-1]) + 1 if reached == AFTER_ALL else reached
+            yield from self._to_all(self._labels(reached))
             for shard, own in enumerate(by_shard(self._spec, events.slice(start, end - start))):
                 if shard in self._sequences:
-                    yield self._numbered(shard, events=own, frontier=reached)
+                    yield self._numbered(shard, Chunk(own, frontier=reached))
             start = end

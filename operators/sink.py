@@ -6,9 +6,9 @@ parts that a checkpoint does not cover are exactly those with a higher number.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import apache_beam as beam
 import pyarrow as pa
@@ -21,13 +21,22 @@ from fourier_beam.models.stream import tables
 from fourier_beam.operators.chunks import Report
 from fourier_beam.operators.storage import open_folder
 
-DATA_SETS = ("predictions", "metrics", "rejected")
+DATA_SETS = ("predictions", "metrics", "labels", "rejected")
 JOB_FILE = "job.json"
 _PART = re.compile(r"part-(\d{3})-(\d{8,})\.parquet")
 _ROW_GROUP = 30_000
 
-# A job in this process may watch its own reports, by its owner token.
-watchers: dict[str, Callable[[Report], None]] = {}
+_watchers: dict[str, Callable[[Report], None]] = {}
+
+
+@contextmanager
+def watched(owner: str, watch: Callable[[Report], None]) -> Iterator[None]:
+    """Call `watch` with each report that a job in this process has written."""
+    _watchers[owner] = watch
+    try:
+        yield
+    finally:
+        del _watchers[owner]
 
 
 class Part:
@@ -73,8 +82,8 @@ def remove_parts(folder: Folder, shard: int, after: int) -> None:
 class WriteReports(beam.DoFn):
     """Must follow the trainer with no shuffle. It writes while the next chunk is learned."""
 
-    def __init__(self, path: str, owner: str) -> None:
-        self._path, self._owner = path, owner
+    def __init__(self, path: str, owner: str, queued: int = 2) -> None:
+        self._path, self._owner, self._queued = path, owner, queued
 
     def start_bundle(self) -> None:
         self._folder = open_folder(self._path)
@@ -83,7 +92,7 @@ class WriteReports(beam.DoFn):
         self._writing: list[Future[None]] = []
 
     def process(self, report: Report) -> None:
-        while self._writing and (len(self._writing) > 2 or self._writing[0].done()):
+        while self._writing and (len(self._writing) > self._queued or self._writing[0].done()):
             self._writing.pop(0).result()
         self._writing.append(self._thread.submit(self._write, report, self._writing[-1:]))
 
@@ -109,5 +118,5 @@ class WriteReports(beam.DoFn):
                 if part := self._parts.pop((report.shard, data_set), None):
                     part.close()
             Store(self._folder).write(report.checkpoint)
-        if watch := watchers.get(self._owner):
+        if watch := _watchers.get(self._owner):
             watch(report)

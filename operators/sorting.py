@@ -65,9 +65,7 @@ class Sorter:
         files = [str(Path(self._folder.name, f"{n}.parquet")) for n in range(len(self._schemas))]
         with duckdb.connect(config=settings) as engine:
             engine.execute("SET enable_progress_bar = false")
-            query = "SELECT * FROM read_parquet(?, union_by_name = true) ORDER BY batch"
-            batches: pa.RecordBatchReader = engine.execute(query, [files]).to_arrow_reader(
-                CHUNK_ROWS
-            )
+            relation = engine.read_parquet(files, union_by_name=True).order("batch")
+            batches: pa.RecordBatchReader = relation.to_arrow_reader(CHUNK_ROWS)
             for batch in batches:
                 yield pa.table(batch).rename_columns(schema.names).cast(schema)

@@ -15,6 +15,7 @@ from fourier_beam.models.spec import Spec
 from fourier_beam.models.storage.checkpoint import Checkpoint, live_segments, restore
 from fourier_beam.models.stream.segments import Segment
 from fourier_beam.operators.chunks import pack, unpack
+from fourier_beam.operators.health import Health
 
 
 class _Deferred:
@@ -47,6 +48,7 @@ class Resident:
     version: bytes = b""
     stored: dict[str, int] = field(default_factory=dict)  # Bytes of each segment in the bag.
     checkpointed_at: float = field(default_factory=time.monotonic)
+    health: Health = field(default_factory=Health)
 
 
 # Some runners make a new DoFn for every bundle, so this cannot live on one.
@@ -89,7 +91,7 @@ class ShardState:
             resident.stored.clear()
         for name in live.keys() - resident.stored.keys():
             self._segments.add(_deferred_segment(live[name]))
-            resident.stored[name] = live[name].table.nbytes
+            resident.stored[name] = live[name].size
 
         def encode() -> bytes:
             checkpoint = Checkpoint.of(shard)

@@ -19,11 +19,12 @@ from apache_beam.transforms.userstate import (
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from fourier_beam.models.clock import LATEST, Clock
+from fourier_beam.models.clock import BEFORE_ALL, LATEST, Clock
 from fourier_beam.models.shard import Results, Shard
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.storage.store import Store
 from fourier_beam.models.stream import tables
+from fourier_beam.operators.arrivals import take_in
 from fourier_beam.operators.chunks import Chunk, ChunkCoder, Report
 from fourier_beam.operators.reporting import Reporter
 from fourier_beam.operators.state import MODEL, SEGMENTS, VERSION, Resident, ShardState
@@ -36,7 +37,7 @@ _MILLISECOND = 1000
 class _Trainer(beam.DoFn):
     """`cycles` is the number between checkpoints; `resume` is where each shard's first state is."""
 
-    def __init__(self, spec: Spec, cycles: int, resume: str | None) -> None:
+    def __init__(self, spec: Spec, cycles: int | None, resume: str | None) -> None:
         self._spec, self._cycles, self._resume = spec, cycles, resume
         self._owner = uuid.uuid4().hex
 
@@ -89,7 +90,10 @@ class MarkedTrainer(_Trainer):
         shard, progress = resident.shard, resident.shard.progress
         if chunk.sequence == 0 and chunk.input != progress.input:
             shard.progress.begin(chunk.input or progress.input + 1)
-        reporter = Reporter(resident, self._cycles)
+        return self._learn(shard, chunk, Reporter(resident, self._cycles))
+
+    def _learn(self, shard: Shard, chunk: Chunk, reporter: Reporter) -> list[Report]:
+        progress = shard.progress
         if chunk.final:
             return reporter.finish()
         # An input that was interrupted is read again from its start; what was committed is dropped.
@@ -98,10 +102,37 @@ class MarkedTrainer(_Trainer):
         if chunk.rejected is not None:
             done = max(progress.rejected_in_input - chunk.rejected_before, 0)
             return reporter.report(Results(), chunk.rejected[done:])
-        if chunk.events is not None:
-            fresh = tables.column(chunk.events, "batch") >= progress.frontier
-            shard.push(tables.select(chunk.events, fresh))
+        if chunk.labels is not None:
+            done = max(progress.labels_in_input - chunk.labels_before, 0)
+            shard.push_labels(chunk.labels[done:], chunk.newest_label)
+            return []
+        if chunk.events is None:
+            return reporter.report(Results(), commit=chunk.commit)
+        fresh = tables.column(chunk.events, "batch") >= progress.frontier
+        shard.push(tables.select(chunk.events, fresh))
         return reporter.report(shard.advance(chunk.frontier))
+
+
+class LiveTrainer(MarkedTrainer):
+    """For subscriptions read in this process. Only their reader knows when to checkpoint."""
+
+    def __init__(self, spec: Spec, resume: str | None, on_arrival: bool) -> None:
+        super().__init__(spec, None, resume)
+        self._on_arrival = on_arrival
+
+    def _learn(self, shard: Shard, chunk: Chunk, reporter: Reporter) -> list[Report]:
+        if chunk.messages is not None:
+            reports = reporter.report(*take_in(shard, chunk, self._on_arrival))
+        elif chunk.labels is not None or chunk.rejected is not None:
+            return super()._learn(shard, chunk, reporter)
+        else:
+            reports = reporter.advance(chunk.frontier, closes=True)
+            reports += reporter.report(Results(), commit=chunk.commit)
+        reporter.note_health(chunk)
+        if chunk.final:
+            reports += reporter.open_cycles()
+        # An empty report lets the sinks raise an error that their threads have met.
+        return reports or [Report(shard.number, shard.progress.reports)]
 
 
 class WatermarkTrainer(_Trainer):
@@ -109,10 +140,22 @@ class WatermarkTrainer(_Trainer):
 
     The timer is at the last millisecond of the earliest held micro-batch, which keeps that
     micro-batch's windows open downstream. With nothing held it waits for the end of the stream.
+    With `lateness` it waits that much longer. With `on_arrival`, events are predicted as they come.
     """
 
     TIMER = TimerSpec("micro_batch_end", TimeDomain.WATERMARK)
     _TIMER = beam.DoFn.TimerParam(TIMER)
+
+    def __init__(
+        self,
+        spec: Spec,
+        cycles: int,
+        resume: str | None,
+        on_arrival: bool = False,
+        lateness: int = 0,
+    ) -> None:
+        super().__init__(spec, cycles, resume)
+        self._on_arrival, self._lateness = on_arrival, lateness
 
     def _first(self, number: int) -> Shard:
         shard = super()._first(number)
@@ -131,9 +174,10 @@ class WatermarkTrainer(_Trainer):
         state, resident = self._take(number, version, model, segments)
         shard, reporter = resident.shard, Reporter(resident, self._cycles)
         shard.progress.finished = False
-        if chunk.events is not None:
-            shard.push(chunk.events)
-        reports = reporter.report_live(shard.release(shard.progress.frontier), chunk.rejected)
+        reports = reporter.report(*take_in(shard, chunk, self._on_arrival))
+        confirmed = shard.progress.watermark if chunk.labels is not None else BEFORE_ALL
+        reports += reporter.advance(confirmed, closes=self._on_arrival)
+        reporter.note_health(chunk)
         self._arm(shard, timer)
         state.put(resident)
         yield from reports
@@ -153,13 +197,19 @@ class WatermarkTrainer(_Trainer):
         if fired.micros > 2 * LATEST:
             reports = reporter.finish()
         else:
-            reports = reporter.report_live(shard.advance(fired.micros + _MILLISECOND))
+            shard.progress.watermark = fired.micros + _MILLISECOND - self._lateness
+            # A drain fires every timer, whatever labels are unread. But no label comes after it,
+            # so where silence makes a label, time moves only when the next one does come.
+            waits = self._spec.missing_label is not None
+            frontier = BEFORE_ALL if waits else shard.progress.watermark
+            reports = reporter.advance(frontier, closes=self._on_arrival)
             self._arm(shard, timer)
         state.put(resident)
         yield from reports
 
     def _arm(self, shard: Shard, timer: Any) -> None:
-        if (earliest := shard.held.earliest()) is None:
+        if (earliest := shard.held.earliest(shard.progress.watermark)) is None:
             timer.set(GlobalWindow().max_timestamp())
         else:
-            timer.set(Timestamp(micros=Clock.of(self._spec).bounds(earliest)[1] - _MILLISECOND))
+            end = Clock.of(self._spec).bounds(earliest)[1] + self._lateness
+            timer.set(Timestamp(micros=end - _MILLISECOND))

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from fourier_beam.models.learner import Learner
     from fourier_beam.models.spec import Spec
     from fourier_beam.operators.learn import FourierLearn, save_checkpoint
+    from fourier_beam.operators.serving import FourierModelHandler
     from fourier_beam.operators.windows import CycleWindows
 
 __all__ = [
     "CycleWindows",
     "FourierLayer",
     "FourierLearn",
+    "FourierModelHandler",
     "Learner",
     "Spec",
     "UsageError",
@@ -29,6 +31,7 @@ _HOMES = {
     "CycleWindows": "operators.windows",
     "FourierLayer": "models.definition.layer",
     "FourierLearn": "operators.learn",
+    "FourierModelHandler": "operators.serving",
     "Learner": "models.learner",
     "Spec": "models.spec",
     "UsageError": "models.errors",

@@ -41,6 +41,10 @@ def in_process(options: PipelineOptions) -> bool:
     )
 
 
+def on_dataflow(options: PipelineOptions) -> bool:
+    return "dataflow" in (options.view_as(StandardOptions).runner or "").lower()
+
+
 @contextmanager
 def running(options: PipelineOptions) -> Iterator[beam.Pipeline]:
     """A pipeline that runs to its end when the block does.

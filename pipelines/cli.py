@@ -36,6 +36,13 @@ def _periods(arguments: argparse.Namespace, _: list[str]) -> None:
     show_periods(job, given, arguments.json)
 
 
+def _feed(arguments: argparse.Namespace, _: list[str]) -> None:
+    job, given = given_settings(arguments)
+    from fourier_beam.pipelines.feed import Feed, feed
+
+    feed(job, given, Feed(*(getattr(arguments, name) for name in Feed._fields)))
+
+
 def _report(arguments: argparse.Namespace, _: list[str]) -> None:
     from fourier_beam.pipelines.report.page import write_report
 
@@ -81,6 +88,21 @@ def build_parser() -> argparse.ArgumentParser:
     periods = add("periods", "find the periods of a target", _periods, beam=False)
     add_flags(periods, ["input", "time", "target", "timezone", *_SPELLING])
     periods.add_argument("--json", action="store_true", help="print a JSON list")
+
+    feed = add("feed", "publish a file's events to Pub/Sub in time order", _feed, beam=False)
+    add_flags(feed, ["input", "time", "timezone", *_SPELLING])
+    feed.add_argument("--topic", required=True, help="projects/P/topics/T")
+    feed.add_argument("--create", action="store_true", help="make each topic and a subscription")
+    feed.add_argument(
+        "--speed", type=float, default=0, metavar="N", help="times real time (default: flat out)"
+    )
+    feed.add_argument(
+        "--batch", type=int, default=1, metavar="N", help="events to a message (default 1)"
+    )
+    feed.add_argument(
+        "--label-topic", metavar="TOPIC", help="hold labels back, and publish them here"
+    )
+    add_flags(feed, ["target", "id", "label_delay", "label_time"])
 
     report = add("report", "write report.html from a run's newest checkpoint", _report, beam=False)
     report.add_argument("folder", metavar="DIR")

@@ -4,11 +4,12 @@ import argparse
 import codecs
 import dataclasses
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fourier_beam.models.durations import parse_duration
 from fourier_beam.models.errors import UsageError, nearest
 from fourier_beam.models.spec import Spec, coerce, flag, setting
 
@@ -17,13 +18,31 @@ from fourier_beam.models.spec import Spec, coerce, flag, setting
 class Job:
     """The settings that say where data comes from and goes, and nothing about the model."""
 
-    input: Sequence[str] = setting("files, globs or folders", (), paths=True, show="PATH")
+    input: tuple[str, ...] = setting(
+        "files, globs or folders, or projects/P/subscriptions/S", (), paths=True, show="PATH"
+    )
+    label_input: tuple[str, ...] = setting(
+        "labels to join by --id: files, or a subscription", (), paths=True, show="PATH"
+    )
     output: str = setting("folder for the results", "", show="DIR")
     encoding: str = setting("of text files", "utf-8")
     resume: bool = setting("go on from the checkpoint in --output", False, kind=bool)
     overwrite: bool = setting("replace the run in --output", False, kind=bool)
+    init_from: str = setting("start a new run from a checkpoint's model", "", show="PATH")
+
+    output_topic: str = setting("also publish predictions here", "", show="TOPIC")
+    output_batch: int = setting(
+        "predictions to a message", 1, kind=int, within=(1, 10**6), show="N"
+    )
+    predict: str = setting(
+        "when to predict an event from Pub/Sub", "on-arrival", choices=("on-arrival", "in-order")
+    )
+    allowed_lateness: str = setting("live: how far out of order events may be", "1m", show="D")
+    idle_timeout: str = setting("live: silence that closes the open micro-batches", "5s", show="D")
+    max_ahead: str = setting("live: reject events dated this far past publishing", "1h", show="D")
 
     def __post_init__(self) -> None:
+        self.timing()
         if not self.input:
             raise UsageError("--input is required: a file, a glob or a folder")
         if self.resume and self.overwrite:
@@ -33,6 +52,10 @@ class Job:
             object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
         except LookupError:
             raise UsageError(f"--encoding: {self.encoding!r} is unknown; try cp1252") from None
+
+    def timing(self) -> tuple[int, ...]:
+        names = ("allowed_lateness", "idle_timeout", "max_ahead")
+        return tuple(parse_duration(getattr(self, name), flag(name)) for name in names)
 
     def require_output(self) -> str:
         if not self.output:
@@ -116,4 +139,6 @@ def over(stored: Spec, given: dict[str, Any]) -> Spec:
         unset |= {"classes": None, "quantiles": None}
     if {"label_delay", "label_time"} & given.keys():
         unset |= {"label_delay": "0s", "label_time": None}
+    if "label_timeout" in given:
+        unset |= {"label_delay": "0s"} if given["label_timeout"] else {"missing_label": None}
     return stored.replace(**unset | given)

@@ -10,8 +10,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fourier_beam.models.errors import UsageError
+from fourier_beam.models.progress import Progress
 from fourier_beam.models.spec import Spec
+from fourier_beam.models.storage.checkpoint import Checkpoint
 from fourier_beam.models.storage.store import Store
+from fourier_beam.models.storage.transfer import transferred
 from fourier_beam.operators.sink import DATA_SETS, JOB_FILE, remove_parts
 from fourier_beam.operators.storage import is_local, open_folder
 
@@ -25,6 +28,7 @@ class Output:
     def __init__(self, path: str) -> None:
         self.path, self.folder, self.owner = path, open_folder(path), uuid.uuid4().hex
         self.store = Store(self.folder)
+        self.progress: list[Progress] = []  # Of the shards that have a checkpoint, once claimed.
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -44,8 +48,8 @@ class Output:
 
     def holds_results(self) -> bool:
         folders = ("predictions", "metrics", "checkpoints")
-        files = (SUMMARY_FILE, REPORT_FILE, JOB_FILE)
-        return any(map(self.folder.names, folders)) or any(map(self.folder.exists, files))
+        claimed = "input" in self.job() or any(map(self.folder.exists, (SUMMARY_FILE, REPORT_FILE)))
+        return claimed or any(map(self.folder.names, folders))
 
     def clear(self, keep: tuple[str, ...] = ()) -> None:
         """Delete what a run writes, and nothing else."""
@@ -63,15 +67,22 @@ class Output:
             shard = self.store.load(number, spec)
             remove_parts(self.folder, number, shard.progress.reports if shard else 0)
             self.store.tidy(number, shard.progress.checkpoints if shard else 0)
+            self.progress += [shard.progress] if shard else []
             inputs.append((shard.progress.input, shard.progress.finished) if shard else (0, False))
         return max(inputs)[0], all(entry == (max(inputs)[0], True) for entry in inputs)
 
-    def claim(self, spec: Spec, fingerprint: str) -> int:
+    def seed(self, spec: Spec, source: Store) -> None:
+        """Give each shard that has no checkpoint a first one, made from another run's."""
+        for number in range(spec.shard_count):
+            if not self.store.numbers(number) and (old := source.load(number)):
+                self.store.write(Checkpoint.of(transferred(old, spec)))
+
+    def claim(self, spec: Spec, fingerprint: str, live: bool = False) -> int:
         """Take the folder for an input, and return that input's number.
 
         An input that was interrupted keeps its number, so the shards go on where they stopped.
         """
-        before = self._job()
+        before = self.job()
         self._write_job(before)
         last, finished = self._roll_back(spec)
         interrupted = not (finished and self.folder.exists(SUMMARY_FILE))
@@ -80,14 +91,24 @@ class Output:
             interrupted and before.get("fingerprint") == fingerprint and before["input"] >= last
         ):
             number += 1
-        self._write_job({"input": number, "fingerprint": fingerprint})
+        leased = live or before.get("leased", False)
+        self._write_job({"input": number, "fingerprint": fingerprint, "leased": leased})
         for name in (SUMMARY_FILE, REPORT_FILE):
             self.folder.delete(name)
         for name in DATA_SETS:
-            self.folder.make(name)
+            if name != "labels" or spec.joins:
+                self.folder.make(name)
         return number
 
-    def _job(self) -> dict[str, Any]:
+    def take_leases(self) -> None:
+        """Before the first pull, so that a job that dies at once is waited for too."""
+        self.write_json(JOB_FILE, self.job() | {"leased": True})
+
+    def release_leases(self) -> None:
+        """Tell the next job that it need not wait for this one's messages to come back."""
+        self.write_json(JOB_FILE, self.job() | {"leased": False})
+
+    def job(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.folder.read(JOB_FILE)))
         except (FileNotFoundError, ValueError):

@@ -20,7 +20,7 @@ from fourier_beam.operators.chunks import Report
 from fourier_beam.pipelines.report.words import headline_metric, verdict_sentence, wall_times
 
 _TABLE_ROWS = 6
-_INFERRED = ("task", "classes", "numeric", "categorical", "text", "time_format")
+_INFERRED = ("task", "classes", "numeric", "categorical", "text", "time_format", "label_time")
 
 
 def _console(stderr: bool = False) -> Console:
@@ -59,11 +59,8 @@ def progress(owner: str, rows: int) -> Iterator[None]:
                 day = f"{report.predictions['time'][-1].as_py():%Y-%m-%d}"
                 bar.update(task, advance=report.predictions.num_rows, description=f"Learning {day}")
 
-        sink.watchers[owner] = watch
-        try:
+        with sink.watched(owner, watch):
             yield
-        finally:
-            del sink.watchers[owner]
 
 
 def nothing_usable(reasons: Mapping[str, int], path: str) -> str:
@@ -74,6 +71,26 @@ def nothing_usable(reasons: Mapping[str, int], path: str) -> str:
 
 
 def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], path: str) -> None:
+    if any(shard.scores.history()[0].size for shard in shards):
+        _show_losses(spec, shards)
+    console = _console()
+    counts = (
+        "predicted",
+        "learned",
+        "skipped",
+        "rejected",
+        "late",
+        *["held"] * bool(summary["held"]),
+    )
+    console.print(", ".join(f"{summary[name]:,} {name}" for name in counts))
+    if labels := summary.get("labels"):
+        console.print(f"{labels['joined']:,} of {labels['received']:,} labels met their event")
+    if summary["periodic_gain"]["baseline"]:
+        console.print(verdict_sentence(summary))
+    console.print(f"The results are in {path}; open report.html there.")
+
+
+def _show_losses(spec: Spec, shards: Sequence[Shard]) -> None:
     metric, label = headline_metric(spec)
     starts, sums = history(shards)
     table = Table(box=None, pad_edge=False)
@@ -90,8 +107,3 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
     console = _console()
     console.print(f"{label} of {spec.target}, predicted before it was learned:")
     console.print(table, width=max(console.width, 30 + 15 * len(spec.scored_models)), crop=False)
-    counts = ("predicted", "learned", "skipped", "rejected", "late")
-    console.print(", ".join(f"{summary[name]:,} {name}" for name in counts))
-    if summary["periodic_gain"]["baseline"]:
-        console.print(verdict_sentence(summary))
-    console.print(f"The results are in {path}; open report.html there.")

@@ -3,12 +3,13 @@ from pathlib import Path
 
 # Before any Google client is imported: they would probe a cloud metadata address.
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["PUBSUB_EMULATOR_HOST"] = "127.0.0.1:1"
 
 import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tests.servers.fixtures import cluster, flink, prism  # noqa: F401
+from tests.servers.fixtures import broker, cluster, flink, prism  # noqa: F401
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -72,3 +73,20 @@ def run(cli, tmp_path):
         return Results(output, out, err)
 
     return call
+
+
+@pytest.fixture
+def start(broker, tmp_path):  # noqa: F811
+    """Starts a live job on a topic's subscription. None outlives the test."""
+    from tests.helpers import FLAGS
+    from tests.live import Job
+
+    jobs = []
+
+    def call(source, *flags, base=FLAGS, output=tmp_path / "live", port=None):
+        jobs.append(Job(output, source, *base, "--idle-timeout", "1s", *flags, port=port))
+        return jobs[-1]
+
+    yield call
+    for job in jobs:
+        job.kill()

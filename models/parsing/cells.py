@@ -66,6 +66,10 @@ def as_text(column: pa.Array) -> pa.Array:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cells = column.to_pylist()
+        if is_list(column) and is_text(column.values):
+            # One record with a list turns the others' single values into lists of one.
+            texts = (c and (c[0] if len(c) == 1 else json.dumps(c)) for c in cells)
+            return pa.array([text or None for text in texts], "string")
         return pa.array(
             [None if c is None else json.dumps(c, default=str) for c in cells], "string"
         )

@@ -126,6 +126,12 @@ def settle_features(spec: Spec, samples: Sequence[Columns]) -> Spec:
     return spec.replace(**roles)
 
 
+def time_columns(spec: Spec, samples: Sequence[Columns]) -> list[str]:
+    """Of those with no role."""
+    names = _free_names(spec, samples)
+    return [name for name in names if _role(name, _column(samples, name), spec) == "a time"]
+
+
 def _free_names(spec: Spec, samples: Sequence[Columns]) -> list[str]:
     names = (sample.names[index] for sample in samples for index in sample.unused(spec))
     return list({plain_name(name): name.strip() for name in names}.values())

@@ -92,8 +92,9 @@ class Queue:
     def _values(self) -> list[np.ndarray]:
         return [segment.values(self._by)[cursor:] for segment, cursor in self.entries]
 
-    def earliest(self) -> int | None:
-        return min((int(values[0]) for values in self._values()), default=None)
+    def earliest(self, since: int) -> int | None:
+        later = (values[np.searchsorted(values, since) :] for values in self._values())
+        return min((int(values[0]) for values in later if len(values)), default=None)
 
     def starts_before(self, limit: int) -> bool:
         return any(values[0] < limit for values in self._values())

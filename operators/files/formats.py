@@ -6,15 +6,16 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.parsing import records, rejects
+from fourier_beam.models.parsing import rejects
 from fourier_beam.models.parsing.columns import Header, flattened
+from fourier_beam.models.parsing.lines import read_lines
 from fourier_beam.models.parsing.records import MAX_COLUMNS, MAX_ROW_BYTES
 from fourier_beam.models.shard import CHUNK_ROWS
 from fourier_beam.operators.files.delimited import Layout, find_layout, read_delimited
@@ -94,16 +95,10 @@ class Reader:
     def _json(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
         lines = enumerate(io.TextIOWrapper(io.BufferedReader(stream), self.encoding), 1)
         while some := list(itertools.islice(lines, _JSON_ROWS)):
-            found: list[Any] = []
-            rows, broken = [], []
-            for number, line in some:
-                if line := line.strip("\ufeff \t\r\n"):
-                    try:
-                        found.append(records.decode_record(line))
-                        rows.append(number)
-                    except ValueError as error:
-                        broken.append((number, str(error), line))
-            yield records.table_of(found), np.array(rows, int), broken
+            texts = [line.strip("\ufeff \t\r\n") for _, line in some]
+            table, kept, bad = read_lines([text.encode() for text in texts])
+            first = some[0][0]
+            yield table, first + kept, [(first + at, reason, texts[at]) for at, reason in bad]
 
 
 @contextmanager

@@ -26,13 +26,13 @@ class File(NamedTuple):
         return pa.input_stream(raw, compression=codec)
 
 
-def find_files(patterns: Sequence[str]) -> list[File]:
+def find_files(patterns: Sequence[str], flag: str) -> list[File]:
     """A pattern is a file, a glob or a folder. A folder's hidden and _marker files are left out."""
     found: dict[str, File] = {}
     for pattern in patterns:
         files = _local(pattern) if is_local(pattern) else _remote(pattern)
         if not files:
-            raise UsageError(f"--input: no file matches {pattern}; check the path")
+            raise UsageError(f"{flag}: no file matches {pattern}; check the path")
         found |= {file.path: file for file in sorted(files)}
     return list(found.values())
 
@@ -50,9 +50,7 @@ def _local(pattern: str) -> list[File]:
         elif os.path.isfile(path):
             paths.append(path)
         else:
-            raise UsageError(
-                f"--input: {path} is not a file; input is read twice, so save it first"
-            )
+            raise UsageError(f"{path} is not a file; input is read twice, so save it first")
     stats = {os.path.abspath(path): os.stat(path) for path in paths if os.path.isfile(path)}
     return [File(path, stat.st_size, stat.st_mtime) for path, stat in stats.items()]
 

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 import apache_beam as beam
 import numpy as np
 
+from fourier_beam.operators import stopping
 from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.files.labels import LabelFiles, LabelReader
 from fourier_beam.operators.files.survey import Survey, parsed_blocks
 from fourier_beam.operators.sequencing import Keyed, Sequencer
 from fourier_beam.operators.sorting import Sorter
@@ -19,22 +21,35 @@ _Item = TypeVar("_Item")
 class ReadInOrder(beam.PTransform):
     """One DoFn walks the whole input, so that a trainer fused to it holds only a chunk."""
 
-    def __init__(self, survey: Survey, cycles: int, number: int) -> None:
+    def __init__(self, survey: Survey, labels: LabelFiles | None, cycles: int, number: int) -> None:
         super().__init__()
-        self._arguments = survey, cycles, number
+        self._arguments = survey, labels, cycles, number
 
     def expand(self, start: Any) -> beam.PCollection:
-        read = beam.FlatMap(_read_ahead, *self._arguments).with_output_types(tuple[int, Chunk])
+        read = beam.FlatMap(_until_stopped, *self._arguments).with_output_types(tuple[int, Chunk])
         return start | beam.Impulse() | "Chunks" >> read
 
 
-def _read_ahead(_: bytes, survey: Survey, cycles: int, number: int) -> Iterator[Keyed]:
-    yield from ahead(_chunks(survey, cycles, number), 2 * survey.spec.shard_count)
+def _until_stopped(
+    _: bytes, survey: Survey, labels: LabelFiles | None, cycles: int, number: int
+) -> Iterator[Keyed]:
+    counts = [0] * survey.spec.shard_count
+    for shard, chunk in ahead(_chunks(survey, labels, cycles, number), 2 * len(counts)):
+        if stopping.requested.is_set():
+            for shard, count in enumerate(counts):
+                yield shard, Chunk(sequence=count, input=number, commit=True)
+            return
+        counts[shard] += 1
+        yield shard, chunk
 
 
-def _chunks(survey: Survey, cycles: int, number: int) -> Iterator[Keyed]:
+def _chunks(survey: Survey, files: LabelFiles | None, cycles: int, number: int) -> Iterator[Keyed]:
     spec, frontiers, before = survey.spec, survey.frontiers(), 0
-    sequencer = Sequencer(spec, cycles, range(spec.shard_count), number)
+    labels = LabelReader(files, spec) if files else None
+    known = labels.before if labels else None
+    sequencer = Sequencer(spec, cycles, range(spec.shard_count), number, known)
+    for rejected in labels.rejected() if labels else ():
+        yield from sequencer.reject(rejected)
     sorter = None if survey.streams else Sorter()
     for reader, spans in zip(survey.readers, survey.spans, strict=True):
         ends = np.array([span.end for span in spans])

@@ -43,12 +43,17 @@ class Files:
 
     @classmethod
     def open(
-        cls, patterns: Sequence[str], spec: Spec, encoding: str, labelled: bool = True
+        cls,
+        patterns: Sequence[str],
+        spec: Spec,
+        encoding: str,
+        labelled: bool = True,
+        flag: str = "--input",
     ) -> "Files":
         wanted = {name for _, name in Header([]).named(spec)} | {spec.time}
-        readers = [Reader.of(file, wanted, encoding) for file in find_files(patterns)]
+        readers = [Reader.of(file, wanted, encoding) for file in find_files(patterns, flag)]
         if not (readers := [reader for reader in readers if reader.format != "empty"]):
-            raise UsageError(f"--input: {patterns[0]} is empty")
+            raise UsageError(f"{flag}: {patterns[0]} is empty")
         samples = []
         for reader in readers:
             columns = _first_columns(reader, spec, labelled)

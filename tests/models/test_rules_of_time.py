@@ -46,7 +46,9 @@ def test_saving_anywhere_and_loading_equals_one_run(tmp_path_factory, settings, 
 def test_a_label_moves_the_micro_batch_after_it_is_known_and_none_before(wait, task, hours):
     settings, start = wait | task, FRAME.ts[0].floor("h") + pd.Timedelta(hours=hours)
     known = (
-        FRAME.known if "label_time" in wait else FRAME.ts + pd.Timedelta(wait.get("label_delay", 0))
+        FRAME.known
+        if "label_time" in wait
+        else FRAME.ts + pd.Timedelta(wait.get("label_delay", "0s").replace("d", "D"))
     )
     target, later = spec(**settings).target, known >= start
     changed = FRAME.copy()

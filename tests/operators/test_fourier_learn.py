@@ -1,8 +1,6 @@
 """FourierLearn against the plain learner, on bounded and unbounded input."""
 
-import pickle
 import uuid
-from pathlib import Path
 
 import apache_beam as beam
 import pandas as pd
@@ -16,34 +14,10 @@ from apache_beam.transforms.window import TimestampedValue
 from fourier_beam import CycleWindows, FourierLearn, Learner, UsageError, save_checkpoint
 from fourier_beam.operators.state import ShardState
 from tests.helpers import assert_same, events, learn, ordered, spec
+from tests.operators.collect import IN_PROCESS, STREAMING, Collected
 
 FRAME = events(240, days=2)[["id", "ts", "shop", "x", "c", "y"]]
-IN_PROCESS = ["--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"]
-STREAMING = ["--runner=BundleBasedDirectRunner", "--streaming"]
 HOUR = 3600
-
-
-class Collected:
-    """Elements with their timestamps, by way of files, so that any runner can hand them back."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def __call__(self, name, collection):
-        (self.folder / name).mkdir()
-
-        def keep(element, folder, timestamp=beam.DoFn.TimestampParam):
-            Path(folder, uuid.uuid4().hex).write_bytes(pickle.dumps((element, timestamp.micros)))
-
-        collection | name >> beam.Map(keep, str(self.folder / name))
-
-    def pairs(self, name):
-        return [pickle.loads(path.read_bytes()) for path in (self.folder / name).iterdir()]
-
-    def frame(self, name="predictions"):
-        rows = [element for element, _ in self.pairs(name)]
-        frame = pa.Table.from_pylist(rows).to_pandas()
-        return frame.astype({"label": float}) if "label" in frame else frame
 
 
 @pytest.fixture

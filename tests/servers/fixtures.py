@@ -1,48 +1,22 @@
 """Real servers on loopback, built once into the cache folder."""
 
-import os
 import shutil
-import socket
 import subprocess
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import apache_beam
 import pytest
+from filelock import FileLock
+
+from benchmarks.broker import CACHE, free_port, go_install, running_broker, serving
 
 HERE = Path(__file__).parent
-CACHE = Path(os.environ.get("FOURIER_BEAM_CACHE", Path.home() / ".cache" / "fourier-beam"))
 
 
 def need(*programs):
     for program in programs:
         if not shutil.which(program):
             pytest.skip(f"needs {program}")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def serving(command, port, log):
-    with (
-        open(log, "ab") as output,
-        subprocess.Popen(command, stdout=output, stderr=output) as server,
-    ):
-        try:
-            for _ in range(600):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                assert server.poll() is None, Path(log).read_text()
-                time.sleep(0.1)
-            yield server
-        finally:
-            server.kill()
 
 
 def portable(port):
@@ -56,11 +30,7 @@ def prism(tmp_path_factory):
     need("go")
     version = apache_beam.__version__
     folder = CACHE / f"prism-{version}"
-    if not (folder / "prism").exists():
-        module = f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{version}"
-        subprocess.run(
-            ["go", "install", module], check=True, env=os.environ | {"GOBIN": str(folder)}
-        )
+    go_install(f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{version}", folder / "prism")
     port = free_port()
     command = [folder / "prism", f"--job_port={port}", "--serve_http=false"]
     with serving(command, port, tmp_path_factory.mktemp("prism") / "log"):
@@ -73,7 +43,8 @@ def flink(tmp_path_factory):
     need("java", "mvn")
     folder, port = tmp_path_factory.mktemp("flink"), free_port()
     resolve = ["dependency:build-classpath", f"-Dmdep.outputFile={folder / 'classpath'}"]
-    subprocess.run(["mvn", "-q", "-B", "-f", HERE / "pom.xml", *resolve], check=True)
+    with FileLock(CACHE / "maven.lock"):
+        subprocess.run(["mvn", "-q", "-B", "-f", HERE / "pom.xml", *resolve], check=True)
     command = [
         *("java", "-cp", (folder / "classpath").read_text()),
         "org.apache.beam.runners.flink.FlinkJobServerDriver",
@@ -82,6 +53,14 @@ def flink(tmp_path_factory):
     ]
     with serving(command, port, folder / "log"):
         yield [*portable(port), "--parallelism=2"]
+
+
+@pytest.fixture(scope="session")
+def broker():
+    """Google's Pub/Sub test server. Clients in this process and its children find it."""
+    need("go")
+    with running_broker() as running:
+        yield running
 
 
 @pytest.fixture(params=["prism", "flink"])

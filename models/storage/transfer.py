@@ -1,0 +1,94 @@
+"""--init-from: a new run that starts from what a checkpoint has learned."""
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.parts.network import Network
+from fourier_beam.models.progress import Progress
+from fourier_beam.models.shard import Shard
+from fourier_beam.models.spec import Spec, plain_name
+from fourier_beam.models.stream import tables
+from fourier_beam.models.stream.lessons import LEARN
+from fourier_beam.models.stream.tables import column, with_column
+
+MAY_CHANGE = (
+    *("time", "target", "numeric", "categorical", "text", "keep", "downsample", "dedup_window"),
+    *("label_delay", "label_time", "label_timeout", "missing_label"),
+)
+_OWN_ARRAYS = ("scores/", "timeline/")
+
+
+def require_transferable(stored: Spec, wanted: Spec) -> None:
+    if differences := stored.differences(wanted, MAY_CHANGE):
+        raise UsageError(
+            f"--init-from cannot change these: {'; '.join(differences)}. "
+            "Give the earlier settings, or start without it"
+        )
+
+
+def transferred(old: Shard, spec: Spec) -> Shard:
+    """The models and their place in the stream, with no counts or scores. New features add zero."""
+    new, past = Shard(spec, old.number), old.progress
+    new.progress = Progress(
+        input=past.input,
+        finished=True,
+        checkpoints=1,
+        keys=past.keys,
+        newest_label=past.newest_label,
+        expired=past.expired,
+    )
+    before, after = (sorted(map(plain_name, s.numeric or ())) for s in (old.spec, spec))
+    pairs = [(before.index(name), place) for place, name in enumerate(after) if name in before]
+    sources, places = np.array(pairs, np.int64).reshape(-1, 2).T
+    for axis in ("slot", "row"):
+        new.state.grow(axis, old.state.sizes[axis])
+    for name, array in old.state.arrays().items():
+        if name == "features/moments":
+            new.state[name][:, places] = array[:, sources]
+        elif not name.startswith(_OWN_ARRAYS) and array.shape == new.state[name].shape:
+            new.state[name][:] = array
+    for first, second in zip(old.ensemble.networks, new.ensemble.networks, strict=True):
+        _move_inputs(
+            first, second, _inputs(sources, len(before), first), _inputs(places, len(after), second)
+        )
+    new.repeats.restore(old.repeats.arrays())
+    names = ("held", "waiting", "receipts", *(("coming", "known", "pending") * spec.joins))
+    for name in names:
+        for table in old.queues()[name].tables():
+            new.queues()[name].add(_refitted(table, spec, sources, places))
+    return new
+
+
+def _inputs(columns: np.ndarray, count: int, network: Network) -> np.ndarray:
+    """The constant, the value and the missing flag of each column, and any inputs of time."""
+    pairs = (1 + 2 * columns[:, None] + np.arange(2)).ravel()
+    return np.concatenate([[0], pairs, np.arange(1 + 2 * count, network.shape.inputs)])
+
+
+def _move_inputs(old: Network, new: Network, sources: np.ndarray, places: np.ndarray) -> None:
+    for part in ("weights", "weights_squares"):
+        for before, after in zip(old[part], new[part], strict=True):
+            given, blocks = old.shape.views(before), new.shape.views(after)
+            blocks["inputs"][:] = 0
+            blocks.pop("inputs")[places] = given["inputs"][sources]
+            for name, block in blocks.items():
+                block[:] = given[name]
+
+
+def _refitted(table: pa.Table, spec: Spec, sources: np.ndarray, places: np.ndarray) -> pa.Table:
+    """Events that the old run took are its own to report. Here they are only learned."""
+    if "numeric" in table.column_names:
+        numeric = np.full((table.num_rows, max(len(spec.numeric or ()), 1)), np.nan)
+        numeric[:, places] = column(table, "numeric")[:, sources]
+        table = with_column(table, "numeric", tables.matrix(numeric))
+    if "role" in table.column_names:
+        table = with_column(table, "role", column(table, "role") & LEARN)
+    if "served" in table.column_names:
+        table = table.drop_columns(
+            [name for name in table.column_names if name.startswith("keep:")]
+        )
+        for name in spec.keep:
+            table = table.append_column(f"keep:{name}", pa.nulls(table.num_rows))
+        table = with_column(table, "served", np.ones(table.num_rows, bool))
+    return table

@@ -1,0 +1,64 @@
+"""What a shard does with a chunk that comes live."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fourier_beam.models.parsing import rejects
+from fourier_beam.models.shard import Results, Shard
+from fourier_beam.models.stream import tables
+from fourier_beam.models.stream.tables import column
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.pubsub.parsing import rejected_rows
+
+# Far more than are ever left unacknowledged. An event that comes again later is known by its id.
+RECEIPTS = 250_000
+_ORIGIN = ("message", "source", "row", "raw")
+
+
+def take_in(shard: Shard, chunk: Chunk, on_arrival: bool) -> tuple[Results, pa.Table]:
+    """Returns any predictions made on arrival, and the rejected rows.
+
+    A live row that is too old is rejected, not skipped: there is no file to find it in.
+    """
+    again = np.empty(0, np.int64) if chunk.messages is None else _redelivered(shard, chunk.messages)
+
+    def fresh(table: pa.Table) -> pa.Table:
+        return table.filter(~np.isin(column(table, "message"), again)) if len(again) else table
+
+    rejected, predictions = [] if chunk.rejected is None else [fresh(chunk.rejected)], None
+    if chunk.labels is not None:
+        shard.push_labels(fresh(chunk.labels).drop_columns(["message", "row"]))
+    if chunk.events is not None and (events := fresh(chunk.events)).num_rows:
+        if (old := shard.too_old(events)).any():
+            rejected.append(_too_old(events.filter(old), chunk.messages))
+            events = events.filter(~old)
+        events = events.select([name for name in events.column_names if name not in _ORIGIN])
+        if on_arrival:
+            predictions = shard.serve(events)
+        else:
+            shard.push(events)
+    parts = [part.select(rejects.SCHEMA.names) for part in rejected]
+    return Results(predictions), tables.concat([rejects.NONE, *parts])
+
+
+def _redelivered(shard: Shard, messages: pa.Table) -> np.ndarray:
+    """The hashes of the messages that the shard has had. It keeps a receipt for each."""
+    receipts, hashes = shard.receipts, column(messages, "message")
+    found = receipts.having("message", hashes, since=int(column(messages, "published").min()))
+    again = np.intersect1d(
+        hashes, np.concatenate([hashes[:0], *(column(f, "message") for f in found)])
+    )
+    shard.progress.redelivered += len(again)
+    receipts.add(messages.select(["published", "message"]))
+    while len(receipts) > RECEIPTS:
+        del receipts.entries[0]
+    return again
+
+
+def _too_old(events: pa.Table, messages: pa.Table | None) -> pa.Table:
+    if messages is None:
+        return rejects.too_old_rows(events)
+    owners = pc.index_in(events["message"], messages["message"]).to_pylist()
+    places = zip(owners, events["row"].to_pylist(), strict=True)
+    return rejected_rows(messages, [(owner, row, rejects.TOO_OLD) for owner, row in places])

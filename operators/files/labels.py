@@ -1,0 +1,90 @@
+"""Files of labels, as chunks in time order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from fourier_beam.models.clock import BEFORE_ALL
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.parsing import infer
+from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.parsing.labels import NO_LABELS, TIME_FIELD, parse_labels
+from fourier_beam.models.spec import Spec, plain_name
+from fourier_beam.models.stream import tables
+from fourier_beam.models.stream.segments import Queue
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.files.survey import Files, Survey
+from fourier_beam.operators.sorting import Sorter
+
+_SHARED = ("target", "id", "period", "micro_batch", "task", "classes", "timezone", "missing")
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """Surveyed as if each label were an event, since they may be spelt in their own way."""
+
+    survey: Survey
+
+    @classmethod
+    def open(cls, patterns: Sequence[str], spec: Spec, encoding: str) -> "LabelFiles":
+        own = Spec(time=str(spec.id), numeric=(), **{name: getattr(spec, name) for name in _SHARED})
+        own = own.replace(time_format=spec.time_format, decimal=spec.decimal, id_type="text")
+        files = Files.open(patterns, own, encoding, flag="--label-input")
+        own = own.replace(time=spec.label_time or _time_column(files, own, spec.time))
+        for reader, sample in zip(files.readers, files.samples, strict=True):
+            if reader.format != "json" and any(
+                sample.find(n) is None for n in sample.parts(own.time)
+            ):
+                raise UsageError(f"--label-time: {reader.file.path} has no column {own.time!r}")
+        return cls(Survey.of(files, own))
+
+    def settle(self, spec: Spec) -> Spec:
+        own = self.survey.spec
+        return spec.replace(label_time=own.time, task=own.task, classes=own.classes)
+
+
+def _time_column(files: Files, own: Spec, events: str) -> str:
+    """One that is named as the events' time may repeat it, which would give labels away early."""
+    if files.samples[0].find(TIME_FIELD) is not None:
+        return TIME_FIELD
+    found = infer.time_columns(own, files.samples)
+    if len(found := [name for name in found if plain_name(name) != plain_name(events)]) != 1:
+        raise UsageError("give --label-time: the column of --label-input with each label's time")
+    return found[0]
+
+
+class LabelReader:
+    """Read `rejected` to its end first. Then ask for labels as time moves on."""
+
+    def __init__(self, files: LabelFiles, spec: Spec) -> None:
+        own = files.survey.spec
+        self._parser = Parser(spec.replace(time_format=own.time_format, decimal=own.decimal))
+        self._readers, self._sorter, self._held = files.survey.readers, Sorter(), Queue("batch")
+        self._parts, self._reached = self._sorter.read(), BEFORE_ALL
+        self._newest, self._given = BEFORE_ALL, 0
+
+    def rejected(self) -> Iterator[pa.Table]:
+        for reader in self._readers:
+            for block in reader.blocks():
+                labels, rejected = parse_labels(
+                    self._parser, block.table, reader.file.path, block.rows
+                )
+                self._sorter.add(labels)
+                self._newest = int(tables.column(labels, "time").max(initial=self._newest))
+                yield tables.concat([block.broken, rejected])
+
+    def before(self, frontier: int) -> Iterator[Chunk]:
+        """Whole micro-batches, so that a count of labels tells a resumed job which it has had."""
+        while self._reached < frontier:
+            part, self._reached = next(self._parts, (NO_LABELS, frontier))
+            self._held.add(part)
+            if self._reached < frontier:
+                yield self._chunk(self._reached)
+        yield self._chunk(frontier)
+
+    def _chunk(self, before: int) -> Chunk:
+        labels = tables.concat([NO_LABELS, *self._held.release(before)]).combine_chunks()
+        self._given += labels.num_rows
+        given = self._given - labels.num_rows
+        return Chunk(labels=labels, labels_before=given, newest_label=self._newest)

@@ -1,0 +1,1 @@
+"""Pub/Sub as a source and as a sink."""

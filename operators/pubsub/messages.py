@@ -1,0 +1,135 @@
+"""What a message holds: one JSON object, JSON Lines, or Arrow IPC."""
+
+import base64
+import json
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fourier_beam.models.parsing import cells, rejects
+from fourier_beam.models.parsing.columns import flattened
+from fourier_beam.models.parsing.lines import read_lines
+from fourier_beam.models.parsing.records import MAX_COLUMNS
+
+MAX_ROWS = 1_000_000  # In one message.
+_ARROW_STREAM, _ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
+_threads = threading.local()
+
+
+class Message(NamedTuple):
+    id: str
+    data: bytes
+    published: int
+
+
+class Rows(NamedTuple):
+    """Row i of the table is row numbers[i] of message owners[i]. Number 0 is a whole message."""
+
+    table: pa.Table
+    owners: np.ndarray
+    numbers: np.ndarray
+
+
+Broken = list[tuple[int, int, str]]  # Owner, number and reason.
+
+
+def _is_arrow(data: bytes) -> bool:
+    return data.startswith((_ARROW_STREAM, _ARROW_FILE))
+
+
+def _arrow(data: bytes) -> pa.Table:
+    """Raises ValueError with a reason fit for rejected/."""
+    try:
+        opened = pa.ipc.open_file if data.startswith(_ARROW_FILE) else pa.ipc.open_stream
+        table = opened(data).read_all()
+        if table.num_rows <= MAX_ROWS and table.num_columns <= MAX_COLUMNS:
+            table.validate(full=True)
+            return flattened(table).combine_chunks()
+    except (pa.ArrowException, OSError, MemoryError, UnicodeError):
+        raise ValueError("not valid Arrow IPC") from None
+    raise ValueError(f"over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns")
+
+
+def _lines(data: bytes) -> list[bytes]:
+    lines = data.strip().splitlines()
+    if len(lines) > 1 and not lines[0].rstrip().endswith(b"}"):
+        try:
+            json.loads(data)
+        except (ValueError, RecursionError):
+            return lines
+        return [data]  # One value, laid out over several lines.
+    return lines
+
+
+def decode(datas: Sequence[bytes], names: Collection[str], broken: Broken) -> Iterator[Rows]:
+    """One table for all the JSON, which has only the columns in `names`, and one for each Arrow."""
+    lines: list[bytes] = []
+    counts = np.zeros(len(datas), np.int64)
+    for owner, data in enumerate(datas):
+        if _is_arrow(data):
+            try:
+                table = _arrow(data)
+            except ValueError as error:
+                broken.append((owner, 0, str(error)))
+            else:
+                yield Rows(table, np.full(len(table), owner), np.arange(len(table)) + 1)
+        elif not 0 < len(own := _lines(data)) <= MAX_ROWS:
+            broken.append((owner, 0, f"over the limit of {MAX_ROWS:,} rows" if own else "empty"))
+        else:
+            lines += own
+            counts[owner] = len(own)
+    if lines:
+        owners = np.repeat(np.arange(len(datas)), counts)
+        numbers = np.arange(len(lines)) - np.repeat(np.cumsum(counts) - counts, counts) + 1
+        table, kept, bad = read_lines(lines, names)
+        broken += [(int(owners[at]), int(numbers[at]), reason) for at, reason in bad]
+        yield Rows(table, owners[kept], numbers[kept])
+
+
+def as_they_came(data: bytes, numbers: Sequence[int]) -> list[str]:
+    """Rows of a message as text. Bytes that are not UTF-8 are given in Base64."""
+    if _is_arrow(data) and all(numbers):
+        return rejects.as_json(_arrow(data).take([number - 1 for number in numbers]))
+    parts, texts = [data, *(_lines(data) if any(numbers) else ())], []
+    for number in numbers:
+        try:
+            texts.append(parts[number].decode())
+        except UnicodeDecodeError:
+            texts.append("base64:" + base64.b64encode(parts[number]).decode())
+    return texts
+
+
+def _engine() -> Any:
+    import duckdb
+
+    if not hasattr(_threads, "engine"):
+        settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False}
+        _threads.engine = duckdb.connect(config=settings)
+        _threads.engine.execute("SET enable_progress_bar = false")
+    return _threads.engine
+
+
+def _for_json(column: pa.Array) -> pa.Array:
+    column = cells.decoded(column)
+    if pa.types.is_temporal(column.type):
+        return pc.replace_substring(cells.as_text(column), " ", "T")
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+        infinite = pc.any(pc.is_inf(column)).as_py()
+        return cells.as_text(column) if infinite else pc.if_else(pc.is_nan(column), None, column)
+    return column
+
+
+def json_lines(table: pa.Table) -> pa.Array:
+    """Each row as a JSON object, with times in ISO 8601."""
+    columns = {f"c{at}": _for_json(one.combine_chunks()) for at, one in enumerate(table.columns)}
+    engine = _engine()
+    engine.register("given", pa.table(columns))
+    query = f"SELECT json_object({', '.join(f'?, {name}' for name in columns)}) FROM given"
+    lines = engine.sql(query, params=table.column_names).to_arrow_table()[0]
+    engine.unregister("given")
+    return lines.combine_chunks().cast(pa.binary())

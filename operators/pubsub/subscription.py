@@ -1,0 +1,157 @@
+"""Pulling from a subscription, and keeping each message's lease until it may be acknowledged."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from google.api_core import exceptions
+
+from fourier_beam.models.durations import SECOND
+from fourier_beam.operators.pubsub import client
+from fourier_beam.operators.pubsub.messages import Message
+
+MOST_MESSAGES, PULL_BYTES = 1000, 8 << 20
+_IDS_A_CALL = 2000  # A request may have 512 KB.
+_PACE_SECONDS, _WAIT_SECONDS = 0.04, 20.0
+# Used where the job may consume a subscription but not read its settings.
+_SHORTEST_DEADLINE, _LIKELY_DEADLINE = 10, 60
+_log = logging.getLogger("fourier_beam")
+
+
+@dataclass
+class Lease:
+    ack_ids: list[str]
+    renewed: float
+    done: bool = False  # Set once its messages are safe.
+
+
+class Pull(NamedTuple):
+    messages: list[Message]
+    lease: Lease
+    full: bool  # The broker had at least as many as were asked for.
+    now: int  # Real time.
+    listened: float  # Seconds, so far, in which the broker was asked and answered.
+    hidden_until: float  # Until then, on that clock, messages may be leased to no one living.
+
+
+class Subscription:
+    """With `leased`, a job that died may still hold leases on its messages."""
+
+    def __init__(self, name: str, leased: bool) -> None:
+        self.name = name
+        with client.explained(name):
+            self._client = client.subscriber()
+            try:
+                found = self._client.get_subscription(
+                    subscription=name, retry=None, timeout=client.CALL_SECONDS
+                )
+                self._lease = self._deadline = found.ack_deadline_seconds or _SHORTEST_DEADLINE
+            except exceptions.PermissionDenied:
+                self._lease, self._deadline = _SHORTEST_DEADLINE, _LIKELY_DEADLINE
+        self._listened, self._hidden_until = 0.0, (self._deadline + 1.0) * leased
+        self._size, self._next, self._failing = 50, 0.0, False
+        self._leases: list[Lease] = []
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    @property
+    def settled(self) -> bool:
+        """Whether no lease is left, of this job or of one that died."""
+        return not self._leases and not self._failing and self._listened >= self._hidden_until
+
+    def pull(self) -> Pull | None:
+        """None while the broker does not answer."""
+        began = time.monotonic()
+        self._closed.wait(self._next - began)
+        with client.explained(self.name):
+            try:
+                received = self._receive()
+            except client.TRANSIENT as error:
+                if not self._failing:
+                    _log.warning("%s does not answer, retrying: %s", self.name, client.cause(error))
+                self._failing, self._next = True, time.monotonic() + 0.5
+                self._hidden_until = self._listened + self._deadline + 1
+                return None
+        if self._failing:
+            _log.warning("%s answers again", self.name)
+        messages = [
+            Message(sent.message_id, sent.data, sent.publish_time.ToMicroseconds())
+            for sent in (one.message for one in received)
+        ]
+        lease, full = Lease([one.ack_id for one in received], began), len(messages) >= self._size
+        if messages:
+            with self._lock:
+                self._leases.append(lease)
+            average = sum(len(message.data) for message in messages) // len(messages)
+            self._size = min(max(PULL_BYTES // (average + 1), 1), MOST_MESSAGES)
+        # A pause lets messages gather, so that each costs less.
+        self._failing, self._next = False, time.monotonic() + _PACE_SECONDS * (not full)
+        self._listened += min(time.monotonic() - began, _WAIT_SECONDS)
+        now = int(time.time() * SECOND)
+        return Pull(messages, lease, full, now, self._listened, self._hidden_until)
+
+    def _receive(self) -> Sequence[Any]:
+        def ask(waits: bool) -> Sequence[Any]:
+            request = {"subscription": self.name, "max_messages": self._size}
+            request |= {} if waits else {"return_immediately": True}
+            timeout = _WAIT_SECONDS if waits else client.CALL_SECONDS
+            response = self._client.pull(request, retry=None, timeout=timeout)
+            return type(response).pb(response).received_messages
+
+        # The service ends a waiting pull when a message comes; the test server, after 0.5 s.
+        if client.emulator():
+            return ask(waits=False)
+        try:
+            return ask(waits=True)
+        except exceptions.DeadlineExceeded:  # An idle topic, or a dead connection.
+            return ask(waits=False)
+
+    def close(self) -> None:
+        """Acknowledge what is done, and hand the rest back."""
+        self._closed.set()
+        self._keeper.join()
+        if self._settle(lambda lease: lease.done, self._acknowledge):
+            self._settle(lambda _: True, lambda ids: self._extend(ids, 0))
+
+    def _keep(self) -> None:
+        while not self._closed.wait(0.1):
+            self._settle(lambda lease: lease.done, self._acknowledge)
+            now = time.monotonic()
+            ages = [(now - lease.renewed, lease) for lease in list(self._leases)]
+            if any(age > self._lease / 2 for age, _ in ages):
+                due = [lease for age, lease in ages if age > self._lease / 3]
+                if self._send(due, lambda ids: self._extend(ids, self._lease)):
+                    for lease in due:
+                        lease.renewed = now
+
+    def _settle(self, chosen: Callable[[Lease], bool], call: Callable[[list[str]], None]) -> bool:
+        leases = [lease for lease in list(self._leases) if chosen(lease)]
+        if sent := self._send(leases, call):
+            ended = set(map(id, leases))
+            with self._lock:
+                self._leases = [lease for lease in self._leases if id(lease) not in ended]
+        return sent
+
+    def _send(self, leases: list[Lease], call: Callable[[list[str]], None]) -> bool:
+        """False if it is worth another try. What is lost here is only delivered again."""
+        ids = [ack_id for lease in leases for ack_id in lease.ack_ids]
+        for start in range(0, len(ids), _IDS_A_CALL):
+            try:
+                call(ids[start : start + _IDS_A_CALL])
+            except client.TRANSIENT:
+                return False
+            except exceptions.GoogleAPICallError as error:
+                _log.warning("%s refuses an acknowledgement: %s", self.name, client.cause(error))
+        return True
+
+    def _acknowledge(self, ids: list[str]) -> None:
+        self._client.acknowledge(subscription=self.name, ack_ids=ids, retry=None, timeout=5)
+
+    def _extend(self, ids: list[str], seconds: int) -> None:
+        self._client.modify_ack_deadline(
+            subscription=self.name, ack_ids=ids, ack_deadline_seconds=seconds, retry=None, timeout=5
+        )

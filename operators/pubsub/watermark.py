@@ -1,0 +1,73 @@
+"""How far event time has come on a subscription.
+
+Time is the newest event time less the allowed lateness. But a broker delivers in no order, so an
+event counts only once every message published before its own has come. That is taken to be so when
+no such message has come for a while: two seconds, or half a minute if the job is behind.
+"""
+
+import heapq
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from fourier_beam.models.clock import AFTER_ALL, BEFORE_ALL, Clock
+from fourier_beam.models.durations import SECOND
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.pubsub.subscription import Pull
+
+SETTLE_SECONDS, BEHIND_SECONDS = 2.0, 30.0
+
+
+class Timing(NamedTuple):
+    """--allowed-lateness, --idle-timeout and --max-ahead, in microseconds."""
+
+    lateness: int
+    idle: int
+    ahead: int
+
+
+class Watermark:
+    """`newest` is the newest event that an earlier job took from the subscription."""
+
+    def __init__(self, clock: Clock, timing: Timing, newest: int = BEFORE_ALL) -> None:
+        self._clock, self._timing, self._newest = clock, timing, newest
+        self.frontier = BEFORE_ALL  # Micro-batches that start before it are complete.
+        self.idle = False
+        self._recent: deque[tuple[float, int]] = deque()  # When heard, and the oldest publish time.
+        self._unsettled: list[tuple[int, int]] = []  # A heap of publish times with event times.
+        self._behind_at, self._heard_at = -np.inf, 0.0
+
+    def hear(self, pulls: list[Pull], chunk: Chunk) -> None:
+        """`chunk` is what the pulls held."""
+        for pull in pulls:
+            if pull.messages:
+                oldest = min(message.published for message in pull.messages)
+                self._recent.append((pull.listened, oldest))
+                if pull.full or pull.now - oldest > SETTLE_SECONDS * SECOND:
+                    self._behind_at = pull.listened
+        last, rows = pulls[-1], chunk.labels if chunk.events is None else chunk.events
+        if rows is not None and rows.num_rows and chunk.messages is not None:
+            newest = int(rows["time"].to_numpy().max())
+            published = int(chunk.messages["published"].to_numpy().max())
+            # A clock that runs fast must not make the others' events late.
+            heapq.heappush(self._unsettled, (published, min(newest, published)))
+            self._newest, self._heard_at = max(self._newest, newest), last.listened
+        self.idle = last.listened - self._heard_at >= self._timing.idle / SECOND
+        if last.listened >= last.hidden_until:
+            self._advance(last)
+
+    def _advance(self, pull: Pull) -> None:
+        behind = pull.listened - self._behind_at < SETTLE_SECONDS
+        since = pull.listened - (BEHIND_SECONDS if behind else SETTLE_SECONDS)
+        while self._recent and self._recent[0][0] < since:
+            self._recent.popleft()
+        complete = min((oldest for _, oldest in self._recent), default=AFTER_ALL)
+        while self._unsettled and self._unsettled[0][0] < complete:
+            self._reach(heapq.heappop(self._unsettled)[1] - self._timing.lateness)
+        if self.idle and not (behind or self._unsettled) and self._newest > BEFORE_ALL:
+            # Close the open micro-batches, unless real time says that they can still get events.
+            self._reach(min(self._clock.bounds(self._newest)[1], pull.now - self._timing.lateness))
+
+    def _reach(self, time: int) -> None:
+        self.frontier = max(self.frontier, self._clock.bounds(time)[0])

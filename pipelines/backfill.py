@@ -1,0 +1,70 @@
+"""A run on files."""
+
+import logging
+import math
+
+import apache_beam as beam
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.scoring.summary import summarise, too_old_warning
+from fourier_beam.models.spec import Spec
+from fourier_beam.operators import stopping
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.files.labels import LabelFiles
+from fourier_beam.operators.files.source import ReadInOrder
+from fourier_beam.operators.files.survey import Files, Survey
+from fourier_beam.operators.trainers import MarkedTrainer
+from fourier_beam.pipelines import terminal
+from fourier_beam.pipelines.beam import running
+from fourier_beam.pipelines.launch import Launch
+
+# Without --checkpoint-cycles, a file is checkpointed about this often, whatever time it spans.
+_CHECKPOINTS = 24
+_log = logging.getLogger("fourier_beam")
+
+
+def backfill(launch: Launch) -> None:
+    job, labels = launch.job, launch.label_files()
+    if job.label_input and not labels:
+        raise UsageError(
+            "labels from a subscription need events from one; publish the files with feed"
+        )
+    spec = labels.settle(launch.spec) if labels else launch.spec
+    survey = Survey.of(Files.open(job.input, spec, job.encoding), spec, launch.stored)
+    terminal.show_inferred(launch.spec, survey.spec)
+    with launch.holding():
+        fingerprint = survey.fingerprint + (labels.survey.fingerprint if labels else "")
+        _train(launch, survey, labels, launch.claim(survey.spec, fingerprint))
+        if stopping.requested.is_set():
+            raise KeyboardInterrupt
+        _conclude(launch, survey.spec)
+
+
+def _train(launch: Launch, survey: Survey, labels: LabelFiles | None, number: int) -> None:
+    spec = survey.spec
+    cycles = spec.checkpoint_cycles or max(math.ceil(survey.cycles / _CHECKPOINTS), 1)
+    learn = beam.ParDo(MarkedTrainer(spec, cycles, launch.resume)).with_input_types(
+        tuple[int, Chunk]
+    )
+    with terminal.progress(launch.output.owner, survey.rows), running(launch.options) as pipeline:
+        chunks = pipeline | "Read" >> ReadInOrder(survey, labels, cycles, number)
+        launch.write(chunks | "Learn" >> learn)
+
+
+def _conclude(launch: Launch, spec: Spec) -> None:
+    output = launch.output
+    shards = output.store.load_all(spec)
+    summary = summarise(spec, shards)
+    if not summary["predicted"] and not summary["skipped"] and not launch.stored:
+        # Nothing was learned, so the folder is free for the corrected command.
+        output.clear(keep=("rejected",))
+        raise UsageError(terminal.nothing_usable(summary["rejected_by_reason"], output.path))
+    launch.conclude(spec, shards, summary)
+    if warning := too_old_warning(spec, shards):
+        _log.warning("%s", warning)
+    if rejected := sum(shard.progress.rejected_in_input for shard in shards):
+        if not any(shard.progress.usable_in_input for shard in shards):
+            raise UsageError(terminal.nothing_usable(summary["rejected_by_reason"], output.path))
+        reason = next(iter(summary["rejected_by_reason"]))
+        _log.warning("rejected %s rows, most often: %s. See rejected/", f"{rejected:,}", reason)
+    terminal.show_result(spec, shards, summary, output.path)

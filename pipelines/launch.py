@@ -1,0 +1,132 @@
+"""What every run does before and after its pipeline, whatever its source."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from fourier_beam.models.device import torch_device
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.parsing.labels import missing_label
+from fourier_beam.models.shard import Shard
+from fourier_beam.models.spec import Spec, plain_name
+from fourier_beam.models.storage.checkpoint import require_fit
+from fourier_beam.models.storage.store import Store
+from fourier_beam.models.storage.transfer import require_transferable
+from fourier_beam.operators import stopping
+from fourier_beam.operators.files.labels import LabelFiles
+from fourier_beam.operators.pubsub.names import check_topic, is_subscription
+from fourier_beam.operators.sink import WriteReports
+from fourier_beam.operators.storage import open_folder
+from fourier_beam.pipelines.beam import in_process
+from fourier_beam.pipelines.options import Job, over
+from fourier_beam.pipelines.output import REPORT_FILE, SUMMARY_FILE, Output
+from fourier_beam.pipelines.report.page import render
+
+LABEL_TIMEOUT = "1d"
+_log = logging.getLogger("fourier_beam")
+
+
+class Launch:
+    """The user's settings over those of any checkpoint, checked. `spec` may leave some open."""
+
+    def __init__(self, job: Job, given: dict[str, Any], options: PipelineOptions) -> None:
+        self.job, self.given, self.options = job, given, options
+        self.output = output = Output(job.require_output())
+        resumes = job.resume and bool(output.store.numbers())
+        self._source = (
+            self._initial() if job.init_from and not (resumes and "input" in output.job()) else None
+        )
+        store = self._source or (output.store if resumes else None)
+        self.stored = stored = store.spec() if store else None
+        self.spec = over(stored, self._with_timeout()) if stored else Spec(**self._with_timeout())
+        if stored and self._source:
+            require_transferable(stored, self.spec)
+            _warn_of_dropped_features(stored, self.spec)
+        elif stored:
+            require_fit(stored, self.spec)
+        if not (job.resume or job.overwrite) and output.holds_results():
+            raise UsageError(
+                f"{output.path} holds another run; give --resume to go on with it, "
+                "--overwrite to replace it, or another --output"
+            )
+        if in_process(options):
+            torch_device(self.spec)
+        if job.output_topic:
+            self._require_topic()
+
+    def _initial(self) -> Store:
+        source = Store.at(self.job.init_from, open_folder)
+        inside, output = (os.path.realpath(p) + "/" for p in (source.folder.path, self.output.path))
+        if inside in (output, output + "checkpoints/"):
+            raise UsageError(
+                "--init-from starts a new run and keeps the old; give another --output"
+            )
+        return source
+
+    def _with_timeout(self) -> dict[str, Any]:
+        earlier = self.stored.label_timeout if self.stored else None
+        if self.job.label_input:
+            return {"label_timeout": earlier or LABEL_TIMEOUT} | self.given
+        if "label_timeout" in self.given or (earlier and not self._source):
+            raise UsageError(
+                "give --label-input: with --label-timeout, labels come only from there"
+            )
+        return self.given | {"label_timeout": None}
+
+    def _require_topic(self) -> None:
+        from fourier_beam.operators.pubsub.topic import Topic
+
+        check_topic(self.job.output_topic, "--output-topic")
+        if in_process(self.options):
+            Topic(self.job.output_topic, lambda _: False).require()
+
+    def label_files(self) -> LabelFiles | None:
+        paths = self.job.label_input
+        if not paths or is_subscription(paths, "--label-input"):
+            return None
+        return LabelFiles.open(paths, self.spec, self.job.encoding)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """The output folder, and for a job in this process the signals that stop it."""
+        signals = stopping.on_signals() if in_process(self.options) else nullcontext()
+        with self.output.locked(), signals:
+            yield
+
+    def claim(self, spec: Spec, fingerprint: str, live: bool = False) -> int:
+        """Ready the folder for settled settings. Returns the number of the input."""
+        missing_label(spec)
+        if self.job.overwrite or not (self.job.resume or self.output.holds_results()):
+            self.output.clear()
+        if self._source:
+            self.output.seed(spec, self._source)
+        return self.output.claim(spec, fingerprint, live)
+
+    @property
+    def resume(self) -> str | None:
+        """Where the trainers find their first state."""
+        return self.output.path if self.output.store.numbers() else None
+
+    def write(self, reports: beam.PCollection, queued: int = 2) -> None:
+        if self.job.output_topic:
+            from fourier_beam.operators.pubsub.topic import PublishPredictions
+
+            publish = PublishPredictions(self.job.output_topic, self.job.output_batch)
+            reports |= "Publish" >> beam.ParDo(publish)
+        reports | "Write" >> beam.ParDo(WriteReports(self.output.path, self.output.owner, queued))
+
+    def conclude(self, spec: Spec, shards: list[Shard], summary: dict[str, Any]) -> None:
+        self.output.folder.write(REPORT_FILE, render(spec, shards).encode())
+        # Written last: it marks the input as done.
+        self.output.write_json(SUMMARY_FILE, summary)
+
+
+def _warn_of_dropped_features(stored: Spec, spec: Spec) -> None:
+    kept = set(map(plain_name, spec.features))
+    if dropped := [name for name in stored.features if plain_name(name) not in kept]:
+        _log.warning("no longer features: %s. To keep them, name them too", ", ".join(dropped))

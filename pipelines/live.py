@@ -1,0 +1,179 @@
+"""A run on Pub/Sub, which ends only when it is stopped."""
+
+import json
+import logging
+from collections.abc import Iterator
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
+
+from fourier_beam.models.clock import AFTER_ALL
+from fourier_beam.models.errors import UsageError
+from fourier_beam.models.learner import warm_up
+from fourier_beam.models.parsing import cells, infer
+from fourier_beam.models.parsing.columns import Columns
+from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.scoring.summary import summarise
+from fourier_beam.models.spec import Spec
+from fourier_beam.operators import sink
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.files.labels import LabelFiles, LabelReader
+from fourier_beam.operators.pubsub.cluster import LearnFromPubSub, native_reader
+from fourier_beam.operators.pubsub.local import Listener, LiveChunks, ReadLocally
+from fourier_beam.operators.pubsub.messages import Message, decode, json_lines
+from fourier_beam.operators.pubsub.parsing import wanted_names
+from fourier_beam.operators.pubsub.subscription import Subscription
+from fourier_beam.operators.pubsub.watermark import Timing
+from fourier_beam.operators.trainers import LiveTrainer
+from fourier_beam.pipelines import terminal
+from fourier_beam.pipelines.beam import in_process, on_dataflow, running
+from fourier_beam.pipelines.launch import Launch
+
+_QUEUED_REPORTS = 64  # So that predictions go on while a checkpoint is written.
+_FIRST_MESSAGES, _SURE_OF_IDS = 1000, 20
+_log = logging.getLogger("fourier_beam")
+
+
+def go_live(launch: Launch) -> None:
+    job, labels = launch.job, launch.label_files()
+    spec = labels.settle(launch.spec) if labels else launch.spec
+    if not spec.names_features:
+        raise UsageError(
+            "a live job cannot infer its features; name them with --numeric, --categorical or "
+            "--text (--numeric '' for none), or go on from a checkpoint"
+        )
+    if spec.task == "multiclass" and not spec.classes:
+        raise UsageError("a live job cannot infer its classes; give --classes")
+    names = [*job.input, *(() if labels else job.label_input)]
+    if len(set(names)) < len(names):
+        raise UsageError("--label-input needs a subscription of its own")
+    fingerprint = json.dumps([*names, labels.survey.fingerprint] if labels else names)
+    if launch.stored and launch.output.job().get("fingerprint") == fingerprint:
+        spelling = {name: getattr(launch.stored, name) for name in ("time_format", "decimal")}
+        spec = spec.replace(**{name: launch.given.get(name, v) for name, v in spelling.items()})
+    with launch.holding():
+        if in_process(launch.options):
+            _run_here(launch, spec, names, labels, fingerprint)
+        else:
+            _run_on_a_cluster(launch, spec, names, labels, fingerprint)
+
+
+def _run_here(
+    launch: Launch, spec: Spec, names: list[str], labels: LabelFiles | None, fingerprint: str
+) -> None:
+    job, output = launch.job, launch.output
+    leased = bool(output.job().get("leased"))
+    subscriptions = [Subscription(name, leased) for name in names]
+    _warm_up(spec, bool(job.output_topic))
+    output.take_leases()
+    listener = Listener(subscriptions)
+    try:
+        _log.info("listening to %s; Ctrl-C checkpoints and stops", " and ".join(names))
+        if settled := _settled(spec, listener):
+            terminal.show_inferred(launch.spec, settled)
+            _train(launch, settled, listener, labels, launch.claim(settled, fingerprint, live=True))
+    finally:
+        none_left = listener.close()
+    if none_left:
+        output.release_leases()
+    if listener.error:
+        raise listener.error
+    if settled:
+        shards = output.store.load_all(settled)
+        launch.conclude(settled, shards, summary := summarise(settled, shards))
+        terminal.show_result(settled, shards, summary, output.path)
+
+
+def _train(
+    launch: Launch, spec: Spec, listener: Listener, labels: LabelFiles | None, number: int
+) -> None:
+    job, output = launch.job, launch.output
+    earlier = [progress for progress in output.progress if progress.input == number]
+    source = LiveChunks(spec, Timing(*job.timing()), listener, number, earlier)
+    trainer = LiveTrainer(spec, launch.resume, job.predict == "on-arrival")
+    direct = launch.options.view_as(DirectOptions)
+    direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
+    launch.options.view_as(StandardOptions).streaming = False
+    with sink.watched(output.owner, source.commits.written), running(launch.options) as pipeline:
+        chunks = pipeline | "Read" >> ReadLocally(output.owner, source.after(_filed(labels, spec)))
+        learn = beam.ParDo(trainer).with_input_types(tuple[int, Chunk])
+        launch.write(chunks | "Learn" >> learn, _QUEUED_REPORTS)
+
+
+def _run_on_a_cluster(
+    launch: Launch, spec: Spec, names: list[str], labels: LabelFiles | None, fingerprint: str
+) -> None:
+    if not spec.task:
+        raise UsageError("a live job on a cluster cannot infer its task; give --task")
+    if labels:
+        raise UsageError("on a cluster, --label-input must be a subscription; publish it with feed")
+    job, options = launch.job, launch.options
+    spec = spec.replace(id_type=spec.id_type or "text") if spec.id else spec
+    launch.claim(spec, fingerprint, live=True)
+    options.view_as(StandardOptions).streaming = True
+    timing, on_arrival = Timing(*job.timing()), job.predict == "on-arrival"
+    reader = native_reader if on_dataflow(options) else None
+    learn = LearnFromPubSub(spec, names, timing, launch.resume, on_arrival, reader)
+    with running(options) as pipeline:
+        launch.write(pipeline | "Live" >> learn)
+
+
+def _filed(files: LabelFiles | None, spec: Spec) -> Iterator[Chunk]:
+    if files:
+        reader, count = LabelReader(files, spec), 0
+        for rejected in reader.rejected():
+            yield Chunk(rejected=rejected, rejected_before=count)
+            count += rejected.num_rows
+        yield from reader.before(AFTER_ALL)
+
+
+def _warm_up(spec: Spec, publishes: bool) -> None:
+    """So that the first message does not wait for code to load."""
+    warm_up(spec)
+    if publishes:
+        json_lines(pa.table({"id": [0]}))
+
+
+def _settled(spec: Spec, listener: Listener) -> Spec | None:
+    """The task and the type of the ids, by the first messages. None if the job is stopped first."""
+    while spec.task is None or (spec.id and not spec.id_type):
+        if listener.ending:
+            return None
+        events, *labels = listener.peek()
+        samples = _samples(spec, events)
+        if not samples and len(events) + sum(map(len, labels)) < _FIRST_MESSAGES:
+            continue
+        census = infer.Census(spec.replace(task=spec.task or "binary"))
+        for columns in samples:
+            census.add(columns, np.ones(columns.table.num_rows, bool))
+        ids = [sample[str(spec.id)] for sample in samples]
+        # A few ids in text may be all digits by chance.
+        sure = ids and (all(map(cells.is_number, ids)) or sum(map(len, ids)) >= _SURE_OF_IDS)
+        id_type = spec.id_type or (census.settled().id_type if sure or not spec.id else "text")
+        targets = _decoded(spec, labels[0]) if labels else samples
+        return spec.replace(id_type=id_type, task=spec.task or _task(spec, targets))
+    return spec
+
+
+def _decoded(spec: Spec, messages: list[Message]) -> list[Columns]:
+    datas = [message.data for message in messages]
+    return [Columns(rows.table) for rows in decode(datas, wanted_names(spec), [])]
+
+
+def _samples(spec: Spec, messages: list[Message]) -> list[Columns]:
+    """The rows that have a time."""
+    samples = []
+    for columns in _decoded(spec, messages):
+        times = Parser(spec).read_times(columns, spec.time)
+        if (dated := ~times.missing & ~times.bad).any():
+            samples.append(Columns(columns.table.filter(dated)))
+    return samples
+
+
+def _task(spec: Spec, samples: list[Columns]) -> str:
+    """Binary, unless a label says otherwise."""
+    labels = [infer.notation_of(spec).numbers(columns[spec.target]).values for columns in samples]
+    values = np.concatenate([[0.0], *labels])
+    return "binary" if np.isin(values[~np.isnan(values)], [-1, 0, 1]).all() else "regression"

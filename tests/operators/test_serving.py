@@ -1,0 +1,87 @@
+"""The model handler in Beam's RunInference."""
+
+import apache_beam as beam
+import pandas as pd
+import pytest
+from apache_beam.ml.inference.base import ModelMetadata, RunInference
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from fourier_beam import FourierModelHandler, Learner
+from tests.helpers import assert_same, events, spec
+from tests.operators.collect import IN_PROCESS, Collected
+
+FRAME = events(600)[["id", "ts", "shop", "x", "c", "y"]]
+NEW = FRAME[400:].drop(columns="y")
+
+
+@pytest.fixture
+def learner(tmp_path):
+    learner = Learner(spec(key="shop"))
+    learner.learn(FRAME[:200])
+    learner.save(tmp_path / "model")
+    return learner
+
+
+def scored(folder, examples, handler, options=IN_PROCESS, side=None):
+    collected = Collected(folder)
+    with beam.Pipeline(options=PipelineOptions(options)) as pipeline:
+        updates = side and pipeline | "Side" >> beam.Create([ModelMetadata(side, "new")])
+        results = (
+            pipeline | beam.Create(examples) | RunInference(handler, model_metadata_pcoll=updates)
+        )
+        collected("predictions", results | beam.Map(lambda result: result.inference))
+    return collected
+
+
+def test_several_workers_give_the_learner_s_predictions(learner, tmp_path):
+    handler = FourierModelHandler(tmp_path / "model", max_batch_size=17)
+    options = [*IN_PROCESS, "--direct_num_workers=2", "--direct_running_mode=multi_threading"]
+    found = scored(tmp_path, NEW.to_dict("records"), handler, options).frame()
+    assert_same(found, learner.predict(NEW))
+
+
+def test_a_bad_example_gets_a_reason_and_the_rest_are_scored(learner, tmp_path):
+    handler, good = FourierModelHandler(tmp_path / "model"), NEW.to_dict("records")[0]
+    results = list(handler.run_inference(["{", good | {"x": "?!"}, good], handler.load_model()))
+    reasons = [result.inference.get("reason") for result in results]
+    assert reasons == ["not valid JSON", "x is not a finite number", None]
+    assert results[2].inference["prediction"] == learner.predict(NEW).prediction[0]
+
+
+def test_a_new_checkpoint_is_swapped_in_while_the_pipeline_runs(learner, tmp_path):
+    before, path = learner.predict(NEW[:100]), str(tmp_path / "model")
+
+    def examples(_):
+        yield from NEW[:100].to_dict("records")
+        (later := Learner.load(path)).learn(FRAME[200:400])
+        later.save(path)
+        yield from NEW[100:].to_dict("records")
+
+    collected, handler = (
+        Collected(tmp_path),
+        FourierModelHandler(path, refresh="0s", max_batch_size=1),
+    )
+    with beam.Pipeline(options=PipelineOptions(IN_PROCESS)) as pipeline:
+        results = pipeline | beam.Impulse() | beam.FlatMap(examples) | RunInference(handler)
+        collected("predictions", results | beam.Map(lambda result: result.inference))
+    after = Learner.load(path).predict(NEW[100:])
+    assert after.model_version.min() > before.model_version.max()
+    assert_same(collected.frame(), pd.concat([before, after]))
+
+
+def test_a_side_input_names_the_checkpoint(learner, tmp_path):
+    expected = learner.predict(NEW)
+    learner.learn(FRAME[200:400])
+    learner.save(tmp_path / "model")
+    older = str(tmp_path / "model" / "checkpoints" / "00000001-shard-000.json")
+    handler = FourierModelHandler(tmp_path / "model")
+    assert_same(scored(tmp_path, NEW.to_dict("records"), handler, side=older).frame(), expected)
+
+
+def test_a_damaged_new_checkpoint_leaves_the_old_one_serving(learner, tmp_path):
+    handler = FourierModelHandler(tmp_path / "model", refresh="0s")
+    model = handler.load_model()
+    for path in tmp_path.glob("model/checkpoints/*.json"):
+        path.rename(path.with_name("9" + path.name[1:]))
+    results = handler.run_inference(NEW.to_dict("records"), model)
+    assert [r.inference["prediction"] for r in results] == learner.predict(NEW).prediction.tolist()

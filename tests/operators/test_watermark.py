@@ -1,0 +1,92 @@
+"""How time follows a subscription, against a broker that delivers in any order."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fourier_beam.models.clock import BEFORE_ALL, Clock
+from fourier_beam.models.durations import HOUR, MINUTE, SECOND
+from fourier_beam.operators.chunks import Chunk
+from fourier_beam.operators.pubsub.messages import Message
+from fourier_beam.operators.pubsub.subscription import Lease, Pull
+from fourier_beam.operators.pubsub.watermark import Timing, Watermark
+from tests.helpers import spec
+
+NOW, PAST = 480_000 * HOUR, 380_000 * HOUR
+
+
+class Reader:
+    """Pulls twice a second from NOW on, and counts the events that come behind the frontier."""
+
+    def __init__(self, lateness=MINUTE, hidden=0, newest=BEFORE_ALL):
+        timing = Timing(lateness, 5 * SECOND, HOUR)
+        self.mark = Watermark(Clock.of(spec()), timing, newest)
+        self.seconds, self.late, self._hidden = 0.0, 0, hidden
+
+    @property
+    def now(self):
+        return NOW + int(self.seconds * SECOND)
+
+    def pull(self, times=(), published=None, full=False):
+        self.seconds += 0.5
+        times = np.array(times, np.int64)
+        published = np.full(len(times), self.now) if published is None else published
+        self.late += int((times < self.mark.frontier).sum())
+        messages = [Message("", b"", int(at)) for at in published]
+        chunk = Chunk(pa.table({"time": times}), messages=pa.table({"published": published}))
+        self.mark.hear(
+            [Pull(messages, Lease([], 0), full, self.now, self.seconds, self._hidden)], chunk
+        )
+        return self.mark.frontier
+
+    def wait(self, seconds):
+        return [self.pull() for _ in range(int(2 * seconds))][-1]
+
+
+def test_time_is_the_newest_event_less_the_lateness_and_idling_closes_only_what_is_open():
+    reader = Reader(lateness=2 * HOUR)
+    reader.pull([PAST + 5 * HOUR + 1, PAST])
+    assert reader.wait(3) == PAST + 3 * HOUR
+    assert reader.wait(3) == reader.wait(1000) == PAST + 6 * HOUR
+
+
+def test_a_micro_batch_that_real_time_is_still_in_stays_open_however_idle():
+    reader = Reader()
+    reader.pull([NOW])
+    assert reader.wait(3600) <= NOW
+    assert reader.wait(62) == reader.wait(7200) == NOW + HOUR
+
+
+def test_a_clock_that_runs_fast_makes_no_other_event_late():
+    reader = Reader(lateness=0)
+    reader.seconds = 1800
+    reader.pull([NOW + 80 * MINUTE])
+    assert reader.wait(60) == NOW
+
+
+@pytest.mark.parametrize("full", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_backlog_in_random_order_has_no_late_event(seed, full):
+    reader, order = Reader(), np.random.default_rng(seed).permutation(50_000)
+    for part in np.split(order, 50):
+        reader.pull(PAST + part * MINUTE, NOW - HOUR + part, full)
+    assert reader.late == 0
+    assert reader.wait(6) == PAST + 834 * HOUR
+
+
+def test_a_job_that_stays_behind_still_makes_progress():
+    reader, rng = Reader(), np.random.default_rng(0)
+    order = np.argsort(np.arange(400_000) + rng.integers(0, 20_000, 400_000))
+    for part in np.split(order, 400):
+        frontier = reader.pull(PAST + part * MINUTE, NOW - HOUR + part, full=True)
+    assert reader.late == 0
+    assert frontier > PAST + 300_000 * MINUTE
+
+
+def test_after_a_crash_time_waits_for_the_dead_job_s_leases():
+    reader = Reader(hidden=11, newest=PAST)
+    reader.pull([PAST + 100 * HOUR])
+    assert reader.wait(9) == BEFORE_ALL
+    reader.pull([PAST + HOUR], np.array([NOW - MINUTE]))
+    assert reader.wait(6) == PAST + 101 * HOUR
+    assert Reader(newest=PAST).wait(6) == PAST + HOUR

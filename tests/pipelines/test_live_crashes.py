@@ -1,0 +1,168 @@
+"""A live job loses nothing, whatever fails."""
+
+import random
+import resource
+import threading
+import time
+
+import pandas as pd
+import pytest
+
+from benchmarks.broker import free_port, running_broker
+from fourier_beam import Learner
+from tests.helpers import FLAGS, assert_same, events, learn, spec, split
+from tests.live import Relay, Topic
+
+FRAME = events(2000)[["id", "ts", "known", "shop", "x", "c", "y"]]
+HALF = int(FRAME.ts.searchsorted(FRAME.ts[1000].floor("h")))
+IN_ORDER = ("--predict", "in-order")
+
+
+def assert_whole(job):
+    job.reaches("learned", FRAME.y.count()).stop()
+    assert_same(job.predictions, learn(FRAME))
+    assert (job.counts["events"], job.counts["learned"]) == (len(FRAME), FRAME.y.count())
+
+
+@pytest.mark.parametrize(("kills", "mode"), [(20, "on-arrival"), (5, "in-order")])
+def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kills, mode):
+    frame, rng = events(20_000, days=100)[list(FRAME)], random.Random(kills)
+    (clicks, known), topic, labels, out = split(frame), Topic(1), Topic(1), Topic()
+    flags = [
+        "--resume",
+        "--key",
+        "shop",
+        "--shards",
+        2,
+        "--model",
+        "fmlp",
+        "--predict",
+        mode,
+        "--label-input",
+        labels.subscription,
+        "--label-time",
+        "known",
+        "--output-topic",
+        out.name,
+        "--output-batch",
+        100,
+        "--checkpoint-interval",
+        "0.2s",
+    ]
+    days = iter(pd.date_range(frame.ts[0].floor("D"), periods=101))
+
+    def publish(count):
+        for _, day in zip(range(count), days, strict=False):
+            topic.send(clicks[clicks.ts.dt.floor("D") == day])
+            topic.publish([f"broken on {day}".encode()])
+            labels.send(known[known.known.dt.floor("D") == day], rows=10)
+            time.sleep(0.3 * (count < 100))
+
+    for _ in range(kills):
+        job = start(topic, *flags).says("listening")
+        (feeder := threading.Thread(target=publish, args=(4,))).start()
+        time.sleep(rng.uniform(0, 1.5) if rng.random() < 0.6 else rng.uniform(2.5, 5))
+        job.kill()
+        feeder.join()
+    assert job.progress("learned") > 0
+    publish(100)
+    plain = Learner(spec(key="shop", shards=2, model="fmlp", label_time="known"))
+    expected = plain.learn(frame).assign(label=float("nan"))
+    due = known[known.known < frame.ts.max().floor("h") + pd.Timedelta("1h")]
+    job = start(topic, *flags).reaches("predicted", len(frame)).reaches("learned", len(due)).stop()
+    assert job.predictions.id.tolist() == frame.id.tolist()
+    assert job.labels.id.tolist() == due.id.tolist()
+    assert job.counts == {
+        "events": 20_101,
+        "predicted": 20_000,
+        "learned": len(due),
+        "skipped": 0,
+        "rejected": 101,
+        "late": 0,
+    }
+    assert len(job.rejected) == job.rejected.raw.nunique() == 101
+    assert job.summary["redelivered"] > 0
+    assert {row["id"] for row in out.rows()} == set(frame.id)
+    if mode == "in-order":
+        assert_same(job.predictions, expected)
+    after = frame[-1:].assign(id=-1, ts=frame.ts.max().floor("h") + pd.Timedelta("1h"))
+    plain.learn(pd.concat([after.assign(shop=shop) for shop in frame.shop.unique()]))
+    assert_same(Learner.load(job.folder).predict(clicks), plain.predict(clicks))
+
+
+def test_a_truncated_newest_checkpoint_loses_nothing(start):
+    topic = Topic()
+    topic.send(FRAME[:HALF])
+    job = start(topic, *IN_ORDER, "--idle-timeout", "1h").reaches("checkpoints", 2)
+    topic.send(FRAME[HALF:])
+    job.reaches("checkpoints", 3)
+    time.sleep(0.5)  # Time to acknowledge what only that one covers, which would be wrong.
+    job.kill()
+    max(job.folder.glob("checkpoints/*.safetensors")).write_bytes(b"cut")
+    job = start(topic, *IN_ORDER, "--resume").reaches("predicted", len(FRAME)).stop()
+    max(job.folder.glob("checkpoints/*.json")).write_bytes(b"{")
+    assert_whole(start(topic, *IN_ORDER, "--resume").says("is damaged").says("trained to"))
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(start):
+    topic = Topic()
+    topic.send(FRAME[:HALF])
+    job = start(topic, *IN_ORDER).reaches("learned", FRAME.y[:HALF].count())
+    resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+    topic.send(FRAME[HALF:])
+    assert job.wait() == 1
+    assert job.out.endswith("File too large. Once that is mended, --resume goes on\n")
+    assert_whole(start(topic, *IN_ORDER, "--resume"))
+
+
+def test_the_job_outlives_an_outage_longer_than_its_leases(start, broker):
+    topic, out, relay = Topic(), Topic(), Relay(broker)
+    topic.send(FRAME[:HALF])
+    job = start(topic, *IN_ORDER, "--output-topic", out.name, port=relay.port).says("listening")
+    job.until(lambda: (job.folder / "predictions").exists())
+    relay.cut()
+    job.says("does not answer, retrying")
+    topic.send(FRAME[HALF:])
+    time.sleep(4)
+    relay.up = True
+    assert_whole(job.says("answers again"))
+    assert {row["id"] for row in out.rows()} == set(FRAME.id)
+
+
+def test_a_broker_that_comes_back_empty_is_a_clear_error_after_a_checkpoint(start):
+    with running_broker() as port:
+        topic = Topic()
+        topic.send(FRAME)
+        job = start(topic).reaches("predicted", len(FRAME))
+    with running_broker(port):
+        assert job.wait() == 2
+    assert job.out.endswith("does not exist; create it, as feed --create does\n")
+    assert len(job.predictions) == len(FRAME)
+
+
+def test_no_broker_is_a_clear_error(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PUBSUB_EMULATOR_HOST", f"127.0.0.1:{free_port()}")
+    status, _, err = cli(
+        "run", "--input", "projects/p/subscriptions/s", "--output", tmp_path, *FLAGS
+    )
+    assert (status, err.count("\n")) == (1, 1)
+    assert "Pub/Sub at PUBSUB_EMULATOR_HOST=127.0.0.1" in err
+
+
+def test_leases_are_extended_until_a_checkpoint_and_a_second_job_is_refused(start):
+    topic = Topic()
+    job = start(topic, *IN_ORDER, "--idle-timeout", "1h", "--id-type", "integer").says("trained to")
+    second = start(topic, *IN_ORDER, "--resume")
+    topic.send(FRAME)
+    assert second.wait() == 2
+    assert "another job is writing" in second.out
+    job.reaches("checkpoints", 3).stop()
+    assert job.summary["redelivered"] == 0
+    assert job.summary["predicted"] + job.summary["held"] == len(FRAME)
+    assert_whole(start(topic, *IN_ORDER, "--resume"))
+
+
+def test_a_job_that_is_stopped_before_any_message_ends_cleanly(start):
+    topic = Topic()
+    start(topic).says("listening").stop()
+    assert start(topic, "--id-type", "text").says("trained to").stop().counts["events"] == 0
