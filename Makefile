@@ -5,15 +5,19 @@ PYTHON ?= python3
 BIN := $(VENV)/bin
 export FOURIER_BEAM_CACHE := $(CACHE)
 
-.PHONY: demo test lint speed accuracy install
+.PHONY: demo live test lint speed accuracy streaming install
 
 demo: EXTRAS := demo
 demo: install
 	$(BIN)/fourier-beam demo
 
+live: EXTRAS := demo
+live: install
+	$(BIN)/python -m examples.live_loop
+
 test: EXTRAS := test
 test: lint
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 lint: EXTRAS := test
 lint: install
@@ -23,10 +27,10 @@ lint: install
 	@mkdir -p .mypy_path/fourier_beam
 	@for name in models operators pipelines package/__init__.py; do \
 		ln -sfn ../../$$name .mypy_path/fourier_beam/$$(basename $$name); done
-	MYPYPATH=.mypy_path $(BIN)/mypy -p fourier_beam -p benchmarks
+	MYPYPATH=.mypy_path $(BIN)/mypy -p fourier_beam -p benchmarks -p examples
 
-speed accuracy: EXTRAS := benchmarks
-speed accuracy: install
+speed accuracy streaming: EXTRAS := benchmarks
+speed accuracy streaming: install
 	$(BIN)/python -m benchmarks.$@ $(FLAGS)
 
 # The stamp names the checkout that the environment points at, its requirements and the extras.

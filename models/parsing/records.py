@@ -60,7 +60,7 @@ def column_of(values: list[Any]) -> pa.Array:
         except (pa.ArrowInvalid, OverflowError, UnicodeError):
             pass
     if any(issubclass(kind, _LISTS) for kind in kinds):
-        return pa.array([_texts(value) for value in values], pa.list_(pa.string()))
+        return pa.array([v if v is None else _texts(v) for v in values], pa.list_(pa.string()))
     return pa.array([_text(value) for value in values], pa.string())
 
 

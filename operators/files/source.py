@@ -1,21 +1,18 @@
 """Surveyed files as numbered chunks in time order."""
 
-import queue
-import threading
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
 
 from fourier_beam.operators import stopping
+from fourier_beam.operators.ahead import ahead
 from fourier_beam.operators.chunks import Chunk
 from fourier_beam.operators.files.labels import LabelFiles, LabelReader
 from fourier_beam.operators.files.survey import Survey, parsed_blocks
 from fourier_beam.operators.sequencing import Keyed, Sequencer
 from fourier_beam.operators.sorting import Sorter
-
-_Item = TypeVar("_Item")
 
 
 class ReadInOrder(beam.PTransform):
@@ -64,33 +61,3 @@ def _chunks(survey: Survey, files: LabelFiles | None, cycles: int, number: int) 
     for events, frontier in sorter.read() if sorter else ():
         yield from sequencer.add(events, frontier)
     yield from sequencer.finish()
-
-
-def ahead(items: Iterator[_Item], depth: int) -> Iterator[_Item]:
-    """`items`, made by another thread while the earlier ones are in use."""
-    ready: queue.Queue[tuple[list[_Item], BaseException | None]] = queue.Queue(depth)
-    abandoned = threading.Event()
-
-    def make() -> None:
-        try:
-            for item in items:
-                ready.put(([item], None))
-                if abandoned.is_set():
-                    return
-            ready.put(([], None))
-        except BaseException as error:
-            ready.put(([], error))
-
-    thread = threading.Thread(target=make, daemon=True)
-    thread.start()
-    try:
-        while (entry := ready.get())[0]:
-            yield entry[0][0]
-        if entry[1]:
-            raise entry[1]
-    finally:
-        abandoned.set()
-        while thread.is_alive():
-            if not ready.empty():
-                ready.get()
-            thread.join(0.01)

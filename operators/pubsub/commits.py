@@ -6,10 +6,12 @@ import time
 from fourier_beam.models.durations import SECOND
 from fourier_beam.models.spec import Spec
 from fourier_beam.operators.chunks import Report
+from fourier_beam.operators.pubsub.client import emulator
 from fourier_beam.operators.pubsub.subscription import Lease, Pull
 
-# Leases cost the broker and the job, so this many bring a checkpoint forward.
-MOST_MESSAGES, MOST_BYTES = 25_000, 256 << 20
+# Leases cost the broker and the job, so this many bring the checkpoints that end them forward.
+# The test server walks all its leased messages every 10 ms, so it gets fewer.
+MOST_MESSAGES, MOST_ON_EMULATOR, MOST_BYTES = 100_000, 8_000, 256 << 20
 # A topic that falls idle brings it forward too: so many times at once, then once an interval.
 _IDLE_COMMITS = 12
 _SOONEST_SECONDS = 2.0
@@ -22,7 +24,8 @@ class Commits:
         self._interval = spec.micros("checkpoint_interval") / SECOND
         self._began = self._last = time.monotonic()
         self._owed, self._messages, self._bytes = 0, 0, 0
-        self._spare = float(_IDLE_COMMITS)
+        self._most = MOST_ON_EMULATOR if emulator() else MOST_MESSAGES
+        self._spare, self._hurried = float(_IDLE_COMMITS), False
         self._leases: list[list[Lease]] = [[]]  # By the first checkpoint that covers them.
         self._written, self._lock = [0] * spec.shard_count, threading.Lock()
 
@@ -43,14 +46,17 @@ class Commits:
         wait = min(self._interval, max(_SOONEST_SECONDS, (self._last - self._began) / 2))
         return bool(self._owed) and (
             now - self._last >= wait
-            or self._messages >= MOST_MESSAGES
-            or self._bytes >= MOST_BYTES
+            or self._hurried
+            or self._is_full()
             or (idle and self._spare >= 1)
         )
 
+    def _is_full(self) -> bool:
+        return self._messages >= self._most or self._bytes >= MOST_BYTES
+
     def begin(self, idle: bool) -> None:
         """Note that the shards have been told to checkpoint."""
-        now = time.monotonic()
+        now, self._hurried = time.monotonic(), self._is_full()
         earned = (now - self._last) / max(self._interval, _SOONEST_SECONDS)
         self._spare = min(max(self._spare - idle, 0) + earned, _IDLE_COMMITS)
         self._last, self._owed, self._messages, self._bytes = now, max(self._owed - 1, 0), 0, 0

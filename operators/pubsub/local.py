@@ -17,6 +17,7 @@ from fourier_beam.models.clock import BEFORE_ALL, Clock
 from fourier_beam.models.progress import Progress
 from fourier_beam.models.spec import Spec
 from fourier_beam.operators import stopping
+from fourier_beam.operators.ahead import ahead
 from fourier_beam.operators.chunks import Chunk
 from fourier_beam.operators.pubsub.commits import Commits
 from fourier_beam.operators.pubsub.messages import Message
@@ -42,7 +43,7 @@ class ReadLocally(beam.PTransform):
 
 
 def _read(_: bytes, owner: str) -> Iterator[Keyed]:
-    yield from _sources.pop(owner)
+    yield from ahead(_sources.pop(owner), 2)
 
 
 class Listener:

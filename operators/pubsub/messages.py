@@ -1,6 +1,7 @@
 """What a message holds: one JSON object, JSON Lines, or Arrow IPC."""
 
 import base64
+import itertools
 import json
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -66,9 +67,10 @@ def _lines(data: bytes) -> list[bytes]:
 
 
 def decode(datas: Sequence[bytes], names: Collection[str], broken: Broken) -> Iterator[Rows]:
-    """One table for all the JSON, which has only the columns in `names`, and one for each Arrow."""
+    """One table for all the JSON, which has only the columns in `names`, and one per Arrow schema."""
     lines: list[bytes] = []
     counts = np.zeros(len(datas), np.int64)
+    batches: list[Rows] = []
     for owner, data in enumerate(datas):
         if _is_arrow(data):
             try:
@@ -76,12 +78,15 @@ def decode(datas: Sequence[bytes], names: Collection[str], broken: Broken) -> It
             except ValueError as error:
                 broken.append((owner, 0, str(error)))
             else:
-                yield Rows(table, np.full(len(table), owner), np.arange(len(table)) + 1)
+                batches.append(Rows(table, np.full(len(table), owner), np.arange(len(table)) + 1))
         elif not 0 < len(own := _lines(data)) <= MAX_ROWS:
             broken.append((owner, 0, f"over the limit of {MAX_ROWS:,} rows" if own else "empty"))
         else:
             lines += own
             counts[owner] = len(own)
+    for _, alike in itertools.groupby(batches, lambda rows: rows.table.schema):
+        parts, owned, places = zip(*alike, strict=True)
+        yield Rows(pa.concat_tables(parts), np.concatenate(owned), np.concatenate(places))
     if lines:
         owners = np.repeat(np.arange(len(datas)), counts)
         numbers = np.arange(len(lines)) - np.repeat(np.cumsum(counts) - counts, counts) + 1
@@ -115,6 +120,10 @@ def _engine() -> Any:
 
 def _for_json(column: pa.Array) -> pa.Array:
     column = cells.decoded(column)
+    if getattr(column.type, "tz", None):  # Arrow is slow to spell a time with its zone.
+        return pc.binary_join_element_wise(
+            _for_json(column.cast(pa.timestamp(column.type.unit))), "Z", ""
+        )
     if pa.types.is_temporal(column.type):
         return pc.replace_substring(cells.as_text(column), " ", "T")
     if pa.types.is_floating(column.type):

@@ -67,6 +67,11 @@ class MessageParser:
             table = self._read(rows, faults, sent, hashes[rows.owners])
         except (ValueError, TypeError, pa.ArrowException) as error:
             # Arrow can hold columns that no reader takes. One message must never stop the job.
+            if len(owners := np.unique(rows.owners)) > 1:
+                for own in (rows.owners == owner for owner in owners):
+                    alone = Rows(rows.table.filter(own), rows.owners[own], rows.numbers[own])
+                    yield from self._usable(alone, published, hashes, broken)
+                return
             faults.add(faults.clean, f"unreadable: {' '.join(str(error).split())[:120]}")
             table = None
         else:

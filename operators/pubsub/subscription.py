@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from google.api_core import exceptions
+from google.pubsub_v1.types import AcknowledgeRequest, ModifyAckDeadlineRequest
 
 from fourier_beam.models.durations import SECOND
 from fourier_beam.operators.pubsub import client
 from fourier_beam.operators.pubsub.messages import Message
 
-MOST_MESSAGES, PULL_BYTES = 1000, 8 << 20
+MOST_MESSAGES, PULL_BYTES = 5000, 8 << 20
+_FULL = 1000  # The service gives no more at a time. The test server does, and then works less.
 _IDS_A_CALL = 2000  # A request may have 512 KB.
 _PACE_SECONDS, _WAIT_SECONDS = 0.04, 20.0
 # Used where the job may consume a subscription but not read its settings.
@@ -31,7 +33,7 @@ class Lease:
 class Pull(NamedTuple):
     messages: list[Message]
     lease: Lease
-    full: bool  # The broker had at least as many as were asked for.
+    full: bool  # The broker gave as many as it would.
     now: int  # Real time.
     listened: float  # Seconds, so far, in which the broker was asked and answered.
     hidden_until: float  # Until then, on that clock, messages may be leased to no one living.
@@ -78,11 +80,17 @@ class Subscription:
                 return None
         if self._failing:
             _log.warning("%s answers again", self.name)
-        messages = [
-            Message(sent.message_id, sent.data, sent.publish_time.ToMicroseconds())
-            for sent in (one.message for one in received)
-        ]
-        lease, full = Lease([one.ack_id for one in received], began), len(messages) >= self._size
+        messages = []
+        for one in received:
+            sent = one.message
+            at = sent.publish_time
+            messages.append(
+                Message(sent.message_id, sent.data, at.seconds * SECOND + at.nanos // 1000)
+            )
+        lease, full = (
+            Lease([one.ack_id for one in received], began),
+            len(messages) >= min(self._size, _FULL),
+        )
         if messages:
             with self._lock:
                 self._leases.append(lease)
@@ -148,10 +156,12 @@ class Subscription:
                 _log.warning("%s refuses an acknowledgement: %s", self.name, client.cause(error))
         return True
 
+    # The library's own requests would convert each id in Python.
     def _acknowledge(self, ids: list[str]) -> None:
-        self._client.acknowledge(subscription=self.name, ack_ids=ids, retry=None, timeout=5)
+        request = AcknowledgeRequest.pb()(subscription=self.name, ack_ids=ids)
+        self._client.acknowledge(AcknowledgeRequest.wrap(request), retry=None, timeout=5)
 
     def _extend(self, ids: list[str], seconds: int) -> None:
-        self._client.modify_ack_deadline(
-            subscription=self.name, ack_ids=ids, ack_deadline_seconds=seconds, retry=None, timeout=5
-        )
+        kind = ModifyAckDeadlineRequest
+        request = kind.pb()(subscription=self.name, ack_ids=ids, ack_deadline_seconds=seconds)
+        self._client.modify_ack_deadline(kind.wrap(request), retry=None, timeout=5)

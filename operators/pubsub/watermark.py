@@ -2,7 +2,8 @@
 
 Time is the newest event time less the allowed lateness. But a broker delivers in no order, so an
 event counts only once every message published before its own has come. That is taken to be so when
-no such message has come for a while: two seconds, or half a minute if the job is behind.
+no such message has come for two seconds. A job that is behind waits half a minute, and allows for
+as much disorder again as it saw in that time.
 """
 
 import heapq
@@ -17,6 +18,9 @@ from fourier_beam.operators.chunks import Chunk
 from fourier_beam.operators.pubsub.subscription import Pull
 
 SETTLE_SECONDS, BEHIND_SECONDS = 2.0, 30.0
+# A job that is behind for this long, while more is published, may never catch up. It then drops the
+# allowance for disorder, since a few late events are better than no learning.
+PATIENCE_SECONDS = 90.0
 
 
 class Timing(NamedTuple):
@@ -34,18 +38,17 @@ class Watermark:
         self._clock, self._timing, self._newest = clock, timing, newest
         self.frontier = BEFORE_ALL  # Micro-batches that start before it are complete.
         self.idle = False
-        self._recent: deque[tuple[float, int]] = deque()  # When heard, and the oldest publish time.
+        # Per pull: when it was heard, its oldest publish time, and how far that was out of order.
+        self._recent: deque[tuple[float, int, int]] = deque()
         self._unsettled: list[tuple[int, int]] = []  # A heap of publish times with event times.
-        self._behind_at, self._heard_at = -np.inf, 0.0
+        self._published = BEFORE_ALL  # The newest publish time.
+        self._behind_since, self._behind_at, self._heard_at = 0.0, -np.inf, 0.0
 
     def hear(self, pulls: list[Pull], chunk: Chunk) -> None:
         """`chunk` is what the pulls held."""
         for pull in pulls:
             if pull.messages:
-                oldest = min(message.published for message in pull.messages)
-                self._recent.append((pull.listened, oldest))
-                if pull.full or pull.now - oldest > SETTLE_SECONDS * SECOND:
-                    self._behind_at = pull.listened
+                self._note_order(pull)
         last, rows = pulls[-1], chunk.labels if chunk.events is None else chunk.events
         if rows is not None and rows.num_rows and chunk.messages is not None:
             newest = int(rows["time"].to_numpy().max())
@@ -57,12 +60,25 @@ class Watermark:
         if last.listened >= last.hidden_until:
             self._advance(last)
 
+    def _note_order(self, pull: Pull) -> None:
+        times = [message.published for message in pull.messages]
+        oldest = min(times)
+        self._recent.append((pull.listened, oldest, max(self._published - oldest, 0)))
+        self._published = max(self._published, *times)
+        if pull.full or pull.now - oldest > SETTLE_SECONDS * SECOND:
+            self._behind_at = pull.listened
+
     def _advance(self, pull: Pull) -> None:
         behind = pull.listened - self._behind_at < SETTLE_SECONDS
         since = pull.listened - (BEHIND_SECONDS if behind else SETTLE_SECONDS)
         while self._recent and self._recent[0][0] < since:
             self._recent.popleft()
-        complete = min((oldest for _, oldest in self._recent), default=AFTER_ALL)
+        complete = min((oldest for _, oldest, _ in self._recent), default=AFTER_ALL)
+        flowing = pull.now - self._published < BEHIND_SECONDS * SECOND
+        if not behind:
+            self._behind_since = pull.listened
+        elif not (flowing and pull.listened - self._behind_since > PATIENCE_SECONDS):
+            complete -= max((disorder for *_, disorder in self._recent), default=0)
         while self._unsettled and self._unsettled[0][0] < complete:
             self._reach(heapq.heappop(self._unsettled)[1] - self._timing.lateness)
         if self.idle and not (behind or self._unsettled) and self._newest > BEFORE_ALL:

@@ -8,7 +8,7 @@ import pytest
 from apache_beam.io.gcp.pubsub import PubsubMessage
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import common_urns
-from apache_beam.portability.api.beam_runner_api_pb2 import PubSubReadPayload
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms.window import TimestampedValue
 
@@ -55,13 +55,16 @@ def through(tmp_path, stream, settings, on_arrival):
 
 
 def test_the_graph_reads_with_beam_s_reader_and_the_attribute_that_feed_sets():
-    pipeline, name = beam.Pipeline(options=PipelineOptions(STREAMING)), "projects/p/subscriptions/s"
+    pipeline, name = (
+        beam.Pipeline(options=PipelineOptions(STREAMING)),
+        "projects/my-project/subscriptions/s",
+    )
     pipeline | LearnFromPubSub(spec(), [name], TIMING, None, True, native_reader)
     steps = pipeline.to_runner_api().components.transforms.values()
     (read,) = [
         step.spec for step in steps if step.spec.urn == common_urns.composites.PUBSUB_READ.urn
     ]
-    payload = PubSubReadPayload.FromString(read.payload)
+    payload = beam_runner_api_pb2.PubSubReadPayload.FromString(read.payload)
     assert (payload.subscription, payload.timestamp_attribute) == (name, "event_time")
 
 

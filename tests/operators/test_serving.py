@@ -66,7 +66,8 @@ def test_a_new_checkpoint_is_swapped_in_while_the_pipeline_runs(learner, tmp_pat
         collected("predictions", results | beam.Map(lambda result: result.inference))
     after = Learner.load(path).predict(NEW[100:])
     assert after.model_version.min() > before.model_version.max()
-    assert_same(collected.frame(), pd.concat([before, after]))
+    # Batching reads one example ahead, so the one at the swap may go either way.
+    assert_same(collected.frame().query("id != 499"), pd.concat([before[:99], after]))
 
 
 def test_a_side_input_names_the_checkpoint(learner, tmp_path):

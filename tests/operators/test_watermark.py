@@ -68,7 +68,7 @@ def test_a_clock_that_runs_fast_makes_no_other_event_late():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_backlog_in_random_order_has_no_late_event(seed, full):
     reader, order = Reader(), np.random.default_rng(seed).permutation(50_000)
-    for part in np.split(order, 50):
+    for part in np.split(order, 500):
         reader.pull(PAST + part * MINUTE, NOW - HOUR + part, full)
     assert reader.late == 0
     assert reader.wait(6) == PAST + 834 * HOUR
@@ -81,6 +81,16 @@ def test_a_job_that_stays_behind_still_makes_progress():
         frontier = reader.pull(PAST + part * MINUTE, NOW - HOUR + part, full=True)
     assert reader.late == 0
     assert frontier > PAST + 300_000 * MINUTE
+
+
+def test_a_job_that_stays_behind_a_broker_with_no_order_at_all_makes_progress_too():
+    reader, rng, backlog = Reader(), np.random.default_rng(0), np.empty(0, np.int64)
+    for _ in range(1200):
+        backlog = rng.permutation(np.append(backlog, reader.now - rng.integers(0, 500_000, 110)))
+        taken, backlog = backlog[:100], backlog[100:]
+        frontier = reader.pull(PAST + (taken - NOW) * 3600, taken, full=True)
+    assert frontier > PAST + 200 * HOUR
+    assert reader.late < 120
 
 
 def test_after_a_crash_time_waits_for_the_dead_job_s_leases():

@@ -1,0 +1,209 @@
+"""The live job against Google's Pub/Sub test server, all on this machine.
+
+    python -m benchmarks.streaming [--soak MINUTES]
+
+The job learns flights and publishes a prediction on each arrival. This process publishes the
+events and reads the predictions. The peer is a bare client that only passes the messages on.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+from google.pubsub_v1.types import AcknowledgeRequest
+
+from benchmarks.broker import running_broker
+from benchmarks.speed import repeated
+from fourier_beam.models.stream import tables
+from fourier_beam.operators.pubsub import client
+from fourier_beam.operators.pubsub.messages import json_lines
+from fourier_beam.operators.pubsub.names import subscription_of
+from fourier_beam.operators.pubsub.topic import Topic, batched
+from fourier_beam.pipelines.demo import flights
+
+RUN = shlex.split(
+    "-m fourier_beam run --time scheduled --target late --task binary --id id --id-type integer "
+    "--period 1d,7d --micro-batch 15m --numeric distance --categorical carrier,origin,dest "
+    "--idle-timeout 2s"
+)
+COLUMNS = ["id", "scheduled", "carrier", "origin", "dest", "distance", "late"]
+RATE = 1000
+
+
+def new_topic() -> Topic:
+    (topic := Topic(f"projects/p/topics/t{uuid.uuid4().hex}", lambda _: False)).create()
+    return topic
+
+
+def receive(topic: Topic, take: Callable[[list[bytes]], int], count: int) -> None:
+    """Until `take` has counted so many rows."""
+    subscriber, name = client.subscriber(), subscription_of(topic.name)
+    request = {"subscription": name, "max_messages": 5000, "return_immediately": True}
+    heard = time.monotonic()
+    while count > 0:
+        response = subscriber.pull(request)
+        if found := type(response).pb(response).received_messages:
+            count -= take([one.message.data for one in found])
+            done = AcknowledgeRequest.pb()(subscription=name, ack_ids=[one.ack_id for one in found])
+            subscriber.acknowledge(AcknowledgeRequest.wrap(done))
+            heard = time.monotonic()
+        elif time.monotonic() - heard > 120:
+            raise SystemExit(f"{count:,} predictions never came")
+        time.sleep(0.02 * (len(found) < 1000))
+
+
+@contextmanager
+def job(
+    source: Topic, sink: Topic, rows: int, model: str = "default"
+) -> Iterator[tuple[Path, int]]:
+    """Its folder and process id, once it is up."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, log = Path(name, "out"), Path(name, "log")
+        flags = ["--input", subscription_of(source.name), "--output", str(folder)]
+        flags += ["--output-topic", sink.name, "--output-batch", str(rows), "--model", model]
+        with log.open("w") as file:
+            process = subprocess.Popen([sys.executable, *RUN, *flags], stdout=file, stderr=file)
+        try:
+            while "trained to" not in log.read_text():
+                if process.poll() is not None:
+                    raise SystemExit(log.read_text())
+                time.sleep(0.1)
+            yield folder, process.pid
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def progress(folder: Path) -> dict[str, int]:
+    with suppress(ValueError, FileNotFoundError):
+        return dict(json.loads(max(folder.glob("checkpoints/0*.json")).read_text())["progress"])
+    return {"learned": 0}
+
+
+def messages(frame: pd.DataFrame, rows: int, arrow: bool = False) -> list[bytes]:
+    table = pa.Table.from_pandas(frame[COLUMNS], preserve_index=False).replace_schema_metadata()
+    if arrow:
+        return [tables.to_bytes(table[at : at + rows]) for at in range(0, len(table), rows)]
+    return batched(json_lines(table).to_pylist(), rows)[0]
+
+
+def pumped(source: Topic, sink: Topic, datas: list[bytes], rows: int, count: int) -> None:
+    """Publish, and read what comes of it. The test server slows with every message that it holds,
+    so only so many are left unanswered.
+    """
+    answered, step = 0, max(1000 // rows, 10)
+
+    def take(found: list[bytes]) -> int:
+        nonlocal answered
+        answered += (new := sum(data.count(b"\n") + 1 for data in found))
+        return new
+
+    with ThreadPoolExecutor() as threads:
+        reading = threads.submit(receive, sink, take, count)
+        for start in range(0, len(datas), step):
+            while start - answered // rows > 10 * step:
+                time.sleep(0.005)
+            source.publish(datas[start : start + step])
+        reading.result()
+
+
+def bare_client(frame: pd.DataFrame, rows: int) -> float:
+    datas = messages(frame, rows)
+    with running_broker(), ThreadPoolExecutor() as threads:
+        source, sink = new_topic(), new_topic()
+
+        def forward(found: list[bytes]) -> int:
+            sink.publish(found)
+            return len(found)
+
+        began = time.perf_counter()
+        forwarding = threads.submit(receive, source, forward, len(datas))
+        pumped(source, sink, datas, rows, len(frame))
+        forwarding.result()
+        return len(frame) / (time.perf_counter() - began)
+
+
+def throughput(title: str, frame: pd.DataFrame, rows: int, arrow: bool = False) -> None:
+    """From the first publish until every prediction is read, and every label is in a checkpoint."""
+    datas, bare = messages(frame, rows, arrow), bare_client(frame, rows)
+    for model in ("default", "fmlp"):
+        with running_broker():
+            source, sink = new_topic(), new_topic()
+            with job(source, sink, rows, model) as (folder, _):
+                began = time.perf_counter()
+                pumped(source, sink, datas, rows, len(frame))
+                predicted = len(frame) / (time.perf_counter() - began)
+                while progress(folder)["learned"] < frame.late.count():
+                    time.sleep(0.1)
+                learned = len(frame) / (time.perf_counter() - began)
+        cells = " | ".join(f"{value:,.0f}" for value in (predicted, learned, bare))
+        print(f"| {title} | {model} | {cells} | {learned / bare:.2f} |", flush=True)
+
+
+def paced(source: Topic, sink: Topic, frame: pd.DataFrame) -> np.ndarray:
+    """Publishes RATE events a second. Returns the seconds from each publish to its prediction."""
+    datas, first = messages(frame, 1), int(frame.id.iloc[0])
+    sent, seen = np.zeros(len(datas)), np.zeros(len(datas))
+
+    def note(found: list[bytes]) -> int:
+        seen[[json.loads(data)["id"] - first for data in found]] = time.perf_counter()
+        return len(found)
+
+    with ThreadPoolExecutor() as threads:
+        reading, began = threads.submit(receive, sink, note, len(datas)), time.perf_counter()
+        for start in range(0, len(datas), 20):
+            time.sleep(max(began + start / RATE - time.perf_counter(), 0))
+            sent[start : start + 20] = time.perf_counter()
+            source.publish(datas[start : start + 20])
+        reading.result()
+    return seen - sent
+
+
+def steady(frame: pd.DataFrame, minutes: int) -> None:
+    """The third quarter of the time is idle."""
+    delays, megabytes = [], []
+    with running_broker():
+        source, sink = new_topic(), new_topic()
+        with job(source, sink, 1) as (_, process):
+            for minute in range(minutes):
+                if 2 * minutes <= 4 * minute < 3 * minutes:
+                    time.sleep(60)
+                else:
+                    delays.append(paced(source, sink, frame[minute * 60 * RATE :][: 60 * RATE]))
+                megabytes.append(round(psutil.Process(process).memory_info().rss / 2**20))
+    median, tail, worst = np.quantile(np.concatenate(delays), [0.5, 0.99, 1])
+    print(f"\nAt {RATE:,} events/s, publish to prediction: median {median:.2f} s, ", end="")
+    print(f"99th percentile {tail:.2f} s, worst {worst:.2f} s")
+    print("The job's memory in MB, by the minute:", *megabytes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--soak", type=int, default=1, metavar="MINUTES")
+    parser.add_argument("--only-soak", action="store_true")
+    arguments, year = parser.parse_args(), flights()
+    if not arguments.only_soak:
+        print("| Messages | Model | Predicted/s | Learned/s | Bare/s | Learned ÷ bare |")
+        print("|---" * 6 + "|")
+        throughput("One event", year, 1)
+        throughput("1,000 events, JSON Lines", repeated(year, 10), 1000)
+        throughput("1,000 events, Arrow", repeated(year, 10), 1000, arrow=True)
+    years = arguments.soak * 60 * RATE // len(year) + 1
+    steady(repeated(year, years), arguments.soak)
+
+
+if __name__ == "__main__":
+    main()
