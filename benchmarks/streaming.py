@@ -40,7 +40,7 @@ RUN = shlex.split(
     "--idle-timeout 2s"
 )
 COLUMNS = ["id", "scheduled", "carrier", "origin", "dest", "distance", "late"]
-RATE = 1000
+MODELS, RATE = ("default", "fmlp"), 1000
 
 
 def new_topic() -> Topic:
@@ -139,7 +139,7 @@ def bare_client(frame: pd.DataFrame, rows: int) -> float:
 def throughput(title: str, frame: pd.DataFrame, rows: int, arrow: bool = False) -> None:
     """From the first publish until every prediction is read, and every label is in a checkpoint."""
     datas, bare = messages(frame, rows, arrow), bare_client(frame, rows)
-    for model in ("default", "fmlp"):
+    for model in MODELS:
         with running_broker():
             source, sink = new_topic(), new_topic()
             with job(source, sink, rows, model) as (folder, _):

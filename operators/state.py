@@ -46,7 +46,8 @@ SEGMENTS = BagStateSpec("segments", _DeferredCoder())
 class Resident:
     shard: Shard
     version: bytes = b""
-    stored: dict[str, int] = field(default_factory=dict)  # Bytes of each segment in the bag.
+    stored: set[Segment] = field(default_factory=set)  # Those in use that are in the bag.
+    dead: int = 0  # The bytes of the others in there.
     checkpointed_at: float = field(default_factory=time.monotonic)
     health: Health = field(default_factory=Health)
 
@@ -79,19 +80,22 @@ class ShardState:
         stored = {name.decode(): data for name, data in pairs}
         header, tensors = unpack(self._model.read().data)
         shard = restore(header, tensors, stored.__getitem__, spec)
-        return Resident(shard, version, {name: len(data) for name, data in stored.items()})
+        live = set(live_segments(shard))
+        names = {segment.name for segment in live}
+        dead = sum(len(data) for name, data in stored.items() if name not in names)
+        return Resident(shard, version, live, dead)
 
     def put(self, resident: Resident) -> None:
         shard = resident.shard
-        live = {segment.name: segment for segment in live_segments(shard)}
+        live = set(live_segments(shard))
         # A bag only grows, so it is written afresh once most of it is segments that are used up.
-        dead = sum(size for name, size in resident.stored.items() if name not in live)
-        if 2 * dead > sum(resident.stored.values()):
+        resident.dead += sum(segment.size for segment in resident.stored - live)
+        if resident.dead > sum(segment.size for segment in resident.stored & live):
             self._segments.clear()
-            resident.stored.clear()
-        for name in live.keys() - resident.stored.keys():
-            self._segments.add(_deferred_segment(live[name]))
-            resident.stored[name] = live[name].size
+            resident.stored, resident.dead = set(), 0
+        for segment in live - resident.stored:
+            self._segments.add(_deferred_segment(segment))
+        resident.stored = live
 
         def encode() -> bytes:
             checkpoint = Checkpoint.of(shard)

@@ -67,7 +67,7 @@ def _lines(data: bytes) -> list[bytes]:
 
 
 def decode(datas: Sequence[bytes], names: Collection[str], broken: Broken) -> Iterator[Rows]:
-    """One table for all the JSON, which has only the columns in `names`, and one per Arrow schema."""
+    """A table for all the JSON, with at least the columns in `names`, and tables of Arrow."""
     lines: list[bytes] = []
     counts = np.zeros(len(datas), np.int64)
     batches: list[Rows] = []
