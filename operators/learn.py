@@ -62,7 +62,8 @@ class FourierLearn(beam.PTransform):
             require_fit(Store.at(resume, open_folder).spec(), spec)
         self._spec, self._resume, self._batches = spec, resume, batches
 
-    def expand(self, events: beam.PCollection) -> LearnResult:
+    def expand(self, events: beam.PCollection) -> Any:
+        # Beam warns of any return type but a PCollection, so LearnResult goes unsaid.
         spec, bounded = self._spec, events.is_bounded
         cycles = spec.checkpoint_cycles or (_NEVER if bounded else 1)
         keyed = tuple[int, Chunk]
@@ -101,7 +102,7 @@ def _in_order(group: tuple[int, Iterable[Chunk]], spec: Spec, cycles: int) -> It
     yield from sequencer.finish()
 
 
-def _split(report: Report, batches: bool) -> Iterator[beam.pvalue.TaggedOutput]:
+def _split(report: Report, batches: bool) -> Iterator[Any]:
     if report.checkpoint:
         yield beam.pvalue.TaggedOutput("checkpoints", report.checkpoint)
     for name in ("predictions", "metrics", "rejected"):

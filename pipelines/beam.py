@@ -1,6 +1,7 @@
 """Beam's own options, and running a pipeline with them."""
 
 import argparse
+import difflib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,6 +22,12 @@ def beam_options(arguments: Sequence[str]) -> PipelineOptions:
     for group in PipelineOptions.__subclasses__():
         group._add_argparse_args(parser)
     known, unknown = parser.parse_known_args(arguments, argparse.Namespace())
+    # Flink otherwise holds what a bundle emits during a checkpoint until the next bundle, which
+    # for the start of a source never comes.
+    checkpoints = any(word.startswith("--checkpointing_interval") for word in arguments)
+    options = PipelineOptions(["--finish_bundle_before_checkpointing"] * checkpoints + [*arguments])
+    if not (in_process(options) or on_dataflow(options)):
+        unknown = _less_runner_flags(unknown)
     if unknown and not unknown[0].startswith("-"):
         raise UsageError(f"{unknown[0]!r} belongs to no flag; join a list with commas, as in a,b")
     if unknown:
@@ -31,7 +38,19 @@ def beam_options(arguments: Sequence[str]) -> PipelineOptions:
         raise UsageError(
             "--label is Beam's own, for key=value tags; the label's column is --target"
         )
-    return PipelineOptions(list(arguments))
+    return options
+
+
+def _less_runner_flags(words: list[str]) -> list[str]:
+    """A job server has options of its own, which are spelt with underscores and unknown here."""
+    left, passed = [], False
+    for word in words:
+        if word.startswith("-"):
+            name = word.partition("=")[0].lstrip("-")
+            passed = "_" in name and not difflib.get_close_matches(name, FIELDS, cutoff=0.94)
+        if not passed:
+            left.append(word)
+    return left
 
 
 def in_process(options: PipelineOptions) -> bool:

@@ -21,7 +21,7 @@ def lines(frame):
     return frame.to_json(orient="records", lines=True, date_format="iso").encode().splitlines()
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=300):
     """The limit is only there to end a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

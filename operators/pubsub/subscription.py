@@ -1,6 +1,7 @@
 """Pulling from a subscription, and keeping each message's lease until it may be acknowledged."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from fourier_beam.operators.pubsub.messages import Message
 MOST_MESSAGES, PULL_BYTES = 5000, 8 << 20
 _FULL = 1000  # The service gives no more at a time. The test server does, and then works less.
 _IDS_A_CALL = 2000  # A request may have 512 KB.
-_PACE_SECONDS, _WAIT_SECONDS = 0.04, 20.0
+_PACE_SECONDS, _GAP_SECONDS, _WAIT_SECONDS = 0.1, 1.0, 20.0
 # Used where the job may consume a subscription but not read its settings.
 _SHORTEST_DEADLINE, _LIKELY_DEADLINE = 10, 60
 _log = logging.getLogger("fourier_beam")
@@ -55,6 +56,7 @@ class Subscription:
                 self._lease, self._deadline = _SHORTEST_DEADLINE, _LIKELY_DEADLINE
         self._listened, self._hidden_until = 0.0, (self._deadline + 1.0) * leased
         self._size, self._next, self._failing = 50, 0.0, False
+        self._drained_at = math.inf
         self._leases: list[Lease] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
@@ -77,6 +79,7 @@ class Subscription:
                     _log.warning("%s does not answer, retrying: %s", self.name, client.cause(error))
                 self._failing, self._next = True, time.monotonic() + 0.5
                 self._hidden_until = self._listened + self._deadline + 1
+                self._drained_at = math.inf
                 return None
         if self._failing:
             _log.warning("%s answers again", self.name)
@@ -97,8 +100,12 @@ class Subscription:
             average = sum(len(message.data) for message in messages) // len(messages)
             self._size = min(max(PULL_BYTES // (average + 1), 1), MOST_MESSAGES)
         # A pause lets messages gather, so that each costs less.
-        self._failing, self._next = False, time.monotonic() + _PACE_SECONDS * (not full)
-        self._listened += min(time.monotonic() - began, _WAIT_SECONDS)
+        answered = time.monotonic()
+        self._failing, self._next = False, answered + _PACE_SECONDS * (not full)
+        # A cluster calls only now and then. If nothing was left waiting, the gap counts too.
+        gap = 0.0 if full else min(began - self._drained_at, _GAP_SECONDS)
+        self._listened += min(answered - began, _WAIT_SECONDS) + max(gap, 0.0)
+        self._drained_at = math.inf if full else answered
         now = int(time.time() * SECOND)
         return Pull(messages, lease, full, now, self._listened, self._hidden_until)
 

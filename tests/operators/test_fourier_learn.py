@@ -125,7 +125,7 @@ def test_late_duplicate_and_ancient_events(through):
     assert (
         '"id": -1' in collected.frame("rejected").query("reason.str.contains('older')").raw.item()
     )
-    totals = counters(collected)
+    totals = Learner.load(collected.folder).summary()
     assert (totals["late"], totals["skipped"], totals["rejected"]) == (1, 4, 1)
 
 

@@ -33,6 +33,7 @@ def test_help_imports_nothing_slow():
     ("more", "cause"),
     [
         ("--label-dely 3h", "did you mean '--label-delay'?"),
+        ("--runner FlinkRunner --max_bundle_size 9 --label_dely 3h", "--label_dely is not a flag"),
         ("--label y", "--target"),
         ("--numeric x w", "join a list with commas"),
         ("--micro-batch 7m", "must divide"),
