@@ -29,9 +29,9 @@ from benchmarks.broker import running_broker
 from benchmarks.speed import repeated
 from fourier_beam.models.stream import tables
 from fourier_beam.operators.pubsub import client
-from fourier_beam.operators.pubsub.messages import json_lines
+from fourier_beam.operators.pubsub.encoding import batched, json_lines
 from fourier_beam.operators.pubsub.names import subscription_of
-from fourier_beam.operators.pubsub.topic import Topic, batched
+from fourier_beam.operators.pubsub.topic import Topic
 from fourier_beam.pipelines.demo import flights
 
 RUN = shlex.split(

@@ -20,9 +20,9 @@ from fourier_beam.models.predictions import TIMESTAMP
 from fourier_beam.models.spec import Spec
 from fourier_beam.models.stream.tables import column
 from fourier_beam.operators.files.survey import Files
-from fourier_beam.operators.pubsub.messages import json_lines
+from fourier_beam.operators.pubsub.encoding import batched, json_lines
 from fourier_beam.operators.pubsub.names import check_topic
-from fourier_beam.operators.pubsub.topic import MOST_MESSAGES, Topic, batched
+from fourier_beam.operators.pubsub.topic import MOST_MESSAGES, Topic
 from fourier_beam.operators.sorting import Sorter
 from fourier_beam.pipelines.options import Job
 

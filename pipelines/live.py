@@ -5,34 +5,29 @@ import logging
 from collections.abc import Iterator
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
 
 from fourier_beam.models.clock import AFTER_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.learner import warm_up
-from fourier_beam.models.parsing import cells, infer
-from fourier_beam.models.parsing.columns import Columns
-from fourier_beam.models.parsing.events import Parser
 from fourier_beam.models.scoring.summary import summarise
 from fourier_beam.models.spec import Spec
 from fourier_beam.operators import sink
 from fourier_beam.operators.chunks import Chunk
 from fourier_beam.operators.files.labels import LabelFiles, LabelReader
 from fourier_beam.operators.pubsub.cluster import LearnFromPubSub, native_reader
+from fourier_beam.operators.pubsub.encoding import json_lines
 from fourier_beam.operators.pubsub.local import Listener, LiveChunks, ReadLocally
-from fourier_beam.operators.pubsub.messages import Message, decode, json_lines
-from fourier_beam.operators.pubsub.parsing import wanted_names
 from fourier_beam.operators.pubsub.subscription import Subscription
 from fourier_beam.operators.pubsub.watermark import Timing
 from fourier_beam.operators.trainers import LiveTrainer
 from fourier_beam.pipelines import terminal
 from fourier_beam.pipelines.beam import in_process, on_dataflow, running
+from fourier_beam.pipelines.first_messages import settle
 from fourier_beam.pipelines.launch import Launch
 
 _QUEUED_REPORTS = 64  # So that predictions go on while a checkpoint is written.
-_FIRST_MESSAGES, _SURE_OF_IDS = 1000, 20
 _log = logging.getLogger("fourier_beam")
 
 
@@ -71,7 +66,7 @@ def _run_here(
     listener = Listener(subscriptions)
     try:
         _log.info("listening to %s; Ctrl-C checkpoints and stops", " and ".join(names))
-        if settled := _settled(spec, listener):
+        if settled := settle(spec, listener):
             terminal.show_inferred(launch.spec, settled)
             _train(launch, settled, listener, labels, launch.claim(settled, fingerprint, live=True))
     finally:
@@ -134,46 +129,3 @@ def _warm_up(spec: Spec, publishes: bool) -> None:
     warm_up(spec)
     if publishes:
         json_lines(pa.table({"id": [0]}))
-
-
-def _settled(spec: Spec, listener: Listener) -> Spec | None:
-    """The task and the type of the ids, by the first messages. None if the job is stopped first."""
-    while spec.task is None or (spec.id and not spec.id_type):
-        if listener.ending:
-            return None
-        events, *labels = listener.peek()
-        samples = _samples(spec, events)
-        if not samples and len(events) + sum(map(len, labels)) < _FIRST_MESSAGES:
-            continue
-        census = infer.Census(spec.replace(task=spec.task or "binary"))
-        for columns in samples:
-            census.add(columns, np.ones(columns.table.num_rows, bool))
-        ids = [sample[str(spec.id)] for sample in samples]
-        # A few ids in text may be all digits by chance.
-        sure = ids and (all(map(cells.is_number, ids)) or sum(map(len, ids)) >= _SURE_OF_IDS)
-        id_type = spec.id_type or (census.settled().id_type if sure or not spec.id else "text")
-        targets = _decoded(spec, labels[0]) if labels else samples
-        return spec.replace(id_type=id_type, task=spec.task or _task(spec, targets))
-    return spec
-
-
-def _decoded(spec: Spec, messages: list[Message]) -> list[Columns]:
-    datas = [message.data for message in messages]
-    return [Columns(rows.table) for rows in decode(datas, wanted_names(spec), [])]
-
-
-def _samples(spec: Spec, messages: list[Message]) -> list[Columns]:
-    """The rows that have a time."""
-    samples = []
-    for columns in _decoded(spec, messages):
-        times = Parser(spec).read_times(columns, spec.time)
-        if (dated := ~times.missing & ~times.bad).any():
-            samples.append(Columns(columns.table.filter(dated)))
-    return samples
-
-
-def _task(spec: Spec, samples: list[Columns]) -> str:
-    """Binary, unless a label says otherwise."""
-    labels = [infer.notation_of(spec).numbers(columns[spec.target]).values for columns in samples]
-    values = np.concatenate([[0.0], *labels])
-    return "binary" if np.isin(values[~np.isnan(values)], [-1, 0, 1]).all() else "regression"

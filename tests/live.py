@@ -13,6 +13,7 @@ from contextlib import suppress
 import pandas as pd
 
 from fourier_beam.operators.pubsub import client, topic
+from fourier_beam.operators.pubsub.encoding import batched
 from fourier_beam.operators.pubsub.names import subscription_of
 from tests.helpers import COMMAND, Results
 
@@ -43,7 +44,7 @@ class Topic(topic.Topic):
         self.received = []
 
     def send(self, frame, rows=1):
-        self.publish(topic.batched(lines(frame), rows)[0])
+        self.publish(batched(lines(frame), rows)[0])
 
     def pull(self):
         """Every message so far."""

@@ -19,6 +19,7 @@ TRUE_WORDS = ("true", "t", "yes", "y")
 FALSE_WORDS = ("false", "f", "no", "n")
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_NEGATIVE = r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$"
 _SPACES = " '’\u00a0\u202f\u2009"
 
 
@@ -129,6 +130,8 @@ class Notation:
     def _parse(self, texts: pa.Array) -> Numbers:
         texts = pc.replace_substring(pc.utf8_lower(texts), "−", "-")
         missing = self.is_missing(texts)
+        # Full-width digits, and the negatives of accountants: (5) and 5-.
+        texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), _NEGATIVE, r"-\1\2")
         mark, group = (",", ".") if self.decimal == "comma" else (".", ",")
         grouped = rf"^[+-]?[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+([{mark}]\d*)?$"
         joined = pc.replace_substring_regex(texts, f"[{group}{_SPACES}]", "")

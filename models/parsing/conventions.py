@@ -79,7 +79,7 @@ def decimal_mark(columns: dict[str, pa.Array], earlier: str | None) -> str | Non
     for name, column in columns.items():
         if not cells.is_text(column := cells.decoded(column)):
             continue
-        texts = cells.distinct(column)[0]
+        texts = pc.utf8_trim(cells.distinct(column)[0], "()-")
         if cells.matches(texts, r"^[+-]?\d[\d., ]*$").sum() < (len(texts) - 1) / 2:
             continue
         either = cells.matches(texts, r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")

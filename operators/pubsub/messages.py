@@ -3,22 +3,19 @@
 import base64
 import itertools
 import json
-import threading
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fourier_beam.models.parsing import cells, rejects
+from fourier_beam.models.parsing import rejects
 from fourier_beam.models.parsing.columns import flattened
 from fourier_beam.models.parsing.lines import read_lines
 from fourier_beam.models.parsing.records import MAX_COLUMNS
 
 MAX_ROWS = 1_000_000  # In one message.
 _ARROW_STREAM, _ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
-_threads = threading.local()
 
 
 class Message(NamedTuple):
@@ -106,39 +103,3 @@ def as_they_came(data: bytes, numbers: Sequence[int]) -> list[str]:
         except UnicodeDecodeError:
             texts.append("base64:" + base64.b64encode(parts[number]).decode())
     return texts
-
-
-def _engine() -> Any:
-    import duckdb
-
-    if not hasattr(_threads, "engine"):
-        settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False}
-        _threads.engine = duckdb.connect(config=settings)
-        _threads.engine.execute("SET enable_progress_bar = false")
-    return _threads.engine
-
-
-def _for_json(column: pa.Array) -> pa.Array:
-    column = cells.decoded(column)
-    if getattr(column.type, "tz", None):  # Arrow is slow to spell a time with its zone.
-        return pc.binary_join_element_wise(
-            _for_json(column.cast(pa.timestamp(column.type.unit))), "Z", ""
-        )
-    if pa.types.is_temporal(column.type):
-        return pc.replace_substring(cells.as_text(column), " ", "T")
-    if pa.types.is_floating(column.type):
-        column = column.cast(pa.float64())
-        infinite = pc.any(pc.is_inf(column)).as_py()
-        return cells.as_text(column) if infinite else pc.if_else(pc.is_nan(column), None, column)
-    return column
-
-
-def json_lines(table: pa.Table) -> pa.Array:
-    """Each row as a JSON object, with times in ISO 8601."""
-    columns = {f"c{at}": _for_json(one.combine_chunks()) for at, one in enumerate(table.columns)}
-    engine = _engine()
-    engine.register("given", pa.table(columns))
-    query = f"SELECT json_object({', '.join(f'?, {name}' for name in columns)}) FROM given"
-    lines = engine.sql(query, params=table.column_names).to_arrow_table()[0]
-    engine.unregister("given")
-    return lines.combine_chunks().cast(pa.binary())

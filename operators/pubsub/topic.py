@@ -16,22 +16,12 @@ from google.pubsub_v1.types import PublishRequest
 from fourier_beam.operators import stopping
 from fourier_beam.operators.chunks import Report
 from fourier_beam.operators.pubsub import client
-from fourier_beam.operators.pubsub.messages import json_lines
+from fourier_beam.operators.pubsub.encoding import MOST_BYTES, batched, json_lines
 from fourier_beam.operators.pubsub.names import TIME_ATTRIBUTE, subscription_of
 
-# The service takes 10 MB in a request, and the test server 4.
-MOST_MESSAGES, MOST_BYTES = 1000, 3 << 20
+MOST_MESSAGES = 1000  # In one request.
 _QUEUED_REPORTS = 50
 _log = logging.getLogger("fourier_beam")
-
-
-def batched(lines: list[bytes], rows: int) -> tuple[list[bytes], list[int]]:
-    """Messages of up to so many lines, and where each starts."""
-    if rows == 1:
-        return lines, list(range(len(lines)))
-    rows = max(min(rows, MOST_BYTES // (1 + max(map(len, lines), default=0))), 1)
-    starts = list(range(0, len(lines), rows))
-    return [b"\n".join(lines[start : start + rows]) for start in starts], starts
 
 
 class Topic:

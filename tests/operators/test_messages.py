@@ -15,7 +15,8 @@ from fourier_beam.models.parsing.records import decode_record, table_of
 from fourier_beam.models.shard import Shard
 from fourier_beam.models.stream import tables
 from fourier_beam.operators.arrivals import take_in
-from fourier_beam.operators.pubsub.messages import Message, json_lines
+from fourier_beam.operators.pubsub.encoding import json_lines
+from fourier_beam.operators.pubsub.messages import Message
 from fourier_beam.operators.pubsub.parsing import MessageParser
 from tests.helpers import events, spec
 from tests.live import lines

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from decimal import Decimal
 
 import pandas as pd
@@ -42,6 +43,9 @@ SAVED = {
     "upper.csv": FRAME.assign(c=FRAME.c.where(FRAME.id % 2 == 0, FRAME.c.str.upper())).to_csv(
         index=False
     ),
+    "brackets.csv": re.sub(r",-([\d.]+)", r",(\1)", CSV),
+    "trailing-minus.csv": re.sub(r",-([\d.]+)", r",\1-", CSV),
+    "full-width.csv": CSV.replace(".5", ".\uff15"),
     "yes-no.csv": labels("No", "YES"),
     "true-false.csv": labels("False", "True"),
     "minus-one.csv": labels(-1, 1),

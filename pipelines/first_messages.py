@@ -1,0 +1,56 @@
+"""The settings that a live job's user left open, chosen by its first messages."""
+
+import numpy as np
+
+from fourier_beam.models.parsing import cells, infer
+from fourier_beam.models.parsing.columns import Columns
+from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.spec import Spec
+from fourier_beam.operators.pubsub.local import Listener
+from fourier_beam.operators.pubsub.messages import Message, decode
+from fourier_beam.operators.pubsub.parsing import wanted_names
+
+_FIRST_MESSAGES, _SURE_OF_IDS = 1000, 20
+
+
+def settle(spec: Spec, listener: Listener) -> Spec | None:
+    """The task and the type of the ids, by the first messages. None if the job is stopped first."""
+    while spec.task is None or (spec.id and not spec.id_type):
+        if listener.ending:
+            return None
+        events, *labels = listener.peek()
+        samples = _samples(spec, events)
+        if not samples and len(events) + sum(map(len, labels)) < _FIRST_MESSAGES:
+            continue
+        census = infer.Census(spec.replace(task=spec.task or "binary"))
+        for columns in samples:
+            census.add(columns, np.ones(columns.table.num_rows, bool))
+        ids = [sample[str(spec.id)] for sample in samples]
+        # A few ids in text may be all digits by chance.
+        sure = ids and (all(map(cells.is_number, ids)) or sum(map(len, ids)) >= _SURE_OF_IDS)
+        id_type = spec.id_type or (census.settled().id_type if sure or not spec.id else "text")
+        targets = _decoded(spec, labels[0]) if labels else samples
+        return spec.replace(id_type=id_type, task=spec.task or _task(spec, targets))
+    return spec
+
+
+def _decoded(spec: Spec, messages: list[Message]) -> list[Columns]:
+    datas = [message.data for message in messages]
+    return [Columns(rows.table) for rows in decode(datas, wanted_names(spec), [])]
+
+
+def _samples(spec: Spec, messages: list[Message]) -> list[Columns]:
+    """The rows that have a time."""
+    samples = []
+    for columns in _decoded(spec, messages):
+        times = Parser(spec).read_times(columns, spec.time)
+        if (dated := ~times.missing & ~times.bad).any():
+            samples.append(Columns(columns.table.filter(dated)))
+    return samples
+
+
+def _task(spec: Spec, samples: list[Columns]) -> str:
+    """Binary, unless a label says otherwise."""
+    labels = [infer.notation_of(spec).numbers(columns[spec.target]).values for columns in samples]
+    values = np.concatenate([[0.0], *labels])
+    return "binary" if np.isin(values[~np.isnan(values)], [-1, 0, 1]).all() else "regression"
