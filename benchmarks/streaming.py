@@ -36,7 +36,7 @@ from fourier_beam.pipelines.demo import flights
 
 RUN = shlex.split(
     "-m fourier_beam run --time scheduled --target late --task binary --id id --id-type integer "
-    "--period 1d,7d --micro-batch 15m --numeric distance --categorical carrier,origin,dest "
+    "--period 1d,7d --numeric distance --categorical carrier,origin,dest "
     "--idle-timeout 2s"
 )
 COLUMNS = ["id", "scheduled", "carrier", "origin", "dest", "distance", "late"]
@@ -67,13 +67,22 @@ def receive(topic: Topic, take: Callable[[list[bytes]], int], count: int) -> Non
 
 @contextmanager
 def job(
-    source: Topic, sink: Topic, rows: int, model: str = "default"
+    source: Topic, sink: Topic, rows: int, model: str = "default", width: str = "15m"
 ) -> Iterator[tuple[Path, int]]:
     """Its folder and process id, once it is up."""
     with tempfile.TemporaryDirectory() as name:
         folder, log = Path(name, "out"), Path(name, "log")
         flags = ["--input", subscription_of(source.name), "--output", str(folder)]
-        flags += ["--output-topic", sink.name, "--output-batch", str(rows), "--model", model]
+        flags += [
+            "--output-topic",
+            sink.name,
+            "--output-batch",
+            str(rows),
+            "--model",
+            model,
+            "--micro-batch",
+            width,
+        ]
         with log.open("w") as file:
             process = subprocess.Popen([sys.executable, *RUN, *flags], stdout=file, stderr=file)
         try:
@@ -154,7 +163,12 @@ def throughput(title: str, frame: pd.DataFrame, rows: int, arrow: bool = False) 
 
 
 def paced(source: Topic, sink: Topic, frame: pd.DataFrame) -> np.ndarray:
-    """Publishes RATE events a second. Returns the seconds from each publish to its prediction."""
+    """RATE events a second, dated now. Returns the seconds from each publish to its prediction."""
+    frame = frame.assign(
+        scheduled=pd.date_range(
+            pd.Timestamp.now("UTC"), periods=len(frame), freq=pd.Timedelta(seconds=1 / RATE)
+        )
+    )
     datas, first = messages(frame, 1), int(frame.id.iloc[0])
     sent, seen = np.zeros(len(datas)), np.zeros(len(datas))
 
@@ -177,7 +191,7 @@ def steady(frame: pd.DataFrame, minutes: int) -> None:
     delays, megabytes = [], []
     with running_broker():
         source, sink = new_topic(), new_topic()
-        with job(source, sink, 1) as (_, process):
+        with job(source, sink, 1, width="1m") as (_, process):
             for minute in range(minutes):
                 if 2 * minutes <= 4 * minute < 3 * minutes:
                     time.sleep(60)
@@ -192,7 +206,7 @@ def steady(frame: pd.DataFrame, minutes: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--soak", type=int, default=1, metavar="MINUTES")
+    parser.add_argument("--soak", type=int, default=20, metavar="MINUTES")
     parser.add_argument("--only-soak", action="store_true")
     arguments, year = parser.parse_args(), flights()
     if not arguments.only_soak:

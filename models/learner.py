@@ -13,7 +13,7 @@ from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import infer, records
 from fourier_beam.models.parsing.columns import Columns
 from fourier_beam.models.parsing.events import Parser
-from fourier_beam.models.parsing.labels import NO_LABELS, parse_labels
+from fourier_beam.models.parsing.labels import NO_LABELS, newest_label, parse_labels
 from fourier_beam.models.parsing.rejects import Faults
 from fourier_beam.models.scoring.summary import summarise, too_old_warning
 from fourier_beam.models.shard import CHUNK_ROWS, Shard, by_shard, predict_all
@@ -59,11 +59,13 @@ class Learner:
         events = _events(spec, columns)
         known = NO_LABELS if labels is None else _labels(spec, _columns(labels))
         self._start(spec)
+        seen = max(shard.progress.newest_event for shard in self._shards)
+        reach = int(tables.column(events, "time").max(initial=seen)) + spec.micros("label_timeout")
         parts = [predict_all(self._shards, events[:0])]
         for shard, own in zip(self._shards, by_shard(spec, events), strict=True):
             shard.progress.too_old_in_input = []
             shard.push(own)
-            shard.push_labels(known)
+            shard.push_labels(known, newest_label(known, reach))
             batches: np.ndarray = np.sort(tables.column(own, "batch"))
             ends = [*batches[CHUNK_ROWS::CHUNK_ROWS].tolist(), *(batches[-1:] + 1).tolist()]
             parts += [p for end in ends if (p := shard.release(end).predictions) is not None]

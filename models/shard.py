@@ -25,7 +25,15 @@ from fourier_beam.models.state import State
 from fourier_beam.models.stream import tables
 from fourier_beam.models.stream.index import Index
 from fourier_beam.models.stream.join import Join, Matched
-from fourier_beam.models.stream.repeats import BRINGS_LABEL, NEW, REPEAT, TOO_OLD, Repeats, numbered
+from fourier_beam.models.stream.repeats import (
+    BRINGS_LABEL,
+    MOST_RECENT,
+    NEW,
+    REPEAT,
+    TOO_OLD,
+    Repeats,
+    numbered,
+)
 from fourier_beam.models.stream.schedule import Turns, inverse, schedule
 from fourier_beam.models.stream.segments import Queue
 from fourier_beam.models.stream.tables import column, with_column
@@ -75,7 +83,7 @@ class Shard:
         """The rows that it keeps, by the name that a checkpoint knows them by."""
         own = {"held": self.held, "waiting": self.waiting, "receipts": self.receipts}
         join = {"coming": self.join.coming, "known": self.join.known, "pending": self.join.pending}
-        return own | join | {"sample": self.sample}
+        return own | join | {"ids": self.repeats.archive, "sample": self.sample}
 
     def push(self, events: pa.Table, served: bool = False) -> None:
         """Hold events until their micro-batch is complete."""
@@ -85,12 +93,11 @@ class Shard:
             events = with_column(events, "behind", column(events, "batch") < progress.frontier)
             self.held.add(with_column(events, "served", np.full(events.num_rows, served)))
 
-    def push_labels(self, labels: pa.Table, newest: int = BEFORE_ALL) -> None:
-        """`newest` is a time that their input is known to reach, even if these stop short of it."""
+    def push_labels(self, labels: pa.Table, newest: int) -> None:
+        """`newest` is how far in time their input is known to reach."""
         progress = self.progress
         progress.labels += labels.num_rows
         progress.labels_in_input += labels.num_rows
-        newest = int(column(labels, "time").max(initial=newest))
         progress.newest_label = max(progress.newest_label, newest)
         self.join.coming.add(labels)
 
@@ -107,7 +114,9 @@ class Shard:
 
     def serve(self, events: pa.Table) -> pa.Table:
         """Predict events now, each id once, and hold them to be learned in their turn."""
-        if self._served is None:
+        if self._served is None or len(self._served) > 2 * (
+            len(self.held) + len(self.repeats) + MOST_RECENT // 2
+        ):
             self._served = self.repeats.for_arrivals()
             for held in self.held.tables():
                 self._verdicts(self._served, held)
@@ -143,7 +152,11 @@ class Shard:
         horizon = before if closes else int(column(taken, "batch").max(initial=BEFORE_ALL))
         this_round = Round(self, taken, horizon, self._match(taken, before))
         predictions, metrics = this_round.run(new)
-        predictions = tables.select(predictions, new & unserved[usable])
+        if unserved.any() and not unserved.all():
+            # A row may take the place of one with its id that was predicted on arrival.
+            ids = combine(self._key_hashes(events), column(events, "rank"))
+            verdicts[unserved & (verdicts == NEW) & np.isin(ids, ids[~unserved])] = REPEAT
+        predictions = tables.select(predictions, (unserved & (verdicts == NEW))[usable])
         self._count(tables.select(events, unserved), verdicts[unserved], predictions)
         self.sample.offer(tables.only(taken, LEARNED))
         return Results(predictions, metrics, this_round.joined(), too_old or None)

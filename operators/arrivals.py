@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fourier_beam.models.clock import AFTER_ALL
 from fourier_beam.models.parsing import rejects
+from fourier_beam.models.parsing.labels import newest_label
 from fourier_beam.models.shard import Results, Shard
 from fourier_beam.models.stream import tables
 from fourier_beam.models.stream.tables import column
@@ -28,7 +30,8 @@ def take_in(shard: Shard, chunk: Chunk, on_arrival: bool) -> tuple[Results, pa.T
 
     rejected, predictions = [] if chunk.rejected is None else [fresh(chunk.rejected)], None
     if chunk.labels is not None:
-        shard.push_labels(fresh(chunk.labels).drop_columns(["message", "row"]))
+        labels = fresh(chunk.labels).drop_columns(["message", "row"])
+        shard.push_labels(labels, newest_label(labels, AFTER_ALL))
     if chunk.events is not None and (events := fresh(chunk.events)).num_rows:
         if (old := shard.too_old(events)).any():
             rejected.append(_too_old(events.filter(old), chunk.messages))

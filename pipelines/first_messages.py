@@ -1,10 +1,13 @@
 """The settings that a live job's user left open, chosen by its first messages."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from fourier_beam.models.parsing import cells, infer
 from fourier_beam.models.parsing.columns import Columns
 from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.parsing.rejects import Faults
 from fourier_beam.models.spec import Spec
 from fourier_beam.operators.pubsub.local import Listener
 from fourier_beam.operators.pubsub.messages import Message, decode
@@ -36,7 +39,14 @@ def settle(spec: Spec, listener: Listener) -> Spec | None:
 
 def _decoded(spec: Spec, messages: list[Message]) -> list[Columns]:
     datas = [message.data for message in messages]
-    return [Columns(rows.table) for rows in decode(datas, wanted_names(spec), [])]
+    samples, parser = [], Parser(spec.replace(task=spec.task or "binary"))
+    for rows in decode(datas, wanted_names(spec), []):
+        with suppress(Exception):  # The job will reject such a message, with the reason.
+            parser.read_events(rows.table, Faults(rows.table.num_rows))
+            columns = Columns(rows.table)
+            parser.notation.numbers(columns[spec.target])
+            samples.append(columns)
+    return samples
 
 
 def _samples(spec: Spec, messages: list[Message]) -> list[Columns]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterator
 
 import apache_beam as beam
@@ -9,6 +10,7 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
 
 from fourier_beam.models.clock import AFTER_ALL
+from fourier_beam.models.durations import SECOND
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.learner import warm_up
 from fourier_beam.models.scoring.summary import summarise
@@ -59,7 +61,7 @@ def _run_here(
     launch: Launch, spec: Spec, names: list[str], labels: LabelFiles | None, fingerprint: str
 ) -> None:
     job, output = launch.job, launch.output
-    leased = bool(output.job().get("leased"))
+    leased = bool(output.job().get("leased", job.init_from))
     subscriptions = [Subscription(name, leased) for name in names]
     _warm_up(spec, bool(job.output_topic))
     output.take_leases()
@@ -117,7 +119,7 @@ def _run_on_a_cluster(
 
 def _filed(files: LabelFiles | None, spec: Spec) -> Iterator[Chunk]:
     if files:
-        reader, count = LabelReader(files, spec), 0
+        reader, count = LabelReader(files, spec, int(time.time() * SECOND)), 0
         for rejected in reader.rejected():
             yield Chunk(rejected=rejected, rejected_before=count)
             count += rejected.num_rows

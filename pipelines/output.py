@@ -57,7 +57,7 @@ class Output:
             if name not in keep:
                 self.folder.delete(name)
 
-    def _roll_back(self, spec: Spec) -> tuple[int, bool]:
+    def _roll_back(self, spec: Spec, live: bool) -> tuple[int, bool]:
         """Remove what came after each shard's newest sound checkpoint.
 
         Returns the number of the last input, and whether every shard had finished it.
@@ -65,6 +65,11 @@ class Output:
         inputs = []
         for number in range(spec.shard_count):
             shard = self.store.load(number, spec)
+            if live and shard and shard.progress.checkpoints not in self.store.numbers(number)[:2]:
+                raise UsageError(
+                    "the two newest checkpoints are damaged, and their messages were acknowledged; "
+                    "restore them, or seek the subscription back and start anew with --init-from"
+                )
             remove_parts(self.folder, number, shard.progress.reports if shard else 0)
             self.store.tidy(number, shard.progress.checkpoints if shard else 0)
             self.progress += [shard.progress] if shard else []
@@ -84,7 +89,7 @@ class Output:
         """
         before = self.job()
         self._write_job(before)
-        last, finished = self._roll_back(spec)
+        last, finished = self._roll_back(spec, before.get("live", False))
         interrupted = not (finished and self.folder.exists(SUMMARY_FILE))
         number = max(before.get("input", 0), last)
         if not (
@@ -92,7 +97,9 @@ class Output:
         ):
             number += 1
         leased = live or before.get("leased", False)
-        self._write_job({"input": number, "fingerprint": fingerprint, "leased": leased})
+        self._write_job(
+            {"input": number, "fingerprint": fingerprint, "live": live, "leased": leased}
+        )
         for name in (SUMMARY_FILE, REPORT_FILE):
             self.folder.delete(name)
         for name in DATA_SETS:

@@ -6,6 +6,7 @@ A labels table has `rank`, `time`, `batch` and `label`, which mean what they do 
 import numpy as np
 import pyarrow as pa
 
+from fourier_beam.models.clock import BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import cells
 from fourier_beam.models.parsing.columns import Columns
@@ -34,6 +35,12 @@ def missing_label(spec: Spec) -> float:
     if spec.learn_early and value:
         raise UsageError("--learn-early needs --missing-label 0")
     return float(value)
+
+
+def newest_label(labels: pa.Table, limit: int) -> int:
+    """One past the `limit` may be misdated, and would end the waits of all that has no label."""
+    times = column(labels, "time")
+    return int(times[times <= limit].max(initial=BEFORE_ALL))
 
 
 def read_labels(

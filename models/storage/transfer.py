@@ -14,13 +14,15 @@ from fourier_beam.models.stream.tables import column, with_column
 
 MAY_CHANGE = (
     *("time", "target", "numeric", "categorical", "text", "keep", "downsample", "dedup_window"),
-    *("label_delay", "label_time", "label_timeout", "missing_label"),
+    *("label_delay", "label_time"),
 )
 _OWN_ARRAYS = ("scores/", "timeline/")
 
 
 def require_transferable(stored: Spec, wanted: Spec) -> None:
-    if differences := stored.differences(wanted, MAY_CHANGE):
+    # Events that already wait for a label must end their wait on the terms that it began on.
+    waits = () if stored.joins and wanted.joins else ("label_timeout", "missing_label")
+    if differences := stored.differences(wanted, (*MAY_CHANGE, *waits)):
         raise UsageError(
             f"--init-from cannot change these: {'; '.join(differences)}. "
             "Give the earlier settings, or start without it"
@@ -53,6 +55,7 @@ def transferred(old: Shard, spec: Spec) -> Shard:
             first, second, _inputs(sources, len(before), first), _inputs(places, len(after), second)
         )
     new.repeats.restore(old.repeats.arrays())
+    new.repeats.archive.entries = old.repeats.archive.entries
     names = ("held", "waiting", "receipts", *(("coming", "known", "pending") * spec.joins))
     for name in names:
         for table in old.queues()[name].tables():
@@ -77,7 +80,7 @@ def _move_inputs(old: Network, new: Network, sources: np.ndarray, places: np.nda
 
 
 def _refitted(table: pa.Table, spec: Spec, sources: np.ndarray, places: np.ndarray) -> pa.Table:
-    """Events that the old run took are its own to report. Here they are only learned."""
+    """Labels that wait are the old run's to score. Here they are only learned."""
     if "numeric" in table.column_names:
         numeric = np.full((table.num_rows, max(len(spec.numeric or ()), 1)), np.nan)
         numeric[:, places] = column(table, "numeric")[:, sources]
@@ -85,10 +88,8 @@ def _refitted(table: pa.Table, spec: Spec, sources: np.ndarray, places: np.ndarr
     if "role" in table.column_names:
         table = with_column(table, "role", column(table, "role") & LEARN)
     if "served" in table.column_names:
-        table = table.drop_columns(
-            [name for name in table.column_names if name.startswith("keep:")]
-        )
-        for name in spec.keep:
-            table = table.append_column(f"keep:{name}", pa.nulls(table.num_rows))
-        table = with_column(table, "served", np.ones(table.num_rows, bool))
+        for name in {f"keep:{name}" for name in spec.keep} - set(table.column_names):
+            if not column(table, "served").all():
+                raise UsageError("--keep cannot grow yet: the checkpoint holds unpredicted events")
+            table = table.append_column(name, pa.nulls(table.num_rows))
     return table

@@ -8,12 +8,15 @@ from fourier_beam.models.clock import BEFORE_ALL
 from fourier_beam.models.jit import compiled
 from fourier_beam.models.parsing.hashing import combine, mix
 from fourier_beam.models.state import State
+from fourier_beam.models.stream.archive import Archive
 from fourier_beam.models.stream.index import Index
 
 NEW, REPEAT, BRINGS_LABEL, TOO_OLD = range(4)
 # What is remembered of an id. Where ids are hashes of rows, COPIES counts the identical rows
 # accepted, and MET those that came in input number INPUT.
 SLOT, TIME, LABELLED, COPIES, INPUT, MET = range(6)
+# Past this many, the recent ids go to the archive.
+MOST_RECENT = 100_000
 _POSITIVE = 2**63 - 1
 
 
@@ -63,15 +66,22 @@ class Repeats:
 
     def __init__(self, state: State, window: int) -> None:
         self._shard, self._window, self._moves = state, window, True
+        self.archive = Archive(lambda slots, times: ~self.too_old(slots, times))
         state.declare("newest", "slot", np.array(BEFORE_ALL))
         self.restore({"recent/ids": np.zeros(1, np.int64), "recent/notes": np.zeros((1, 6), int)})
 
     def for_arrivals(self) -> "Repeats":
-        """A copy for rows as they arrive. Those are in no order, so they do not move the window."""
+        """A copy for rows as they arrive. Those are in no order, so they do not move the window.
+
+        It only reads the archive, so it grows until it is replaced.
+        """
         other = copy.copy(self)
         other._moves = False
         other.restore(self.arrays())
         return other
+
+    def __len__(self) -> int:
+        return self._recent.sizes["row"]
 
     def too_old(self, slots: np.ndarray, times: np.ndarray) -> np.ndarray:
         return times < self._shard["newest"][slots] - self._window
@@ -89,12 +99,19 @@ class Repeats:
 
         `hashed_inputs` has the input's number for each id that is a hash of its row, and else zero.
         """
-        entries = self._index.find(ids, grow=True)
+        known, entries = len(self), self._index.find(ids, grow=True)
+        if self.archive.entries:
+            notes = self.archive.recall(self._recent["recent/ids"][known:])
+            self._recent["recent/notes"][known:] = notes
         rows = (entries, slots, times, labelled, ranks, hashed_inputs)
         notes, newest = self._recent["recent/notes"], self._shard["newest"]
         result = _judge(notes, newest, rows, self._window, self._moves)
         if len(notes) > 2 * self._kept + 4096:
-            self.restore(self.arrays(), room=len(ids))
+            live = self.arrays()
+            if self._moves and len(live["recent/ids"]) > MOST_RECENT:
+                self.archive.store(live["recent/ids"][1:], live["recent/notes"][1:])
+                live = {name: array[:1] for name, array in live.items()}
+            self.restore(live, room=len(ids))
         return result
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from fourier_beam.models.clock import BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import infer
 from fourier_beam.models.parsing.events import Parser
-from fourier_beam.models.parsing.labels import NO_LABELS, TIME_FIELD, parse_labels
+from fourier_beam.models.parsing.labels import NO_LABELS, TIME_FIELD, newest_label, parse_labels
 from fourier_beam.models.spec import Spec, plain_name
 from fourier_beam.models.stream import tables
 from fourier_beam.models.stream.segments import Queue
@@ -57,12 +57,13 @@ def _time_column(files: Files, own: Spec, events: str) -> str:
 class LabelReader:
     """Read `rejected` to its end first. Then ask for labels as time moves on."""
 
-    def __init__(self, files: LabelFiles, spec: Spec) -> None:
+    def __init__(self, files: LabelFiles, spec: Spec, limit: int) -> None:
+        """No event can have a label after `limit`."""
         own = files.survey.spec
         self._parser = Parser(spec.replace(time_format=own.time_format, decimal=own.decimal))
         self._readers, self._sorter, self._held = files.survey.readers, Sorter(), Queue("batch")
         self._parts, self._reached = self._sorter.read(), BEFORE_ALL
-        self._newest, self._given = BEFORE_ALL, 0
+        self._newest, self._limit, self._given = BEFORE_ALL, limit, 0
 
     def rejected(self) -> Iterator[pa.Table]:
         for reader in self._readers:
@@ -71,7 +72,7 @@ class LabelReader:
                     self._parser, block.table, reader.file.path, block.rows
                 )
                 self._sorter.add(labels)
-                self._newest = int(tables.column(labels, "time").max(initial=self._newest))
+                self._newest = max(self._newest, newest_label(labels, self._limit))
                 yield tables.concat([block.broken, rejected])
 
     def before(self, frontier: int) -> Iterator[Chunk]:

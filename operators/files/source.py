@@ -42,7 +42,8 @@ def _until_stopped(
 
 def _chunks(survey: Survey, files: LabelFiles | None, cycles: int, number: int) -> Iterator[Keyed]:
     spec, frontiers, before = survey.spec, survey.frontiers(), 0
-    labels = LabelReader(files, spec) if files else None
+    limit = survey.last + spec.width + spec.micros("label_timeout")
+    labels = LabelReader(files, spec, limit) if files else None
     known = labels.before if labels else None
     sequencer = Sequencer(spec, cycles, range(spec.shard_count), number, known)
     for rejected in labels.rejected() if labels else ():

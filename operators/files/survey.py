@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.clock import AFTER_ALL, Clock
+from fourier_beam.models.clock import AFTER_ALL, BEFORE_ALL, Clock
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.parsing import infer
 from fourier_beam.models.parsing.columns import Columns, Header, with_kept_text
@@ -135,6 +135,11 @@ class Survey:
     @property
     def rows(self) -> int:
         return int(self._all()[:, 1].sum())
+
+    @property
+    def last(self) -> int:
+        """The micro-batch of the last event."""
+        return int(self._all()[:, 3].max(initial=BEFORE_ALL))
 
     @property
     def cycles(self) -> int:

@@ -1,5 +1,6 @@
 """Subscriptions on a runner that keeps the state: Dataflow with Beam's reader, others with ours."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -25,6 +26,7 @@ from fourier_beam.operators.sequencing import Keyed
 from fourier_beam.operators.trainers import WatermarkTrainer
 
 _NEVER = 10**9
+_COMMIT_SECONDS = 600  # A bundle that is not committed by then is taken to have failed.
 _readers: dict[str, tuple[Subscription, Watermark]] = {}
 
 
@@ -150,6 +152,7 @@ class _PullMessages(_Messages):
             chunk = self._parser.parse(pull.messages) if pull.messages else Chunk()
             mark.hear([pull], chunk)
             if pull.messages:
+                pull.lease.until = time.monotonic() + _COMMIT_SECONDS
                 finalizer.register(lambda: setattr(pull.lease, "done", True))
                 yield from (TimestampedValue(k, before) for k in for_shards(self._spec, chunk))
         if mark.frontier > BEFORE_ALL:

@@ -95,7 +95,10 @@ def decode(datas: Sequence[bytes], names: Collection[str], broken: Broken) -> It
 def as_they_came(data: bytes, numbers: Sequence[int]) -> list[str]:
     """Rows of a message as text. Bytes that are not UTF-8 are given in Base64."""
     if _is_arrow(data) and all(numbers):
-        return rejects.as_json(_arrow(data).take([number - 1 for number in numbers]))
+        try:
+            return rejects.as_json(_arrow(data).take([number - 1 for number in numbers]))
+        except Exception:  # Such as a zone or a date that Python lacks. The first row gets it all.
+            return as_they_came(data, [0]) + [""] * (len(numbers) - 1)
     parts, texts = [data, *(_lines(data) if any(numbers) else ())], []
     for number in numbers:
         try:

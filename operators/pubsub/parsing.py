@@ -22,6 +22,7 @@ from fourier_beam.models.stream.tables import column, with_column
 from fourier_beam.operators.chunks import Chunk
 from fourier_beam.operators.pubsub.messages import Broken, Message, Rows, as_they_came, decode
 
+MAX_SHOWN = 256 << 10  # So that a prediction fits in a message, however JSON escapes it.
 _NO_REJECTS = rejects.NONE.append_column("message", pa.array([], pa.int64()))
 
 
@@ -65,7 +66,7 @@ class MessageParser:
         faults, sent = Faults(rows.table.num_rows), published[rows.owners]
         try:
             table = self._read(rows, faults, sent, hashes[rows.owners])
-        except (ValueError, TypeError, pa.ArrowException) as error:
+        except Exception as error:
             # Arrow can hold columns that no reader takes. One message must never stop the job.
             if len(owners := np.unique(rows.owners)) > 1:
                 for own in (rows.owners == owner for owner in owners):
@@ -91,6 +92,10 @@ class MessageParser:
             table = self._parser.read_events(rows.table, faults)
             for name in (f"keep:{name}" for name in self._spec.keep):
                 table = with_column(table, name, cells.as_text(table[name].combine_chunks()))
+            shown = [n for n in table.column_names if n in ("id", "key") or n.startswith("keep:")]
+            size = sum(pc.binary_length(table[name]).fill_null(0).to_numpy() for name in shown)
+            reason = f"its id, key and kept columns are over the limit of {MAX_SHOWN >> 10} KiB"
+            faults.add(np.broadcast_to(size > MAX_SHOWN, len(hashes)), reason)
             if not self._spec.id:
                 table = with_column(table, "rank", combine(hashes, rows.numbers) & (2**63 - 1))
                 table = with_column(table, "hashed", np.zeros(len(hashes), bool))

@@ -29,6 +29,7 @@ class Lease:
     ack_ids: list[str]
     renewed: float
     done: bool = False  # Set once its messages are safe.
+    until: float = math.inf  # Past this its messages are handed back.
 
 
 class Pull(NamedTuple):
@@ -130,11 +131,12 @@ class Subscription:
         self._closed.set()
         self._keeper.join()
         if self._settle(lambda lease: lease.done, self._acknowledge):
-            self._settle(lambda _: True, lambda ids: self._extend(ids, 0))
+            self._settle(lambda _: True, self._hand_back)
 
     def _keep(self) -> None:
         while not self._closed.wait(0.1):
             self._settle(lambda lease: lease.done, self._acknowledge)
+            self._settle(lambda lease: lease.until < time.monotonic(), self._hand_back)
             now = time.monotonic()
             ages = [(now - lease.renewed, lease) for lease in list(self._leases)]
             if any(age > self._lease / 2 for age, _ in ages):
@@ -167,6 +169,9 @@ class Subscription:
     def _acknowledge(self, ids: list[str]) -> None:
         request = AcknowledgeRequest.pb()(subscription=self.name, ack_ids=ids)
         self._client.acknowledge(AcknowledgeRequest.wrap(request), retry=None, timeout=5)
+
+    def _hand_back(self, ids: list[str]) -> None:
+        self._extend(ids, 0)
 
     def _extend(self, ids: list[str], seconds: int) -> None:
         kind = ModifyAckDeadlineRequest

@@ -86,7 +86,7 @@ def test_cuts_and_restarts_change_no_bit(tmp_path_factory, cuts, mode, ahead):
 
 def test_by_default_positives_and_negatives_are_both_learned_at_the_timeout():
     frame, labels = split(FRAME)
-    end = pd.DataFrame({"id": [-1], "y": [1], "known": [pd.Timestamp("2025-01-01")]})
+    end = pd.DataFrame({"id": [-1], "y": [1], "known": [FRAME.ts.max() + pd.Timedelta("6h")]})
     found, _ = joined(frame, pd.concat([labels[labels.y == 1], end]), missing_label="no")
     assert_same(found, learn(FRAME.fillna({"y": 0}), label_delay="12h").drop(columns="label"))
 
@@ -108,7 +108,8 @@ def test_conversions_are_calibrated(early, rate):
 def test_no_negative_is_made_past_the_newest_label():
     frame, labels, _ = conversions(5000, days=10, rate=0.2)
     labels = labels[labels.known < frame.ts[0] + pd.Timedelta("5D")]
-    _, learner = joined(frame, labels, label_timeout="1d", missing_label=0)
+    misdated = labels[:1].assign(known=pd.Timestamp("2099-01-01"))
+    _, learner = joined(frame, pd.concat([labels, misdated]), label_timeout="1d", missing_label=0)
     ended = frame.ts + pd.Timedelta("1D") < labels.known.max().floor("h")
     assert learner.summary()["learned"] == ended.sum()
     assert joined(frame, labels[:0], missing_label=0)[1].summary()["learned"] == 0

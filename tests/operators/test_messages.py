@@ -79,6 +79,8 @@ def test_a_corrupted_message_harms_no_other(data, place, junk, cut):
         pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
         pa.array([2**64 - 1], pa.uint64()),
         pa.nulls(1),
+        pa.array([0], pa.timestamp("s", "GMT+02:00")),
+        pa.array([[2**42]], pa.list_(pa.timestamp("s"))),
     ],
     ids=lambda odd: str(odd.type),
 )
@@ -97,6 +99,11 @@ def test_names_in_another_case_and_the_arrow_file_format_are_read():
     assert sorted(chunk.events["content"].to_pylist()) == sorted(
         parse(GOOD).events["content"].to_pylist()
     )
+
+
+def test_a_prediction_too_large_to_publish_is_rejected_beforehand():
+    chunk = parse(tables.to_bytes(pa.Table.from_pandas(FRAME[:1].assign(extra="\x01" * 300_000))))
+    assert "over the limit of 256 KiB" in chunk.rejected["reason"][0].as_py()
 
 
 def test_a_message_that_claims_endless_rows_is_refused_at_once():

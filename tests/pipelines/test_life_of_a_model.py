@@ -50,7 +50,7 @@ def test_flights_split_at_landed_give_the_model_of_label_time(run, flights, tmp_
 @pytest.mark.parametrize(
     "mode", [(), ("--missing-label", 0), ("--missing-label", 0, "--learn-early")]
 )
-def test_a_join_that_is_resumed_with_more_equals_one_run(run, tmp_path, monkeypatch, mode):
+def test_a_join_that_is_resumed_with_more_equals_one_run(run, cli, tmp_path, monkeypatch, mode):
     frame, labels = split(FRAME)
     labels = pd.concat([labels[labels.y == 1] if mode else labels, labels[:1].assign(y=7)])
     labels.to_json(
@@ -64,6 +64,9 @@ def test_a_join_that_is_resumed_with_more_equals_one_run(run, tmp_path, monkeypa
     resumed = run(frame[1400:], *more, "--resume", output=run(frame[:1400], *more).folder)
     assert_same(resumed.predictions, whole.predictions)
     pd.testing.assert_frame_equal(resumed.metrics, whole.metrics)
+    other = ("--init-from", whole.folder, "--output", tmp_path / "o", "--label-timeout", "9h")
+    status, _, err = cli("run", "--input", tmp_path / "input-0.parquet", *more, *other)
+    assert (status, "--label-timeout was 8h, now 9h" in err) == (2, True)
     assert whole.rejected.reason.item().startswith("label: y is not true/false")
 
 

@@ -88,11 +88,12 @@ def test_late_ancient_future_and_malformed_messages_are_each_accounted_for(start
         *lines(future),
     ]
     topic.publish([*bad, huge.replace(b"-3", b"-5"), huge.replace(b"-3", b"-6")])
+    topic.publish([tables.to_bytes(pa.table([[1], [2], [3]], ["id", "ts", "ts"]))])
     job = start(topic, *IN_ORDER).says("listening")
     time.sleep(4)
     topic.send(FRAME.drop(index=2990))
     job.reaches("learned", FRAME.y.count() - 1)
-    assert len(job.rejected) == 10
+    assert len(job.rejected) == 11
     topic.send(pd.concat([late, FRAME[:1].assign(id=-2)]), rows=2)
     job.reaches("learned", FRAME.y.count()).stop()
     found, rejected = job.predictions, job.rejected.set_index("reason")
@@ -106,7 +107,7 @@ def test_late_ancient_future_and_malformed_messages_are_each_accounted_for(start
     old = rejected.loc["older than --dedup-window, so it cannot be told from a repeat"]
     assert (json.loads(old.raw)["id"], old.row) == (-2, 2)
     assert old.source.startswith(topic.subscription + "/")
-    assert job.counts["events"] == 3000 + 11
+    assert job.counts["events"] == 3000 + 12
 
 
 def test_without_ids_or_a_task_equal_rows_are_events_of_their_own(start):

@@ -102,6 +102,12 @@ def test_a_truncated_newest_checkpoint_loses_nothing(start):
     job = start(topic, *IN_ORDER, "--resume").reaches("predicted", len(FRAME)).stop()
     max(job.folder.glob("checkpoints/*.json")).write_bytes(b"{")
     assert_whole(start(topic, *IN_ORDER, "--resume").says("is damaged").says("trained to"))
+    for path in sorted(job.folder.glob("checkpoints/*.json"))[-2:]:
+        path.write_bytes(b"{")
+    refused = start(topic, *IN_ORDER, "--resume")
+    assert refused.wait() == 2
+    assert "the two newest checkpoints are damaged" in refused.out
+    assert len(job.predictions) == len(FRAME)
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(start):
@@ -159,6 +165,10 @@ def test_leases_are_extended_until_a_checkpoint_and_a_second_job_is_refused(star
     job.reaches("checkpoints", 3).stop()
     assert job.summary["redelivered"] == 0
     assert job.summary["predicted"] + job.summary["held"] == len(FRAME)
+    new = start(topic, *IN_ORDER, "--init-from", job.folder, output=job.folder.with_name("new"))
+    topic.send(FRAME[:1].assign(id=-1, ts=FRAME.ts.max() + pd.Timedelta("1D")))
+    new.reaches("predicted", job.summary["held"] + 1).stop()
+    assert_same(pd.concat([job.predictions, new.predictions[:-1]]), learn(FRAME))
     assert_whole(start(topic, *IN_ORDER, "--resume"))
 
 

@@ -1,0 +1,72 @@
+"""Ids are known for repeats wherever they are kept."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from fourier_beam import Learner
+from fourier_beam.models import shard as shards
+from fourier_beam.models.parsing.events import Parser
+from fourier_beam.models.stream import archive, repeats
+from tests.helpers import assert_same, events, spec
+
+FRAME = events(40_000, days=20)[["id", "ts", "shop", "x", "c", "y"]]
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    def apply():
+        monkeypatch.setattr(repeats, "MOST_RECENT", 500)
+        monkeypatch.setattr(shards, "MOST_RECENT", 500)
+        monkeypatch.setattr(archive, "LARGEST", 9000)
+
+    return apply
+
+
+def with_repeats():
+    """Each part comes with rows from the days before it, some of them too old."""
+    for start in range(0, len(FRAME), 1000):
+        yield pd.concat([FRAME[start : start + 1000], FRAME[max(start - 9000, 0) : start : 37]])
+
+
+@pytest.mark.filterwarnings("ignore:skipped")
+@pytest.mark.parametrize("ids", ["id", None])
+def test_the_archive_changes_no_verdict_and_stays_bounded(cramped, tmp_path, ids):
+    def through():
+        learner, parts = (
+            Learner(spec(id=ids, key="shop", shards=1, model="online", dedup_window="3d")),
+            [],
+        )
+        for number, part in enumerate(with_repeats()):
+            parts.append(learner.learn(part))
+            if number == 25:
+                learner.save(tmp_path)
+                learner = Learner.load(tmp_path)
+        return pd.concat(parts), learner.summary(), len(learner._shards[0].repeats.archive)
+
+    plain, counts, archived = through()
+    assert (counts["skipped_too_old"] > 1000, archived) == (True, 0)
+    cramped()
+    found, same_counts, archived = through()
+    assert_same(found, plain)
+    assert same_counts == counts
+    assert 0 < archived < 22_000
+
+
+def test_on_arrival_each_id_is_predicted_once_and_a_file_does_not_predict_it_again(cramped):
+    cramped()
+    shard, parser, served = (
+        shards.Shard(spec(model="online", dedup_window="9d")),
+        Parser(spec()),
+        [],
+    )
+    for part in with_repeats():
+        arrived = parser.parse(pa.Table.from_pandas(part.assign(y=np.nan))).events
+        served += shard.serve(arrived)["id"].to_pylist()
+        shard.advance(arrived["batch"][0].as_py(), closes=True)
+    assert served == FRAME.id.tolist()
+    assert len(shard.repeats.archive)
+    shard.push(parser.parse(pa.Table.from_pandas(FRAME[-50:])).events)
+    assert shard.release().predictions.num_rows == 0
+    assert shard.progress.predicted == len(FRAME)
