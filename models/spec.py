@@ -275,7 +275,8 @@ class Spec:
 
     def micros(self, name: str) -> int:
         """A duration setting in microseconds."""
-        return parse_duration(getattr(self, name) or "0", flag(name))
+        text = getattr(self, name)
+        return 0 if text is None else parse_duration(text, flag(name))
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

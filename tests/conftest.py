@@ -7,6 +7,7 @@ os.environ["PUBSUB_EMULATOR_HOST"] = "127.0.0.1:1"
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from tests.servers.fixtures import broker, cluster, flink, prism  # noqa: F401
@@ -90,3 +91,13 @@ def start(broker, tmp_path):  # noqa: F811
     yield call
     for job in jobs:
         job.kill()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel(tmp_path_factory):
+    """One process compiles it, and the others load that."""
+    from fourier_beam.models.learner import warm_up
+    from tests.helpers import spec
+
+    with FileLock(tmp_path_factory.getbasetemp().parent / "kernel.lock"):
+        warm_up(spec())

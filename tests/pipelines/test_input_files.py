@@ -131,11 +131,11 @@ def test_a_date_and_an_hour_make_a_time(run, saved):
 
 def test_nested_fields_and_missing_codes(run, saved):
     rows = [json.loads(line) for line in JSON_LINES.splitlines()]
-    rows = [row | {"x": {"v": -200 if row["x"] is None else row["x"]}} for row in rows]
+    rows = [row | {"x": {"v": -9999 if row["x"] is None else row["x"]}} for row in rows]
     nested = "".join(json.dumps(row) + "\n" for row in rows)
     base = [word if word != "x" else "x.v" for word in FLAGS]
     assert_same(
-        run(saved(nested, "a.jsonl"), "--missing", "-200", base=base).predictions, learn(FRAME)
+        run(saved(nested, "a.jsonl"), "--missing", "-9999", base=base).predictions, learn(FRAME)
     )
 
 

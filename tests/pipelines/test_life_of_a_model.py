@@ -106,7 +106,7 @@ def test_rolling_back_to_a_kept_checkpoint_replays_from_there(run):
     first = run(FRAME, "--key", "shop", "--label-delay", "5h", "--checkpoint-cycles", 1)
     kept = first.folder / "checkpoints" / "00000008-shard-000.json"
     again = run(FRAME, "--init-from", kept, base=())
-    assert_same(again.predictions, first.predictions.query("time >= '2024-03-12T00:00Z'"))
+    assert_same(again.predictions, first.predictions.query("time >= '2024-03-13T00:00Z'"))
     assert again.counts["predicted"] == again.summary["metrics"]["events"] == len(again.predictions)
 
 

@@ -58,13 +58,15 @@ def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kill
             labels.send(known[known.known.dt.floor("D") == day], rows=10)
             time.sleep(0.3 * (count < 100))
 
-    for _ in range(kills):
+    for life in range(kills):
         job = start(topic, *flags).says("listening")
+        before = job.progress("learned")
         (feeder := threading.Thread(target=publish, args=(4,))).start()
-        time.sleep(rng.uniform(0, 1.5) if rng.random() < 0.6 else rng.uniform(2.5, 5))
+        time.sleep(rng.uniform(0, 1.5) if rng.random() < 0.7 else rng.uniform(2.5, 4))
+        if life % 5 == 2:  # However slow the machine, some kills come after time has moved.
+            job.reaches("learned", before + 1)
         job.kill()
         feeder.join()
-    assert job.progress("learned") > 0
     publish(100)
     plain = Learner(spec(key="shop", shards=2, model="fmlp", label_time="known"))
     expected = plain.learn(frame).assign(label=float("nan"))
