@@ -4,6 +4,8 @@ from pathlib import Path
 # Before any Google client is imported: they would probe a cloud metadata address.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["PUBSUB_EMULATOR_HOST"] = "127.0.0.1:1"
+# Tests run side by side, and idle threads of torch would spin on the others' cores.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import pandas as pd
 import pytest
