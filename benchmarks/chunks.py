@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fourier_beam.models.batch import Batch, Steps
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.durations import DAY
+from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses import LOGISTIC
 from fourier_beam.models.networks.layer import FourierLayer
 from fourier_beam.models.networks.network import Network

@@ -5,31 +5,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Features, Steps
-from fourier_beam.models.catalog import recipe
-from fourier_beam.models.categories.table import COUNTS
+from fourier_beam.models.config.catalog import recipe
 from fourier_beam.models.cycles.calendar import as_on_sunday, days_at, phases
 from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.cycles.durations import WEEK
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.index import Index
+from fourier_beam.models.features.batch import Batch, Features, Steps
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.inputs import ModelInputs
+from fourier_beam.models.features.plan import Examples, StepPlan, inverse
+from fourier_beam.models.features.preparation import NoScaling, RobustScaling, Scaling
+from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.ages import Ages
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.plan import Examples, StepPlan, inverse
-from fourier_beam.models.recipes.builder import Builder, ModelInputs, Weights
+from fourier_beam.models.recipes.builder import Builder, Weights
 from fourier_beam.models.recipes.quantiles import Spread
-from fourier_beam.models.scaling import NoScaling, RobustScaling, Scaling
 from fourier_beam.models.settings import COMPANIONS, ModelSettings
-from fourier_beam.models.state import Axis, State
+from fourier_beam.models.state import Axis, Role, State
 
 # The numeric features that --holidays adds for a model of events, after the user's own.
 HOLIDAY_FEATURES = ("\0holiday", "\0eve", "\0after")
-
-
-def only_trains(name: str) -> bool:
-    """Whether an array of a shard plays no part in a prediction."""
-    others = ("recent/", "scores/", "timeline/", "guard/")
-    return name.endswith("_squares") or name.startswith(others)
 
 
 class Predicted(NamedTuple):
@@ -53,9 +48,9 @@ class ModelBank:
 
     >>> settings = ModelSettings(period="1d", micro_batch="1h", task="binary", model="online")
     >>> bank = ModelBank(settings)
-    >>> zero, no_tokens = np.zeros(1, np.int64), (np.zeros(2, np.int64), np.zeros(0, np.int64))
+    >>> zero = np.zeros(1, np.int64)
     >>> slot = bank.keys.add(zero)
-    >>> event = Features(slot, zero, zero, np.zeros((1, 1)), None, *no_tokens, np.zeros(0, "f4"))
+    >>> event = Features.without_tokens(slot, wall=zero, batch_start=zero, numeric=np.zeros((1, 1)))
     >>> before, click = bank.predict(event), Examples(zero, slot, zero, np.ones(1))
     >>> bank.run(event, StepPlan.of(click, click), {}).versions.tolist()
     [0]
@@ -70,14 +65,14 @@ class ModelBank:
         free_memory: Callable[[], None] = lambda: None,
     ) -> None:
         self._holidays, self._numbers = None, len(settings.numeric or ())
-        if settings.holidays and not settings.horizon:
+        if settings.holidays and settings.job_kind.holidays_are_features:
             self._holidays = settings.holidays
             settings = settings.replace(numeric=(*(settings.numeric or ()), *HOLIDAY_FEATURES))
         self._settings, self._free_memory = settings, free_memory
         self._task, self._clock = settings.objective, settings.clock
         self.state = state = State()
         self.keys = Index(state, "slot", "keys")  # From the hash of a key to its slot.
-        state.declare("updates", "slot", np.array(0))
+        state.declare("updates", "slot", Role.STATISTIC, np.array(0))
         self._rows = Index(state, "row", "categories", hashed=True)
         self.most_categories = 2**62  # Further ones are treated as unseen.
         build, versions = Builder(settings, state, read), settings.versions
@@ -105,8 +100,8 @@ class ModelBank:
         self._ages = Ages(state) if scheduled else None
 
     def restore(self, arrays: Mapping[str, np.ndarray], only_to_predict: bool = False) -> None:
-        """Raises ValueError unless they fit. To predict, it needs none that `only_trains`."""
-        self.state.restore(arrays, only_trains if only_to_predict else lambda _: False)
+        """Raises ValueError unless they fit. See `State.restore`."""
+        self.state.restore(arrays, only_to_predict)
         if self._table:
             self._table.require_sound()
 
@@ -153,27 +148,7 @@ class ModelBank:
 
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""
-        model, kind = self._models[0]
-        parts = model.frozen() if hasattr(model, "frozen") and not self._spreads else None
-        if (
-            parts is None
-            or self._holidays
-            or any(p.follows_calendar for p in self._settings.periods)
-        ):
-            return self.predict
-        from fourier_beam.models.frozen import FrozenDefault
-
-        slots = np.arange(size := self.state.sizes["slot"])
-        zeros, numeric = (
-            np.zeros(size + 1, np.int64),
-            np.zeros((size, len(self._settings.numeric or ()) or 1)),
-        )
-        blank = Features(
-            slots, zeros[1:], zeros[1:], numeric, None, zeros, zeros[:0], np.zeros(0, "f4")
-        )
-        batch = self._batch(blank, StepPlan.of(Examples(slots, slots, zeros[1:], np.zeros(size))))
-        by_slot = self._scalings[kind].apply(ModelInputs(batch, batch, 0.0, 1.0, blank, {}, False))
-        return FrozenDefault(self._settings, self.state, parts, by_slot).predict
+        return self.predict
 
     @property
     def counts_categories(self) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fourier_beam.models.catalog import RECIPES, TASKS, task_class
+from fourier_beam.models.config import job_kinds
+from fourier_beam.models.config.catalog import RECIPES, TASKS, task_class
+from fourier_beam.models.config.flags import Names, Settings, flag, plain_name, setting
+from fourier_beam.models.config.schedules import SPELLINGS, Schedule
 from fourier_beam.models.cycles.holidays import holidays_of, names_a_file
 from fourier_beam.models.cycles.periods import Period, parse_periods
 from fourier_beam.models.cycles.zones import check_timezone, parse_origin
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import Names, Settings, flag, plain_name, setting
-from fourier_beam.models.schedules import SPELLINGS, Schedule
 
 if TYPE_CHECKING:  # They need NumPy, and --help reads this file.
     from fourier_beam.models.cycles.clock import Clock
@@ -143,6 +144,11 @@ class Problem(Settings):
                 f"a forecaster takes {MAX_FORECAST_FEATURES} features at most; name those that "
                 "are known in advance, or for a column to each series give --series-columns"
             )
+
+    @property
+    def job_kind(self) -> job_kinds.JobKind:
+        """What differs between predicting events and forecasting series."""
+        return job_kinds.FORECASTS if self.horizon else job_kinds.EVENTS
 
     @property
     def cycle_length(self) -> int:

@@ -1,40 +1,74 @@
 """A shard's numbers: named arrays, stacked by key or by category, that grow on demand."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal, get_args
 
 import numpy as np
 
+# What an array has one entry for:
+#   slot      a key
+#   row       a hash bucket of a key, in the networks that have a table of their own
+#   category  a category of a key, in the default model's table
+#   factors   such a category that has had two labels, and so has factors
+#   series    a series of a forecaster
+#   shard     the whole shard, so there is one entry
 Axis = Literal["slot", "row", "category", "factors", "series", "shard"]
+_CACHE_LINE_BYTES = 64
+
+
+class Role(Enum):
+    """What an array is for."""
+
+    PARAMETER = auto()  # Fitted to the labels, and read by a prediction.
+    STATISTIC = auto()  # Counted from the events, and read by a prediction.
+    OPTIMISER = auto()  # Read by updates alone, such as Adagrad's sums of squares.
+    STREAM = auto()  # About the stream and not the model: clocks, scores and the guard's norms.
+
+    @property
+    def is_read_by_predictions(self) -> bool:
+        return self in (Role.PARAMETER, Role.STATISTIC)
+
+
+@dataclass
+class _Declaration:
+    axis: Axis
+    role: Role
+    blank: np.ndarray
+    optional: bool
 
 
 class State:
-    """Arrays along `slot` have an entry per key, along `row` one per category of a key.
+    """Every number that a shard has learned or counted. A checkpoint stores these arrays by name.
 
-    A CategoryTable has its own two axes: `category`, and `factors` for those with a full row.
-    A forecaster has `series`.
+    The first dimension of an array is its axis, and all arrays of one axis have the same length.
+    Entry 0 stands for whatever has not been added, and is never trained.
 
     Growth moves the arrays, so look them up by name for each use.
     """
 
     def __init__(self) -> None:
         self.sizes: dict[Axis, int] = dict.fromkeys(get_args(Axis), 1)
-        self._arrays: dict[str, np.ndarray] = {}
-        self._blanks: dict[str, tuple[Axis, np.ndarray]] = {}
+        self._declared: dict[str, _Declaration] = {}
+        self._arrays: dict[str, np.ndarray] = {}  # Each may have spare entries at its end.
         self._lent: dict[str, Callable[[np.ndarray], None]] = {}
-        self._optional: set[str] = set()
         self._entry_bytes: dict[Axis, int] = dict.fromkeys(self.sizes, 0)
 
-    def declare(self, name: str, axis: Axis, blank: np.ndarray, optional: bool = False) -> None:
+    def declare(
+        self, name: str, axis: Axis, role: Role, blank: np.ndarray, optional: bool = False
+    ) -> None:
         """Add an array whose every new entry starts as `blank`.
 
         An `optional` one stays blank when it is restored from arrays that lack it.
         """
-        self._optional |= {name} if optional else set()
-        self._blanks[name] = axis, blank
+        self._declared[name] = _Declaration(axis, role, blank, optional)
         self._arrays[name] = aligned(self.sizes[axis], blank)
         self._arrays[name][:] = blank
         self._entry_bytes[axis] += blank.nbytes
+
+    def role(self, name: str) -> Role:
+        return self._declared[name].role
 
     def __getitem__(self, name: str) -> np.ndarray:
         if fetch := self._lent.pop(name, None):
@@ -47,7 +81,10 @@ class State:
 
     def stale(self, name: str) -> np.ndarray:
         """The array without what a device has done to it."""
-        return self._arrays[name][: self.sizes[self._blanks[name][0]]]
+        return self._arrays[name][: self.sizes[self._declared[name].axis]]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: self[name] for name in self._declared}
 
     @property
     def nbytes(self) -> int:
@@ -63,16 +100,19 @@ class State:
 
     def reserve(self, axis: Axis, size: int) -> None:
         """Make that room. It takes no memory until it is used."""
+        used = self.sizes[axis]
         for name in self._along(axis):
-            if size > len(old := self._arrays[name]):
-                self._arrays[name] = aligned(size + size // 2, self._blanks[name][1])
-                self._arrays[name][: self.sizes[axis]] = old[: self.sizes[axis]]
+            smaller = self._arrays[name]
+            if size > len(smaller):
+                self._arrays[name] = aligned(size + size // 2, self._declared[name].blank)
+                self._arrays[name][:used] = smaller[:used]
 
     def grow(self, axis: Axis, size: int) -> None:
-        if size > (used := self.sizes[axis]):
+        used = self.sizes[axis]
+        if size > used:
             self.reserve(axis, size)
             for name in self._along(axis):
-                self._arrays[name][used:size] = self._blanks[name][1]
+                self._arrays[name][used:size] = self._declared[name].blank
             self.sizes[axis] = size
 
     def keep(self, axis: Axis, kept: np.ndarray) -> None:
@@ -83,40 +123,47 @@ class State:
         self.sizes[axis] = len(places)
 
     def _along(self, axis: Axis) -> list[str]:
-        return [name for name, (along, _) in self._blanks.items() if along == axis]
+        return [name for name, declared in self._declared.items() if declared.axis == axis]
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {name: self[name] for name in self._blanks}
+    def restore(self, arrays: Mapping[str, np.ndarray], only_to_predict: bool = False) -> None:
+        """Raises ValueError unless every declared array fits, since compiled code checks no bounds.
 
-    def restore(
-        self, arrays: Mapping[str, np.ndarray], unused: Callable[[str], bool] = lambda _: False
-    ) -> None:
-        """Raises ValueError unless every declared array fits, since the kernel checks no bounds.
-
-        Those that are `unused` are never filled, so they take no memory.
+        With `only_to_predict`, the arrays that no prediction reads are neither looked up nor
+        filled, so they take no memory.
         """
-        lengths, left_out = (
-            {"shard": 1},
-            {n: self._blanks.pop(n) for n in list(self._blanks) if unused(n)},
-        )
-        for name, (axis, blank) in self._blanks.items():
-            if name in self._optional and name not in arrays:
+        lengths: dict[Axis, int] = {"shard": 1}
+        unread = []
+        for name, declared in self._declared.items():
+            is_wanted = declared.role.is_read_by_predictions or not only_to_predict
+            if not is_wanted or (declared.optional and name not in arrays):
+                unread.append(name)
                 continue
-            found = arrays.get(name, np.empty(()))
-            fits = found.ndim and len(found) and lengths.setdefault(axis, len(found)) == len(found)
-            if not fits or (found.dtype, found.shape[1:]) != (blank.dtype, blank.shape):
+            stored = arrays.get(name)
+            if stored is None or not _fits(stored, declared, lengths.get(declared.axis)):
                 raise ValueError(f"its array {name} does not fit its settings")
-            self.grow(axis, len(arrays[name]))
-            self[name][:] = arrays[name]
-            if name.endswith("/weights"):
+            lengths[declared.axis] = len(stored)
+            self._arrays[name] = aligned(len(stored) + len(stored) // 2, declared.blank)
+            self._arrays[name][: len(stored)] = stored
+            if declared.role is Role.PARAMETER and declared.axis == "slot":
                 # Slot 0 is never trained, so it has the first weights, wherever those came from.
-                self._blanks[name] = axis, self[name][0].copy()
-        for name, (axis, blank) in left_out.items():
-            self._blanks[name], self._arrays[name] = (axis, blank), aligned(self.sizes[axis], blank)
+                declared.blank = np.array(stored[0])
+        self.sizes.update(lengths)
+        for name in unread:
+            declared = self._declared[name]
+            self._arrays[name] = aligned(self.sizes[declared.axis], declared.blank)
+            if declared.role.is_read_by_predictions or not only_to_predict:
+                self._arrays[name][:] = declared.blank
+
+
+def _fits(stored: np.ndarray, declared: _Declaration, length: int | None) -> bool:
+    """`length` is that of the other arrays of its axis, if any has been read."""
+    if stored.ndim == 0 or len(stored) == 0 or length not in (None, len(stored)):
+        return False
+    return stored.dtype == declared.blank.dtype and stored.shape[1:] == declared.blank.shape
 
 
 def aligned(size: int, blank: np.ndarray) -> np.ndarray:
-    """Zeroed entries that start on a cache line, so that no vector of the kernel straddles two."""
-    raw = np.zeros(size * blank.nbytes + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size * blank.nbytes].view(blank.dtype).reshape(size, *blank.shape)
+    """Zeroed entries that start on a cache line, so that no SIMD vector straddles two lines."""
+    memory = np.zeros(size * blank.nbytes + _CACHE_LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    return memory[start : start + size * blank.nbytes].view(blank.dtype).reshape(size, *blank.shape)

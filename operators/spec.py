@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fourier_beam.models.config.flags import flag, flag_text, plain_name, setting
 from fourier_beam.models.cycles.holidays import names_a_file
 from fourier_beam.models.errors import UsageError, nearest
-from fourier_beam.models.flags import flag, flag_text, plain_name, setting
 from fourier_beam.models.settings import ModelSettings, Problem
 from fourier_beam.operators.events.schema import Schema
 
@@ -83,7 +83,7 @@ class Spec(Limits, ModelSettings, GuardSettings):
         """How `other` departs from these settings in ways that a trained model cannot follow."""
         free = {*besides, *(name for name, entry in _FIELDS.items() if entry.metadata.get("free"))}
         toggled = bool(self.holidays) != bool(other.holidays)
-        if toggled and not self.horizon and "holidays" not in besides:
+        if toggled and self.job_kind.holidays_are_features and "holidays" not in besides:
             free.discard("holidays")  # A model of events has inputs for them.
         if self.id_type is None:
             free.add("id_type")

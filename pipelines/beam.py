@@ -10,8 +10,8 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from fourier_beam.models.config.flags import flag
 from fourier_beam.models.errors import UsageError, nearest
-from fourier_beam.models.flags import flag
 from fourier_beam.operators.transforms.runners import FINISH_BUNDLES
 from fourier_beam.pipelines.options import FIELDS, ArgumentParser
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from fourier_beam.models.cycles.clock import to_wall
 from fourier_beam.models.cycles.durations import DAY, format_duration
 from fourier_beam.models.errors import log
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.operators.autodetect import conventions, infer, leaks
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
-from fourier_beam.operators.inference import conventions, infer, leaks
 from fourier_beam.operators.learning.memory import MODEL_COPIES, PROCESS_BYTES, size_text
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.sources.files.survey import Files, Survey
@@ -131,7 +131,7 @@ def model_bytes(survey: Survey, files: Files) -> int:
     spec, pairs, rows = survey.spec, [], 0
     for sample in files.samples:
         events = Parser(spec).read_events(sample.table, Faults(sample.table.num_rows))
-        tokens = events.features()
+        tokens = events.features(spec)
         pairs.append(combine(np.repeat(events.key_hash, np.diff(tokens.offsets)), tokens.hashes))
         rows += len(events)
     counts = np.unique(np.concatenate(pairs), return_counts=True)[1]

@@ -11,8 +11,8 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
 )
 
+from fourier_beam.models.config.flags import flag
 from fourier_beam.models.errors import NoCredentialsError, UsageError, log
-from fourier_beam.models.flags import flag
 from fourier_beam.models.networks.backends import torch_device
 from fourier_beam.operators.schemes import (
     check_topic,

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.messages import Message, decode
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
-from fourier_beam.operators.inference import infer
 from fourier_beam.operators.sources.live.listener import Listener
 from fourier_beam.operators.sources.live.parsing import wanted_fields
 from fourier_beam.operators.spec import Spec

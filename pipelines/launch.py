@@ -8,8 +8,8 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
+from fourier_beam.models.config.flags import flag, plain_name, warn_of_months
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.models.flags import flag, plain_name, warn_of_months
 from fourier_beam.models.networks.backends import device_sentence
 from fourier_beam.operators.checkpoints.encoding import require_fit
 from fourier_beam.operators.checkpoints.store import Store

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from fourier_beam.models.config.flags import Settings, coerce, flag, setting, warn_of_months
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.errors import UsageError, log, nearest
-from fourier_beam.models.flags import Settings, coerce, flag, setting, warn_of_months
 from fourier_beam.operators.spec import Spec
 
 

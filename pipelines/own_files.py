@@ -34,7 +34,7 @@ FOLDERS = tuple(_NAMES)
 
 def folders_of(spec: Spec) -> list[str]:
     """Those that a run with these settings may write."""
-    has = {"labels": spec.joins, "forecasts": bool(spec.horizon)}
+    has = {"labels": spec.joins, "forecasts": spec.job_kind.writes_forecasts}
     return [under for under in FOLDERS if has.get(under, True)]
 
 

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from fourier_beam.models.config.flags import flag, flag_text
 from fourier_beam.models.errors import log
-from fourier_beam.models.flags import flag, flag_text
 from fourier_beam.models.tasks.base import EVENTS
 from fourier_beam.operators.events.parser import UNREADABLE_TIME
 from fourier_beam.operators.learning.chunks import Report

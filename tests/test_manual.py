@@ -19,7 +19,7 @@ from benchmarks.commands import until
 from benchmarks.jobs import progress_in
 from benchmarks.runners import flink_jar, prism_program
 from fourier_beam import Learner
-from fourier_beam.models.flags import flag
+from fourier_beam.models.config.flags import flag
 from fourier_beam.pipelines.beam import beam_options
 from fourier_beam.pipelines.cli import build_parser
 from fourier_beam.pipelines.options import FIELDS, given_settings

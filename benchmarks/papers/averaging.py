@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.papers.results import Curve, Finding, Plot, Result, guide, slope_finding
-from fourier_beam.models.batch import Batch, Steps
+from fourier_beam.models.config.schedules import Schedule
 from fourier_beam.models.cycles.basis import Basis
+from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses import SQUARED
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, StepRule, first_weights
-from fourier_beam.models.schedules import Schedule
 from fourier_beam.models.state import State
 
 NOISE = 0.5

@@ -13,7 +13,7 @@ import numpy as np
 from fourier_beam.models.forecasting import ridge
 from fourier_beam.models.forecasting.history import weekday
 from fourier_beam.models.forecasting.layout import Layout, Tuning
-from fourier_beam.models.jit import compiled, helper, subroutine
+from fourier_beam.models.runtime.jit import compiled, helper, subroutine
 
 _KNOTS, _KNOT_GAP = 12, 0.4
 PER_NUMBER = 4 + _KNOTS  # The line, its crosses with the time, and its bends.

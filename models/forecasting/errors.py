@@ -6,7 +6,7 @@ so coverage corrects itself. A forecast near zero has skewed errors, and so a hi
 
 import numpy as np
 
-from fourier_beam.models.jit import helper
+from fourier_beam.models.runtime.jit import helper
 
 BINS, KINDS = 128, 3
 _UNIT, _PER_BIN = 0.3, 0.1  # Bins are even in asinh(error / _UNIT).

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.features.hashing import mix
 from fourier_beam.models.forecasting import effects, errors, history, ridge, terms
 from fourier_beam.models.forecasting.effects import Effects, Inputs
 from fourier_beam.models.forecasting.history import FIRST, LAST, Constants, Rings
-from fourier_beam.models.hashing import mix
-from fourier_beam.models.jit import compiled, helper, subroutine, uncounted
+from fourier_beam.models.runtime.jit import compiled, helper, subroutine, uncounted
 
 # The sums that are kept by lead and by series.
 LABELS, SIZE, SQUARED, ABSOLUTE, NAIVE_SQUARED, NAIVE_ABSOLUTE, PINBALL, COVERED, WIDTH = range(9)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourier_beam.models.forecasting.layout import SCALES, Layout, Tuning
-from fourier_beam.models.jit import helper, subroutine
+from fourier_beam.models.runtime.jit import helper, subroutine
 
 
 def _record(names: str, by_scale: str = "") -> np.dtype:

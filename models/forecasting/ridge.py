@@ -5,7 +5,7 @@ The sums of n terms are an n × (n + 1) array: the upper triangle of XᵀX, and 
 
 import numpy as np
 
-from fourier_beam.models.jit import compiled, subroutine
+from fourier_beam.models.runtime.jit import compiled, subroutine
 
 
 @subroutine

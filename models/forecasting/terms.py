@@ -20,7 +20,7 @@ from fourier_beam.models.forecasting.history import (
     year_entry,
 )
 from fourier_beam.models.forecasting.layout import SCALES, Layout, Tuning
-from fourier_beam.models.jit import helper, subroutine
+from fourier_beam.models.runtime.jit import helper, subroutine
 from fourier_beam.models.settings import Problem
 
 # The columns of a step's context. It starts with four daily waves, and ends with pairs of a wave of

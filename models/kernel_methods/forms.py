@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Steps
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses.fused import slopes
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.state import State
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.state import Role, State
 
 # A token is a unit vector of this many signs, from its hash, so that any two are about √2 apart.
 TOKEN_WIDTH = 32
@@ -67,7 +67,7 @@ class RandomFeatures:
         count = -(-size // 2)
         cube = stats.qmc.Sobol(max(width, 1), rng=seed).random_base2((count - 1).bit_length())
         draws = special.ndtri(cube[:count, :width].T + 2.0**-31).copy()  # Never exactly zero.
-        state.declare("kernel/frequencies", "shard", draws)
+        state.declare("kernel/frequencies", "shard", Role.PARAMETER, draws)
         self._state, self.size = state, 2 * draws.shape[1]
 
     def inputs(self, _: Steps, points: np.ndarray) -> np.ndarray:
@@ -108,9 +108,9 @@ class Nystrom:
     """
 
     def __init__(self, state: State, width: int, size: int) -> None:
-        state.declare("kernel/landmarks", "slot", np.zeros((size, width)))
-        state.declare("kernel/factor", "slot", np.zeros((size, size)))
-        state.declare("kernel/landmark_count", "slot", np.array(0))
+        state.declare("kernel/landmarks", "slot", Role.PARAMETER, np.zeros((size, width)))
+        state.declare("kernel/factor", "slot", Role.PARAMETER, np.zeros((size, size)))
+        state.declare("kernel/landmark_count", "slot", Role.PARAMETER, np.array(0))
         self._state, self.size = state, size
 
     def inputs(self, steps: Steps, points: np.ndarray) -> np.ndarray:
@@ -173,7 +173,7 @@ class Expansion:
         widths = (width, len(shape.basis), shape.outputs)
         blanks = [*(np.zeros((size, n)) for n in widths), np.zeros(size, np.int64), np.array(0)]
         for name, blank in zip(self._NAMES, blanks, strict=False):
-            network.state.declare(f"{network.name}/{name}", "slot", blank)
+            network.state.declare(f"{network.name}/{name}", "slot", Role.PARAMETER, blank)
 
     def run(self, examples: Batch, points: np.ndarray) -> np.ndarray:
         network, steps = self._network, examples.steps

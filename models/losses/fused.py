@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fourier_beam.models.jit import helper
 from fourier_beam.models.losses import LOG_LIMIT, LOGISTIC, POISSON, SOFTMAX, SQUARED
+from fourier_beam.models.runtime.jit import helper
 
 
 @helper

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.batch import UNFINISHED, Batch, Steps
-from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.features.batch import UNFINISHED, Batch, Steps
 from fourier_beam.models.losses import POISSON, SQUARED
 from fourier_beam.models.losses.fused import bounded_square, slopes, update_mean_square
 from fourier_beam.models.mixing import params
@@ -19,7 +18,8 @@ from fourier_beam.models.mixing.params import (
     SQUARE,
     MixerParams,
 )
-from fourier_beam.models.simd import (
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.runtime.simd import (
     CACHE_BYTES,
     fma,
     load,

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fourier_beam.models.state import Axis, State
+from fourier_beam.models.state import Axis, Role, State
 
 EXPERTS = 8  # At most.
 SCALES = 8
@@ -85,14 +85,25 @@ class MixerParams:
         self._state, self._name = state, name
         size = EXPERTS + LEVELS * tracks
         # The rows of a regression: its curvature matrix, its right-hand side, its coefficients.
-        state.declare(f"{name}/alpha", "slot", np.zeros((outputs, EXPERTS + 2, EXPERTS)))
-        state.declare(f"{name}/beta", "slot", np.zeros((outputs * tracks, size + 2, size)))
-        state.declare(f"{name}/tally", "slot", np.zeros(BETA + 5))
+        state.declare(
+            f"{name}/alpha", "slot", Role.PARAMETER, np.zeros((outputs, EXPERTS + 2, EXPERTS))
+        )
+        state.declare(
+            f"{name}/beta", "slot", Role.PARAMETER, np.zeros((outputs * tracks, size + 2, size))
+        )
+        state.declare(f"{name}/tally", "slot", Role.STATISTIC, np.zeros(BETA + 5))
         # Fading sums of residuals and of curvatures, as of the micro-batch in `updated_at`.
-        state.declare(f"{name}/sums", "slot", np.zeros((outputs * tracks, 4, SCALES)))
-        state.declare(f"{name}/ticks", "slot", np.zeros((), np.int64))
-        state.declare(f"{name}/row_sums", axis, np.zeros((outputs * tracks, 2, SCALES), number))
-        state.declare(f"{name}/row_ticks", axis, np.zeros((), np.int64))
+        state.declare(
+            f"{name}/sums", "slot", Role.STATISTIC, np.zeros((outputs * tracks, 4, SCALES))
+        )
+        state.declare(f"{name}/ticks", "slot", Role.STATISTIC, np.zeros((), np.int64))
+        state.declare(
+            f"{name}/row_sums",
+            axis,
+            Role.STATISTIC,
+            np.zeros((outputs * tracks, 2, SCALES), number),
+        )
+        state.declare(f"{name}/row_ticks", axis, Role.STATISTIC, np.zeros((), np.int64))
 
     def __getitem__(self, part: str) -> np.ndarray:
         return self._state[f"{self._name}/{part}"]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fourier_beam.models.batch import Batch
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.losses import POISSON, SQUARED
 from fourier_beam.models.losses import torch as losses
 from fourier_beam.models.mixing import params

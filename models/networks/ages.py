@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
 from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.jit import compiled
-from fourier_beam.models.state import State
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.models.state import Role, State
 
 
 @compiled
@@ -25,7 +25,9 @@ class Ages:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        state.declare("ages", "slot", np.array([BEFORE_ALL, 0, 0]))  # Last cycle, cycles, updates.
+        state.declare(
+            "ages", "slot", Role.OPTIMISER, np.array([BEFORE_ALL, 0, 0])
+        )  # Last cycle, cycles, updates.
 
     def advance(self, steps: Steps, cycles: np.ndarray) -> np.ndarray:
         """`Batch.ages`, for steps that fall in these cycles."""

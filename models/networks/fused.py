@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Steps
 from fourier_beam.models.cycles.basis import Basis
-from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses import POISSON, SQUARED
 from fourier_beam.models.losses.fused import bounded_square, slopes, update_mean_square
 from fourier_beam.models.networks.params import (
@@ -21,7 +20,8 @@ from fourier_beam.models.networks.params import (
     Params,
     padded,
 )
-from fourier_beam.models.simd import (
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.runtime.simd import (
     CACHE_BYTES,
     fma,
     load,

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fourier_beam.models.batch import Batch, Steps
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.durations import DAY
+from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses import LOGISTIC
-from fourier_beam.models.networks.devices import Replay
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, StepRule, first_weights
+from fourier_beam.models.runtime.devices import Replay
 from fourier_beam.models.state import State
 
 _BATCHES, _SIZE, _CATEGORIES = 6, 64, 20

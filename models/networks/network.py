@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.networks.params import Params
 
 _first_use = threading.Lock()

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from fourier_beam.models.batch import Batch
-from fourier_beam.models.networks.devices import Device
+from fourier_beam.models.features.batch import Batch
+from fourier_beam.models.runtime.devices import Device
 
 CPU_BLOCK, GPU_BLOCK = 64, 2048
 _LAID_OUT_BYTES = 256 << 20

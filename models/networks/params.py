@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch
+from fourier_beam.models.config.schedules import Schedule
 from fourier_beam.models.cycles.basis import Basis
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.losses import LINEAR_LIMIT, LOG_LIMIT, PINBALL, SQUARED
-from fourier_beam.models.schedules import Schedule
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 
 LANES = 16
 # The columns of a network's statistics, stored as "tally": its residuals' mean square and count.
@@ -157,16 +157,20 @@ class Params:
         self.shape, self.rule, self.device = shape, rule, device
         self.rates, self.row_rates = shape.step_sizes(rule)
         self.state, self.name = state, name
-        state.declare(f"{name}/weights", "slot", weights)
-        state.declare(f"{name}/weights_squares", "slot", np.zeros_like(weights))
-        state.declare(f"{name}/rows", "row", np.zeros(shape.row, np.float32))
-        state.declare(f"{name}/rows_squares", "row", np.zeros(shape.row, np.float32))
-        state.declare(f"{name}/tally", "slot", np.array([1.0, 1.0]))
-        state.declare(f"{name}/skipped", "slot", np.array(0))
+        state.declare(f"{name}/weights", "slot", Role.PARAMETER, weights)
+        state.declare(f"{name}/weights_squares", "slot", Role.OPTIMISER, np.zeros_like(weights))
+        state.declare(f"{name}/rows", "row", Role.PARAMETER, np.zeros(shape.row, np.float32))
+        state.declare(
+            f"{name}/rows_squares", "row", Role.OPTIMISER, np.zeros(shape.row, np.float32)
+        )
+        state.declare(f"{name}/tally", "slot", Role.OPTIMISER, np.array([1.0, 1.0]))
+        state.declare(f"{name}/skipped", "slot", Role.OPTIMISER, np.array(0))
         if rule.average:
-            state.declare(f"{name}/weights_lag", "slot", np.zeros_like(weights))
-            state.declare(f"{name}/rows_lag", "row", np.zeros(shape.row, np.float32))
-            state.declare(f"{name}/count", "slot", np.array(0))
+            state.declare(f"{name}/weights_lag", "slot", Role.PARAMETER, np.zeros_like(weights))
+            state.declare(
+                f"{name}/rows_lag", "row", Role.PARAMETER, np.zeros(shape.row, np.float32)
+            )
+            state.declare(f"{name}/count", "slot", Role.STATISTIC, np.array(0))
 
     def __getitem__(self, part: str) -> np.ndarray:
         return self.state[f"{self.name}/{part}"]

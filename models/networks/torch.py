@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fourier_beam.models.batch import Batch
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.losses import PINBALL, POISSON, SQUARED
 from fourier_beam.models.losses import torch as losses
-from fourier_beam.models.networks.devices import Device, Mirror, Replay
 from fourier_beam.models.networks.layer import FourierLayer
 from fourier_beam.models.networks.modules import ModuleShape
 from fourier_beam.models.networks.padding import Group, Layout, PaddedBatch, Size
@@ -25,6 +24,7 @@ from fourier_beam.models.networks.params import (
     Shape,
     padded,
 )
+from fourier_beam.models.runtime.devices import Device, Mirror, Replay
 
 
 def fourier_mlp(

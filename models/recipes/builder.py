@@ -1,23 +1,23 @@
 """What every recipe is given: a builder of networks once, and then the inputs of each batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Features
-from fourier_beam.models.categories.table import CategoryTable
+from fourier_beam.models.config.schedules import Schedule
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.periods import few_harmonics
-from fourier_beam.models.index import Index
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.inputs import ModelInputs
+from fourier_beam.models.features.table import CategoryTable
 from fourier_beam.models.mixing.mixer import Mixer
 from fourier_beam.models.mixing.params import Priors
 from fourier_beam.models.networks.backends import torch_device
 from fourier_beam.models.networks.factors.network import FactorNetwork
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, StepRule, first_weights
-from fourier_beam.models.schedules import Schedule
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.state import State
 
@@ -28,34 +28,6 @@ FIRST_LAYER_SPREAD = 0.125
 PLAIN_RULE = StepRule(0.05, forget=1e-5)
 PLAIN_SCALE = 0.2
 SGD_RATE = 0.05
-
-
-@dataclass(frozen=True)
-class ModelInputs:
-    """A batch, and what models need beside them.
-
-    Networks learn `scaled`; times `scale` plus `centre`, their outputs are in the units of `raw`.
-    """
-
-    raw: Batch
-    scaled: Batch
-    centre: np.ndarray | float
-    scale: np.ndarray | float
-    events: Features
-    saved_outputs: dict[str, np.ndarray]
-    in_turn: bool  # False where events are only scored, which must leave no trace.
-    # From RobustScaling, per example: the output of a model that knows only the base rate, and
-    # whether any label has been learned.
-    prior: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
-    is_trained: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
-
-    def run(self, network: Network, examples: Batch | None = None) -> np.ndarray:
-        return self.unscaled(network.run(examples or self.scaled))
-
-    def unscaled(self, outputs: np.ndarray) -> np.ndarray:
-        outputs *= np.reshape(self.scale, (-1, 1))
-        outputs += np.reshape(self.centre, (-1, 1))
-        return outputs
 
 
 class Model(Protocol):

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourier_beam.models import threads
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.periods import many_harmonics
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, StepRule
-from fourier_beam.models.recipes.builder import Builder, ModelInputs
+from fourier_beam.models.recipes.builder import Builder
+from fourier_beam.models.runtime import threads
 from fourier_beam.models.settings import COMPANIONS
 
 

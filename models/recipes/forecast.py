@@ -3,13 +3,14 @@
 import numpy as np
 
 from fourier_beam.models.cycles.zones import parse_origin
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.forecasting import effects, errors, fused, history, terms
 from fourier_beam.models.forecasting.layout import Layout, Tuning
-from fourier_beam.models.index import Index
-from fourier_beam.models.jit import read_only
-from fourier_beam.models.recipes.builder import Builder, ModelInputs
+from fourier_beam.models.recipes.builder import Builder
+from fourier_beam.models.runtime.jit import read_only
 from fourier_beam.models.settings import FORECAST, LAST_SEASON
-from fourier_beam.models.state import Axis
+from fourier_beam.models.state import Axis, Role
 
 _RECORDS = {"slots": history.SLOT, "origins": history.ORIGIN, "pool": history.POOL}
 _SAVED = "forecast/made"
@@ -50,7 +51,8 @@ class Forecaster:
         axis: Axis = "series"
         for field, blank in _blanks(n, weights, numbers, tokens)._asdict().items():
             axis = "slot" if field == "pool" else axis
-            build.state.declare(stored_name(field), axis, blank)
+            role = Role.STREAM if field.endswith(("scores", "trace")) else Role.STATISTIC
+            build.state.declare(stored_name(field), axis, role, blank)
         self.saved_outputs = {_SAVED: np.dtype((float, (settings.objective.width + 1,)))}
 
     def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from fourier_beam.models.config.schedules import Schedule
 from fourier_beam.models.cycles.periods import few_harmonics
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.kernel_methods import forms
 from fourier_beam.models.losses import LOGISTIC, POISSON, SOFTMAX, SQUARED
 from fourier_beam.models.networks.params import StepRule
-from fourier_beam.models.recipes.builder import Builder, ModelInputs
-from fourier_beam.models.schedules import Schedule
+from fourier_beam.models.recipes.builder import Builder
 
 SIZES = {"nystrom": 128, "random": 1024, "exact": 20_000}
 SCALE = 0.4

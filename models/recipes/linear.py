@@ -3,9 +3,10 @@
 import numpy as np
 
 from fourier_beam.models.cycles.periods import few_harmonics
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import StepRule
-from fourier_beam.models.recipes.builder import Builder, Model, ModelInputs
+from fourier_beam.models.recipes.builder import Builder, Model
 from fourier_beam.models.recipes.plain import Plain
 
 # The scale of the harmonics, and the rule. Exact labels want long steps, and noisy ones short.

@@ -5,17 +5,19 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import plain_name
-from fourier_beam.models.hashing import CODES
+from fourier_beam.models.features.hashing import CODES
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.imported import import_network, load_weights
 from fourier_beam.models.networks.modules import ModuleShape, VectorMLP, seeded
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import StepRule
 from fourier_beam.models.networks.production import Production, WideAndDeep
-from fourier_beam.models.recipes.builder import PLAIN_RULE, Builder, ModelInputs
+from fourier_beam.models.recipes.builder import PLAIN_RULE, Builder
 from fourier_beam.models.recipes.plain import Plain
+from fourier_beam.models.state import Role
 
 # Trained weights are moved gently.
 TRAINED_RULE = replace(PLAIN_RULE, rate=0.01)
@@ -27,7 +29,7 @@ def _network(
     sizes = (build.inputs, (), basis, 0, 0, build.outputs, build.loss)
     shape = ModuleShape(*sizes, module=module, **how)  # type: ignore[arg-type]
     for part, values in shape.buffers().items():
-        build.state.declare(f"{name}/buffers/{part}", "shard", values)
+        build.state.declare(f"{name}/buffers/{part}", "shard", Role.STATISTIC, values)
     return build.adopt(name, shape, build.rule(rule), shape.first_weights(), fused=False)
 
 

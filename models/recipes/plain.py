@@ -9,8 +9,9 @@ import numpy as np
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.durations import DAY, HOUR
 from fourier_beam.models.cycles.zones import MONDAY
+from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.recipes.builder import Builder, ModelInputs
+from fourier_beam.models.recipes.builder import Builder
 
 PLURALISTIC_MODELS = 6
 

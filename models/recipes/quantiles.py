@@ -10,14 +10,16 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Steps
 from fourier_beam.models.cycles.basis import Basis
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.features.batch import Batch, Steps
+from fourier_beam.models.features.plain_scaler import Scaler
+from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.losses import PINBALL
 from fourier_beam.models.networks.params import Shape, StepRule, first_weights
 from fourier_beam.models.recipes.builder import Builder
-from fourier_beam.models.robust import RobustScaler
-from fourier_beam.models.scalers import Scaler, standardised
+from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.models.state import Role
+from fourier_beam.models.tasks.base import standardised
 
 RULE = StepRule(0.04, wide_rate=0.5, level_rate=4, forget=1e-3)
 _SHIFT_RATE, _SHIFT_MEMORY = 0.03, 0.999
@@ -64,7 +66,7 @@ class Spread:
         self.network = build.adopt(name, shape, RULE, weights, fused=True)
         self._scaler = (RobustScaler if robust else Scaler)(state, f"{name}/errors")
         self._state, self._shifts, self._levels = state, f"{name}/shifts", np.array(levels)
-        state.declare(self._shifts, "slot", np.zeros((2, len(levels))))
+        state.declare(self._shifts, "slot", Role.PARAMETER, np.zeros((2, len(levels))))
 
     def run(
         self, examples: Batch, mean: np.ndarray, trained: np.ndarray, saved: np.ndarray

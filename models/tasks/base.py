@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from fourier_beam.models.losses import SQUARED
-from fourier_beam.models.scalers import standardised
 
 # Metrics are kept as sums that add up over events, keys and shards. These are their places.
 # All but EVENTS and LABELLED are weighted. From COVERED on there is one per quantile.
@@ -122,3 +121,8 @@ class Task:
             else:
                 place = np.log(predicted / (1 - predicted)) * (half / 10)
         return np.clip(place + half, 0, VALUE_BINS - 1).astype(np.int64)
+
+
+def standardised(values: np.ndarray, mean: np.ndarray | float, scale: np.ndarray) -> np.ndarray:
+    """Zero where nothing has varied yet."""
+    return np.divide(values - mean, scale, out=np.zeros(len(values)), where=scale > 0)

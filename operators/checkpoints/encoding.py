@@ -1,10 +1,10 @@
-"""A shard's whole state as JSON, safetensors and Arrow segments. Nothing is pickled."""
+"""A shard's whole state as JSON, safetensors and Arrow fragments. Nothing is pickled."""
 
 import dataclasses
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,11 @@ from fourier_beam.operators.checkpoints.migrations import FORMAT_VERSION, migrat
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.keys import spelt_as_floats
-from fourier_beam.operators.queues.segments import Segment, name_of
+from fourier_beam.operators.queues.fragments import Fragment, name_of
 from fourier_beam.operators.spec import Spec
 
 _SPILLED_BYTES = 4 << 20
-Arrays = dict[str, np.ndarray]
+Arrays = Mapping[str, np.ndarray]
 _Built = TypeVar("_Built")
 
 
@@ -36,13 +36,13 @@ class DamagedError(UsageError):
 
 
 class Snapshot(NamedTuple):
-    """What a checkpoint holds of one shard. A queue is segments, each with the rows used up."""
+    """What a checkpoint holds of one shard. A queue is fragments, each with the rows used up."""
 
     spec: Spec
     shard: int
     progress: Progress
-    arrays: dict[str, np.ndarray]
-    queues: dict[str, list[tuple[Segment, int]]]
+    arrays: Arrays
+    queues: dict[str, list[tuple[Fragment, int]]]
 
     def require_names(self, state: State) -> None:
         names = len(self.progress.keys), len(self.progress.series)
@@ -52,13 +52,13 @@ class Snapshot(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`header` is the JSON file and `tensors` the safetensors file; the header names `segments`."""
+    """`header` is the JSON file and `tensors` the safetensors file; the header names fragments."""
 
     shard: int
     number: int
     header: bytes
     tensors: bytes
-    segments: tuple[Segment, ...]
+    fragments: tuple[Fragment, ...]
     # In a pipeline: the checkpoint that the shard began from. A runner may yet go back to a state
     # that needs it, so it is not thinned away.
     spared: int = 0
@@ -67,7 +67,7 @@ class Checkpoint:
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Checkpoint":
         spec, shard, progress, arrays, queues = snapshot
-        tensors = safetensors.numpy.save(arrays)
+        tensors = safetensors.numpy.save(dict(arrays))
         body = {
             "format_version": FORMAT_VERSION,
             "shard": shard,
@@ -80,8 +80,8 @@ class Checkpoint:
             "arrays_crc32": {name: _crc(array) for name, array in arrays.items()},
         }
         header = json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode()
-        segments = tuple(segment for own in queues.values() for segment, _ in own)
-        return cls(shard, progress.checkpoints, header, tensors, segments)
+        fragments = tuple(fragment for own in queues.values() for fragment, _ in own)
+        return cls(shard, progress.checkpoints, header, tensors, fragments)
 
 
 def _checksum(body: dict[str, Any]) -> str:
@@ -92,13 +92,29 @@ def _crc(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
 
 
-def some_arrays(body: dict[str, Any], path: Path, skipped: Callable[[str], bool]) -> Arrays:
-    """From a safetensors file, of which the rest is not read. Each has a checksum of its own."""
-    with _as_damage(), safetensors.safe_open(path, "np") as file:
-        arrays = {name: file.get_tensor(name) for name in body["arrays_crc32"] if not skipped(name)}
-    if any(_crc(array) != body["arrays_crc32"][name] for name, array in arrays.items()):
-        raise DamagedError("its safetensors file fails its checksum")
-    return arrays
+class LazyArrays(Mapping[str, np.ndarray]):
+    """The arrays of a safetensors file. Each is read, and checked, only when it is looked up."""
+
+    def __init__(self, body: dict[str, Any], path: Path) -> None:
+        self._checksums: dict[str, int] = body["arrays_crc32"]
+        with _as_damage():
+            self._file = safetensors.safe_open(path, "np")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        checksum = self._checksums[name]
+        array = self._file.get_tensor(name)
+        if _crc(array) != checksum:
+            raise DamagedError("its safetensors file fails its checksum")
+        return array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._checksums
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._checksums)
+
+    def __len__(self) -> int:
+        return len(self._checksums)
 
 
 def read_header(data: bytes) -> dict[str, Any]:
@@ -141,11 +157,11 @@ def _as_damage() -> Iterator[None]:
 def restore(
     header: bytes,
     tensors: bytes | Arrays,
-    read_segment: Callable[[str], bytes] | None,
+    read_fragment: Callable[[str], bytes] | None,
     build: Callable[[Snapshot], _Built],
     spec: Spec | None = None,
 ) -> _Built:
-    """Without `read_segment`, the waiting events are left out: enough to predict, not to resume.
+    """Without `read_fragment`, the waiting events are left out: enough to predict, not to resume.
 
     `spec` replaces the stored settings, and may differ from them only where a model can follow.
     """
@@ -154,15 +170,15 @@ def restore(
         raise DamagedError("its safetensors file fails its checksum")
     stored = stored_spec(body)
     if spec:
-        require_fit(stored, spec, () if read_segment else ["keep"])
+        require_fit(stored, spec, () if read_fragment else ["keep"])
     spec, progress = (spec or stored).replace(recipes=stored.recipes), Progress(**body["progress"])
     if stored.as_written and not spec.as_written:
         _warn_of_unreachable_keys(progress.keys)
     with _as_damage():
         queues = {
-            queue: [(_segment(name, read_segment(name), used), used) for name, used in entries]
+            queue: [(_fragment(name, read_fragment(name), used), used) for name, used in entries]
             for queue, entries in body["segments"].items()
-            if read_segment
+            if read_fragment
         }
         arrays = safetensors.numpy.load(tensors) if isinstance(tensors, bytes) else tensors
         return build(Snapshot(spec, body["shard"], progress, arrays, queues))
@@ -196,15 +212,15 @@ def require_fit(stored: Spec, wanted: Spec, besides: Iterable[str] = ()) -> None
         )
 
 
-def _segment(name: str, data: bytes, cursor: int) -> Segment:
+def _fragment(name: str, data: bytes, cursor: int) -> Fragment:
     if name_of(data) != name:
-        raise DamagedError("a segment of its waiting events fails its checksum")
+        raise DamagedError("a fragment of its waiting events fails its checksum")
     try:
         (table := tables.from_bytes(data)).validate(full=True)
     except OSError:  # Arrow's word for broken metadata. No disk is read here.
-        raise DamagedError("a segment of its waiting events is not Arrow IPC") from None
+        raise DamagedError("a fragment of its waiting events is not Arrow IPC") from None
     if cursor >= table.num_rows:
-        raise DamagedError("a segment of its waiting events is too short")
-    # All of a checkpoint's segments are read before any queue can spill them.
-    segment = Segment(table, name)
-    return segment.spilled() if len(data) > _SPILLED_BYTES else segment
+        raise DamagedError("a fragment of its waiting events is too short")
+    # All of a checkpoint's fragments are read before any queue can spill them.
+    fragment = Fragment(table, name)
+    return fragment.spilled() if len(data) > _SPILLED_BYTES else fragment

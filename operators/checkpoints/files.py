@@ -12,7 +12,7 @@ from fourier_beam.operators.checkpoints.folder import Folder, final_name
 KEEP_NEWEST = 3
 
 _NAME = re.compile(r"(\d{8,})-shard-(\d{3})\.(json|safetensors)")
-_SEGMENT = re.compile(r"(\.partial-(w[0-9a-f]{8}-)?)?[0-9a-f]{32}\.arrow")
+_FRAGMENT = re.compile(r"(\.partial-(w[0-9a-f]{8}-)?)?[0-9a-f]{32}\.arrow")
 
 
 def is_kept(number: int, newest: int) -> bool:
@@ -55,7 +55,7 @@ class CheckpointFiles:
     def _stem(self, shard: int, number: int) -> str:
         return f"{self._prefix}{number:08}-shard-{shard:03}"
 
-    def _segment(self, shard: int, name: str) -> str:
+    def _fragment(self, shard: int, name: str) -> str:
         return f"{self._prefix}segments/shard-{shard:03}/{name}.arrow"
 
     def _files(self, shard: int | None) -> list[re.Match[str]]:
@@ -72,10 +72,10 @@ class CheckpointFiles:
     def write(self, checkpoint: Checkpoint) -> None:
         """The JSON file goes last: it is the commit, also where a rename is not atomic."""
         shard, stem = checkpoint.shard, self._stem(checkpoint.shard, checkpoint.number)
-        for segment in checkpoint.segments:
-            if not self.folder.exists(name := self._segment(shard, segment.name)):
-                self.folder.write(name, segment.to_bytes())
-                segment.page_out()
+        for fragment in checkpoint.fragments:
+            if not self.folder.exists(name := self._fragment(shard, fragment.name)):
+                self.folder.write(name, fragment.to_bytes())
+                fragment.page_out()
         self.folder.write(f"{stem}.safetensors", checkpoint.tensors)
         self.folder.write(f"{stem}.json", checkpoint.header)
         if (newest := self.numbers(shard)[0]) > checkpoint.number:
@@ -90,7 +90,7 @@ class CheckpointFiles:
             write_covered(self.folder, shard, checkpoint.covers)
 
     def tidy(self, shard: int, newest: int, spared: Collection[int] = ()) -> None:
-        """Delete the checkpoints after `newest`, thin those before it, and drop unused segments."""
+        """Delete the checkpoints after `newest`, thin those before it and drop unused fragments."""
         for match in self._files(shard):
             number = int(match[1])
             if number > newest or not (number in spared or is_kept(number, newest)):
@@ -99,7 +99,7 @@ class CheckpointFiles:
         for body in filter(None, (self.sound_header(shard, n) for n in self.numbers(shard))):
             used |= {f"{name}.arrow" for named in body["segments"].values() for name, _ in named}
         under = f"{self._prefix}segments/shard-{shard:03}/"
-        for name in filter(_SEGMENT.fullmatch, set(self.folder.names(under)) - used):
+        for name in filter(_FRAGMENT.fullmatch, set(self.folder.names(under)) - used):
             self.folder.delete(under + name)
 
     def remove_partial(self, shard: int) -> None:
@@ -114,9 +114,9 @@ class CheckpointFiles:
 
     def has_traces(self, shard: int) -> bool:
         """Whether a shard without a JSON file once had one, as all that the command runs do."""
-        segments = self.folder.names(f"{self._prefix}segments/shard-{shard:03}")
+        fragments = self.folder.names(f"{self._prefix}segments/shard-{shard:03}")
         job = "job.json" if self._prefix else "../job.json"
-        return bool(segments or self._files(shard) or self.folder.exists(job))
+        return bool(fragments or self._files(shard) or self.folder.exists(job))
 
     def read_header(self, shard: int, number: int) -> dict[str, Any]:
         return read_header(self.folder.read(f"{self._stem(shard, number)}.json"))

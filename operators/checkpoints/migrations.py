@@ -1,4 +1,4 @@
-"""Headers of earlier formats, brought up to the present one. Arrays and segments are unchanged.
+"""Headers of earlier formats, brought up to the present one. Arrays and fragments are unchanged.
 
 A setting or a count that a format lacks reads as its default, which is all that format 2 added.
 """

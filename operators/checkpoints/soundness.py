@@ -25,7 +25,7 @@ def check_header(body: Mapping[str, Any]) -> None:
     json.dumps(body, ensure_ascii=False).encode()  # JSON can escape what is no character.
     for entries in body["segments"].values():
         if type(entries) is not list or not all(map(_is_entry, entries)):
-            raise ValueError("its list of segments is malformed")
+            raise ValueError("its list of fragments is malformed")
     if not all(map(_is_count, body["recipes"].values())):
         raise ValueError("its list of recipes is malformed")
     blank = vars(Progress())

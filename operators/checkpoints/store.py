@@ -10,10 +10,10 @@ from fourier_beam.operators.checkpoints.candidates import Candidates
 from fourier_beam.operators.checkpoints.encoding import (
     Arrays,
     DamagedError,
+    LazyArrays,
     Snapshot,
     read_header,
     restore,
-    some_arrays,
     stored_spec,
 )
 from fourier_beam.operators.checkpoints.files import CheckpointFiles
@@ -66,16 +66,16 @@ class Store(CheckpointFiles):
         build: Callable[[Snapshot], _Found],
         whole: bool = True,
         gaps: bool = False,
-        skipped: Callable[[str], bool] | None = None,
+        lazily: bool = False,
     ) -> dict[int, _Found]:
         """By number, the shards that have files; if not `whole`, without their waiting events.
 
         They are of the newest point that all have. Where there is none, as while some shards of a
         cluster's backfill run ahead, each is at its own newest. With `gaps`, some may lack files.
-        Arrays whose names are `skipped` are not read, where the format and the disk allow that.
+        `lazily` reads only the arrays that `build` looks up, where the format and the disk allow.
         """
         read, path = (
-            functools.partial(self._read, spec, build, whole, skipped=skipped),
+            functools.partial(self._read, spec, build, whole, lazily=lazily),
             self.folder.path,
         )
         files = Candidates(self, spec.shard_count)
@@ -105,23 +105,23 @@ class Store(CheckpointFiles):
         whole: bool,
         shard: int,
         number: int,
-        skipped: Callable[[str], bool] | None = None,
+        lazily: bool = False,
     ) -> _Found:
-        def read_segment(name: str) -> bytes:
-            return self.folder.read(self._segment(shard, name))
+        def read_fragment(name: str) -> bytes:
+            return self.folder.read(self._fragment(shard, name))
 
         stem = self._stem(shard, number)
         header = self.folder.read(f"{stem}.json")
         tensors: bytes | Arrays
         if (
-            skipped
+            lazily
             and type(self.folder) is Folder
             and "arrays_crc32" in (body := read_header(header))
         ):
-            tensors = some_arrays(body, Path(self.folder.path, f"{stem}.safetensors"), skipped)
+            tensors = LazyArrays(body, Path(self.folder.path, f"{stem}.safetensors"))
         else:
             tensors = self.folder.read(f"{stem}.safetensors")
-        return restore(header, tensors, read_segment if whole else None, build, spec)
+        return restore(header, tensors, read_fragment if whole else None, build, spec)
 
     def _first_sound(
         self, shard: int, numbers: list[int], read: Callable[[int, int], _Found], warn: bool = True

@@ -4,7 +4,7 @@ import difflib
 
 import pyarrow as pa
 
-from fourier_beam.models.flags import plain_name
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.operators.events.columns import Header
 from fourier_beam.operators.events.schema import Schema
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.hashing import CODES
+from fourier_beam.models.features.hashing import CODES
 from fourier_beam.operators.events import cells, tokens
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pandas as pd
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import flag, plain_name, split_list
 from fourier_beam.models.errors import UsageError, nearest
-from fourier_beam.models.flags import flag, plain_name, split_list
 from fourier_beam.operators.events.cells import as_text, is_list
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_NESTING
 from fourier_beam.operators.events.schema import Schema

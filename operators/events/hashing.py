@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.hashing import mix
-from fourier_beam.models.jit import compiled, read_only
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.runtime.jit import compiled, read_only
 
 _AS_IS, _LOWER = (np.array(list(b), np.uint8) for b in (range(256), bytes(range(256)).lower()))
 _SPACE, _POINT, _ZERO = b" .0"

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import flag_text
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import flag_text
 from fourier_beam.operators.events.cells import Notation
 from fourier_beam.operators.events.times import read_times
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from fourier_beam.models.flags import plain_name
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.operators.events.records import (
     MAX_COLUMNS,
     MAX_ROW_BYTES,

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.settings import Problem
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.rows import Events

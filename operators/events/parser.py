@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import AFTER_ALL, to_wall
 from fourier_beam.models.cycles.zones import is_timezone
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import plain_name
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.events import cells, names, strays, tokens, wide
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.hashing import hash_numbers, hash_texts
@@ -194,11 +194,11 @@ class Parser:
             if len(own.rows) > tokens.MAX_ITEMS:
                 long = np.bincount(own.rows, minlength=size) > tokens.MAX_ITEMS
                 faults.add(long, f"{name} is over the limit of {tokens.MAX_ITEMS:,} items or words")
-        offsets, hashes, shares = tokens.by_row(list(features.values()), size)
+        row_tokens = tokens.by_row(list(features.values()), size)
+        offsets, hashes = row_tokens.offsets, row_tokens.hashes
         fields = {
             "numeric": pa.FixedSizeListArray.from_arrays(numeric.T.ravel(), len(numeric)),
-            "tokens": pa.LargeListArray.from_arrays(offsets, hashes),
-            "shares": pa.LargeListArray.from_arrays(offsets, shares),
+            **row_tokens.fields(),
         }
         if spec.weight:
             weight = self._numbers(columns, spec.weight, faults)
@@ -228,7 +228,7 @@ class Parser:
         if spec.key:
             keys, rows = read_keys(columns, spec)
             found |= {"key": keys.take(rows), "key_hash": hash_texts(keys)[rows]}
-        if spec.horizon:
+        if spec.job_kind.has_series:
             series, rows = read_series(columns, spec)
             hashes = combine(found.get("key_hash", 0), hash_texts(series)[rows])
             found |= {"series": series.take(rows), "series_hash": hashes}

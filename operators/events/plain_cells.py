@@ -4,8 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import EARLIEST, LATEST
-from fourier_beam.models.flags import plain_name
 from fourier_beam.operators.events import records, tokens
 from fourier_beam.operators.events.hashing import hash_plain, hash_text
 from fourier_beam.operators.events.times import EPOCH_UNITS

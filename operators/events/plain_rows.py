@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.batch import Features
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import AFTER_ALL, to_real, to_wall
-from fourier_beam.models.flags import plain_name
-from fourier_beam.models.hashing import mix
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.features.batch import Features
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.operators.events import records
 from fourier_beam.operators.events.cells import Notation
 from fourier_beam.operators.events.columns import Header
@@ -22,6 +22,7 @@ from fourier_beam.operators.events.parser import LARGEST
 from fourier_beam.operators.events.plain_cells import Categories, NotPlainError, name_of, time_of
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.times import NAMED_FORMATS
+from fourier_beam.operators.events.tokens import RowTokens
 
 Rows = Sequence[Mapping[str, Any]]
 _NUMBERS = {int, float, bool, type(None)}
@@ -73,7 +74,7 @@ class PlainRows:
         )
         self._is_possible = not (
             spec.timezone_column
-            or spec.horizon
+            or spec.job_kind.has_series
             or spec.float_keys
             or "production" in spec.trained_models
             or spec.time_format not in (None, *NAMED_FORMATS)
@@ -171,25 +172,32 @@ class PlainRows:
             numbers[np.isin(numbers, self._codes)] = np.nan
         return numbers
 
-    def _tokens(
-        self, rows: Rows, fields: _Fields, single: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        columns = list(zip(fields.categories, self._categories, strict=True))
+    def _tokens(self, rows: Rows, fields: _Fields, single: bool) -> RowTokens:
+        categories = list(zip(fields.categories, self._categories, strict=True))
         if single and not fields.texts:
-            hashes = [own[row.get(name)] for row in rows for name, own in columns]
-            offsets, shares = [len(columns) * n for n in range(len(rows) + 1)], [1.0] * len(hashes)
+            count = len(categories)
+            hashes = [known[row.get(name)] for row in rows for name, known in categories]
+            offsets = [count * row for row in range(len(rows) + 1)]
+            shares = [1.0] * len(hashes)
+            columns = list(range(count)) * len(rows)
         else:
-            readers = [(name, own.of_cell, 1.0) for name, own in columns]
-            readers += [
-                (n, own.of_words, 0.5) for n, own in zip(fields.texts, self._words, strict=True)
-            ]
-            offsets, hashes, shares = [0], [], []
+            readers = [(name, known.of_cell, 1.0) for name, known in categories]
+            texts = zip(fields.texts, self._words, strict=True)
+            readers += [(name, known.of_words, 0.5) for name, known in texts]
+            offsets, hashes, shares, columns = [0], [], [], []
             for row in rows:
-                for name, read, power in readers:
-                    hashes += (found := read(row.get(name)))
-                    shares += [len(found) ** -power] * len(found)
+                for column, (name, read, power) in enumerate(readers):
+                    cell = read(row.get(name))
+                    hashes += cell
+                    shares += [len(cell) ** -power] * len(cell)
+                    columns += [column] * len(cell)
                 offsets.append(len(hashes))
-        return np.array(offsets), np.array(hashes, np.int64), np.array(shares, np.float32)
+        return RowTokens(
+            offsets=np.array(offsets),
+            hashes=np.array(hashes, np.int64),
+            shares=np.array(shares, np.float32),
+            columns=np.array(columns, np.uint16),
+        )
 
     def _labels(self, values: list[Any]) -> tuple[list[float], list[Any]]:
         """As numbers, and as they are shown."""

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.batch import Features
-from fourier_beam.operators.events import tables
+from fourier_beam.models.features.batch import Features
+from fourier_beam.models.settings import Problem
+from fourier_beam.operators.events import stored_tokens, tables
 
 
 class Column:
@@ -98,8 +99,8 @@ class Receipts(Rows):
 class Events(Rows):
     """All that the learner sees of its input.
 
-    Beside these fields the table has `tokens` and `shares`, the hashed categories and words with
-    their weights; `id`, `key`, `group`, `names` and `keep:NAME` where the settings call for them;
+    Beside these fields the table has `tokens`, `shares` and `token_columns`, as in `RowTokens`;
+    `id`, `key`, `group`, `names` and `keep:NAME` where the settings call for them;
     and in the journals of earlier releases, `source` and `raw`.
     """
 
@@ -126,16 +127,32 @@ class Events(Rows):
     def weight(self) -> np.ndarray | None:
         return tables.column(self.table, "weight") if self.has("weight") else None
 
-    def features(self) -> Features:
+    def features(self, problem: Problem) -> Features:
         offsets, hashes = tables.flat_lists(self.table, "tokens")
-        shares = tables.flat_lists(self.table, "shares")[1]
-        slot = self.slot if self.has("slot") else np.zeros(len(self), np.int64)
-        found = Features(
-            slot, self.wall, self.batch_start, self.numeric, self.weight, offsets, hashes, shares
+        has_columns = self.has("token_columns")
+        columns = np.empty(0, np.uint16)
+        if has_columns:
+            columns = tables.flat_lists(self.table, "token_columns")[1]
+        has_series = self.has("series_hash")
+        features = Features(
+            slot=self.slot if self.has("slot") else np.zeros(len(self), np.int64),
+            wall=self.wall,
+            batch_start=self.batch_start,
+            numeric=self.numeric,
+            weight=self.weight,
+            offsets=offsets,
+            hashes=hashes,
+            shares=tables.flat_lists(self.table, "shares")[1],
+            columns=columns,
+            series=self.series_hash if has_series else None,
+            label=self.label if has_series else None,
         )
-        if self.has("series_hash"):
-            return found._replace(series=self.series_hash, label=self.label)
-        return found
+        if len(columns) == len(hashes):
+            return features
+        is_known = np.zeros(len(self), bool)
+        if has_columns:
+            is_known = self.table["token_columns"].is_valid().to_numpy()
+        return stored_tokens.with_columns(features, is_known, problem)
 
     def in_shard(self, number: int, shards: int) -> "Events":
         return self if shards == 1 else self[self.key_hash % shards == number]
@@ -153,7 +170,7 @@ class Events(Rows):
 # What learning needs of an event.
 LEARNED = (
     *("time", "wall", "batch_start", "label_due", "id_hash", "content", "label", "weight"),
-    *("numeric", "tokens", "shares", "slot", "group", "series_hash"),
+    *("numeric", "tokens", "shares", "token_columns", "slot", "group", "series_hash"),
 )
 # Rows to read and to send at once: enough to hide the cost of a call, few enough to stay in cache.
 CHUNK_ROWS = 32_768

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fourier_beam.models.config.flags import Names, flag, plain_name, setting
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import Names, flag, plain_name, setting
 from fourier_beam.models.settings import Problem
 
 LABEL_TIMEOUT = "1d"

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fourier_beam.models.batch import Features
-from fourier_beam.models.flags import plain_name
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.config.flags import plain_name
+from fourier_beam.models.features.batch import Features
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.hashing import hash_lowered, hash_text, hash_texts
 
@@ -24,6 +24,27 @@ class Tokens(NamedTuple):
     rows: np.ndarray
     hashes: np.ndarray
     shares: np.ndarray
+
+
+class RowTokens(NamedTuple):
+    """Row r has the tokens from offsets[r] up to offsets[r + 1]. The fields are as in Features."""
+
+    offsets: np.ndarray
+    hashes: np.ndarray
+    shares: np.ndarray
+    columns: np.ndarray
+
+    @classmethod
+    def none(cls, size: int) -> "RowTokens":
+        return by_row([], size)
+
+    def fields(self) -> dict[str, pa.Array]:
+        """As the columns of an `Events` table."""
+        return {
+            "tokens": pa.LargeListArray.from_arrays(self.offsets, self.hashes),
+            "shares": pa.LargeListArray.from_arrays(self.offsets, self.shares),
+            "token_columns": pa.LargeListArray.from_arrays(self.offsets, self.columns),
+        }
 
 
 def _hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
@@ -71,35 +92,16 @@ def blank_hash(name: str) -> int:
     return int(combine(_known_hash(plain_name(name)), _known_hash(""))[0])
 
 
-def single_tokens(events: Features, categorical: int, text: int) -> np.ndarray:
+def single_tokens(events: Features, column_count: int) -> np.ndarray:
     """By event and column, the token of a cell that has just one, and else zero."""
-    size, columns = len(events.slot), categorical + text
-    if len(events.hashes) == size * columns and (events.shares == 1).all():
-        return events.hashes.reshape(size, columns)
-    found, single = np.zeros((size, columns), np.int64), events.shares == 1
+    size = len(events.slot)
+    is_single = events.shares == 1
+    if len(events.hashes) == size * column_count and is_single.all():
+        return events.hashes.reshape(size, column_count)
+    singles = np.zeros((size, column_count), np.int64)
     rows = np.repeat(np.arange(size), np.diff(events.offsets))
-    own = column_of_tokens(events, categorical, text)
-    single &= own < columns
-    found[rows[single], own[single]] = events.hashes[single]
-    return found
-
-
-def column_of_tokens(events: Features, categorical: int, text: int) -> np.ndarray:
-    """Tokens from before --init-from dropped a column get a number past the last."""
-    return _columns(events.offsets, events.shares, categorical, categorical + text)
-
-
-@compiled
-def _columns(offsets: np.ndarray, shares: np.ndarray, categorical: int, columns: int) -> np.ndarray:
-    found = np.full(len(shares), columns)
-    for row in range(len(offsets) - 1):
-        at, end = offsets[row], offsets[row + 1]
-        for column in range(columns):
-            if at < end:  # A token's share tells the length of its list.
-                length = round(np.float64(shares[at]) ** (-1 if column < categorical else -2))
-                found[at : min(at + length, end)] = column
-                at += length
-    return found
+    singles[rows[is_single], events.columns[is_single]] = events.hashes[is_single]
+    return singles
 
 
 def cell_hashes(name: str, column: pa.Array) -> np.ndarray:
@@ -111,32 +113,39 @@ def cell_hashes(name: str, column: pa.Array) -> np.ndarray:
 
 
 @compiled
-def _place(
-    rows: np.ndarray,
-    hashes: np.ndarray,
-    shares: np.ndarray,
-    cursor: np.ndarray,
-    all_hashes: np.ndarray,
-    all_shares: np.ndarray,
-) -> None:
-    for i in range(len(rows)):
-        at = cursor[rows[i]]
-        all_hashes[at], all_shares[at], cursor[rows[i]] = hashes[i], shares[i], at + 1
+def _place(tokens: Tokens, column: int, cursor: np.ndarray, into: RowTokens) -> None:
+    """Copy one column's tokens to their rows. `cursor` has each row's next free place."""
+    for token in range(len(tokens.rows)):
+        row = tokens.rows[token]
+        place = cursor[row]
+        into.hashes[place] = tokens.hashes[token]
+        into.shares[place] = tokens.shares[token]
+        into.columns[place] = column
+        cursor[row] = place + 1
 
 
-def by_row(features: list[Tokens], size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(offsets, hashes, shares) with the tokens of all features of a row side by side."""
-    if features and all(len(tokens.rows) == size for tokens in features):
-        # No row lacks a token of any feature, so each has one.
-        ones = np.ones(size * len(features), np.float32)
-        side_by_side = np.stack([tokens.hashes for tokens in features]).T.ravel()
-        return np.arange(size + 1) * len(features), side_by_side, ones
+def by_row(by_column: list[Tokens], size: int) -> RowTokens:
+    """The tokens of all columns of a row, side by side."""
+    count = len(by_column)
+    if count and all(len(tokens.rows) == size for tokens in by_column):
+        # No row lacks a token of any column, so each has one.
+        return RowTokens(
+            offsets=np.arange(size + 1) * count,
+            hashes=np.stack([tokens.hashes for tokens in by_column]).T.ravel(),
+            shares=np.ones(size * count, np.float32),
+            columns=np.tile(np.arange(count, dtype=np.uint16), size),
+        )
     offsets = np.zeros(size + 1, np.int64)
-    for tokens in features:
+    for tokens in by_column:
         offsets[1:] += np.bincount(tokens.rows, minlength=size)
     np.cumsum(offsets, out=offsets)
-    hashes, shares = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.float32)
+    joined = RowTokens(
+        offsets=offsets,
+        hashes=np.empty(offsets[-1], np.int64),
+        shares=np.empty(offsets[-1], np.float32),
+        columns=np.empty(offsets[-1], np.uint16),
+    )
     cursor = offsets[:-1].copy()
-    for tokens in features:
-        _place(*tokens, cursor, hashes, shares)
-    return offsets, hashes, shares
+    for column, tokens in enumerate(by_column):
+        _place(tokens, column, cursor, joined)
+    return joined

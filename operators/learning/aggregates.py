@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fourier_beam.models.batch import SLICE_ROWS
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
-from fourier_beam.models.state import State
+from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
@@ -25,9 +25,15 @@ class Aggregates:
     def __init__(self, schema: Schema, state: State, series: Series, progress: Progress) -> None:
         self._schema, self._state, self._series, self._progress = schema, state, series, progress
         self._clock = schema.clock
-        state.declare("aggregate/open", "shard", np.array(BEFORE_ALL))  # The micro-batch.
-        state.declare("aggregate/sums", "series", np.zeros(3))  # Events, labels and their sum.
-        state.declare("aggregate/newest", "series", np.array(BEFORE_ALL))  # With an event.
+        state.declare(
+            "aggregate/open", "shard", Role.STREAM, np.array(BEFORE_ALL)
+        )  # The micro-batch.
+        state.declare(
+            "aggregate/sums", "series", Role.STREAM, np.zeros(3)
+        )  # Events, labels and their sum.
+        state.declare(
+            "aggregate/newest", "series", Role.STREAM, np.array(BEFORE_ALL)
+        )  # With an event.
 
     @property
     def open(self) -> int:

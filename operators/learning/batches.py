@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fourier_beam.models.batch import Features
-from fourier_beam.models.plan import StepPlan
+from fourier_beam.models.features.batch import Features
+from fourier_beam.models.features.plan import StepPlan
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.learning.join import Matched
 from fourier_beam.operators.learning.metrics.scored import Scored

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.batch import SLICE_ROWS
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.cycles.durations import DAY
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.index import Index
-from fourier_beam.models.plan import Examples, StepPlan
-from fourier_beam.models.state import State
+from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.plan import Examples, StepPlan
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.parser import Parser
@@ -34,7 +34,7 @@ from fourier_beam.operators.learning.repeats import (
     Repeats,
 )
 from fourier_beam.operators.learning.series import MAX_SERIES, Series
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.spill import spilled_array
 
 MAX_KEYS = 1_000_000  # In one shard.
@@ -75,7 +75,7 @@ class EventBuffer:
         names = schema.scored_models if schema.joins else [schema.model]
         self.saved_types = saved_types | {f"{name}/values": kind for name in names}
         # Per key, the first micro-batch that it can still take.
-        state.declare("clock", "slot", np.array(BEFORE_ALL))
+        state.declare("clock", "slot", Role.STREAM, np.array(BEFORE_ALL))
         self.repeats, self.join = Repeats(state, schema.micros("dedup_window")), Join(schema)
         self.held = Queue(Events, "batch_start")  # Until their micro-batch is complete.
         self.waiting = Queue(Events, "label_due")  # Predicted, until their label's turn.
@@ -219,9 +219,10 @@ class EventBuffer:
         self.waiting.add(with_saved(row).replace(label_due=due, label=label, use=use))
 
     def _assemble(self, usable: _Usable, before: int, reached: int, closes: bool) -> MicroBatches:
-        (events, is_new, is_output), forecasts = usable, self.series is not None
+        events, is_new, is_output = usable
+        at_once = self._schema.job_kind.learns_at_once
         # Labels that are due before the limit are used now.
-        limit = before if closes else int(events.batch_start.max(initial=BEFORE_ALL)) + forecasts
+        limit = before if closes else int(events.batch_start.max(initial=BEFORE_ALL)) + at_once
         matched, waited = self._match(events, before, reached), self.waiting.release(limit)
         earlier = waited + (matched.earlier if matched else [])
         fields = (*LEARNED, "id") if matched else LEARNED
@@ -245,7 +246,7 @@ class EventBuffer:
             Examples(np.arange(first_new, len(pool)), events.slot, predicted_in, events.label),
             Examples(learn.row, pool.slot[learn.row], learn.due, learn.label),
         )
-        next_starts = plan.batch_start + plan.steps.is_update * (not forecasts)
+        next_starts = plan.batch_start + plan.steps.is_update * (not at_once)
         np.maximum.at(self._state["clock"], plan.steps.slot, next_starts)
         self._progress.learned += len(learn.row)
         self._progress.label_wait += float(
@@ -253,8 +254,8 @@ class EventBuffer:
         )
         saved, later = self._saved(earlier, len(events)), pending.take(pending.due >= limit)
         matched = matched and matched._replace(joined=matched.joined + count)
-        features, schema = pool.features(), self._schema
-        singles = single_tokens(features, len(schema.categorical or ()), len(schema.text or ()))
+        features = pool.features(self._schema)
+        singles = single_tokens(features, len(self._schema.token_columns))
         rest = plan, saved, predicted_in, is_new, is_output, now, later, matched
         return MicroBatches(events, pool, features, singles, *rest)
 

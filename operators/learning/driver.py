@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.plan import inverse
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.plan import inverse
 from fourier_beam.operators.checkpoints.encoding import Checkpoint
 from fourier_beam.operators.events import rejects, strays, tables
 from fourier_beam.operators.events.labels import newest_label
@@ -81,8 +81,8 @@ class ShardDriver:
         """
         self.row_receipts = row_receipts
         self.shards, self.spec, self.policy = list(shards), shards[0].spec, policy
-        # A forecaster's row is made a horizon earlier, so nothing is gained by haste.
-        self.on_arrival, self._in_step = on_arrival and not self.spec.horizon, in_step
+        self.on_arrival = on_arrival and self.spec.job_kind.predicts_on_arrival
+        self._in_step = in_step
         self.scorer = Scorer(self.spec, {shard.number: shard.bank for shard in shards})
         self.budget = budget or Budget(memory_limit(self.spec.max_memory))
         self.budget.shards.update(shards)
@@ -116,7 +116,7 @@ class ShardDriver:
             if not shard.progress.finished:
                 watermark = shard.progress.watermark
                 yield from self._take(shard, chunk)
-                if self.spec.horizon and isinstance(chunk, Advance):
+                if self.spec.job_kind.writes_forecasts and isinstance(chunk, Advance):
                     yield from self._forecast(shard, watermark)
         if self.policy and self.policy.is_due(chunk, before, self._position()):
             yield from self.checkpoint()

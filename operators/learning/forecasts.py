@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.batch import SLICE_ROWS
 from fourier_beam.models.cycles.clock import BEFORE_ALL, to_real
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.cycles.zones import parse_origin
 from fourier_beam.models.errors import UsageError
+from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.forecasting.history import LAST, NEVER
-from fourier_beam.models.hashing import combine
 from fourier_beam.operators.events import rejects, tables
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.hashing import hash_texts
@@ -25,7 +25,7 @@ COLUMNS = ("series", "time", "lead", "prediction")  # The first of a forecast's.
 
 def lead_count(spec: Spec, horizon: str | None) -> int:
     """Of a forecast that the user asks for."""
-    if not spec.horizon:
+    if spec.horizon is None:
         raise UsageError("this model is no forecaster; train one with --horizon, or use predict")
     span = parse_duration(horizon or spec.horizon, "--horizon")
     if not span or span % spec.width or span > spec.micros("horizon"):
@@ -66,7 +66,7 @@ class Future:
         self._hashes = self._hashes_of(self._events)
         self._order = np.argsort(self._hashes, kind="stable")
         _, first, same = np.unique(self._hashes, return_index=True, return_inverse=True)
-        own = self._events.features()
+        own = self._events.features(self._spec)
         tokens = np.add.reduceat(np.append(own.hashes, 0), own.offsets[:-1]) if len(same) else same
         content = np.column_stack([np.nan_to_num(own.numeric, nan=-0.5).view(np.int64), tokens])
         if (content != content[first[same]]).any():
@@ -87,7 +87,7 @@ class Future:
         places = np.searchsorted(known[:-1], wanted)
         found = known[places] == wanted
         self.lacking += int((~found).sum())
-        names = ("numeric", "tokens", "shares")
+        names = ("numeric", "tokens", "shares", "token_columns")
         both = tables.concat([self._events.only(names).table, events.only(names).table])
         rows = np.where(found, np.append(self._order, 0)[places], len(both) - 1)
         return events.replace(**{name: both[name].take(rows).combine_chunks() for name in names})
@@ -108,7 +108,7 @@ def of_series(
     assert series is not None
     entries, leads = np.repeat(chosen, len(times)), np.tile(np.arange(len(times)), len(chosen))
     events = series.events(entries, times[leads], np.full(len(leads), np.nan))
-    values = shard.bank.predict((future.filled_in(events) if future else events).features())
+    values = shard.bank.predict((future.filled_in(events) if future else events).features(spec))
     lacking, names = ~spec.objective.is_made(values), series.names(entries)
     time = pa.array(times[leads], pa.timestamp("us", spec.timezone))
     found = {"series": names.pop("series"), "time": time, "lead": leads + 1}

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.batch import Features
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.durations import DAY, WEEK
-from fourier_beam.models.flags import plain_name
-from fourier_beam.operators.events.tokens import column_of_tokens
+from fourier_beam.models.features.batch import Features
 from fourier_beam.operators.learning.metrics.hours import PLACES
 from fourier_beam.operators.learning.metrics.scored import BRIEF, brief_figures
 from fourier_beam.operators.learning.shard import Shard
@@ -30,31 +29,30 @@ def feature_importance(spec: Spec, shards: Sequence[Shard]) -> dict[str, float]:
         for sample in shard.evaluator.sample.parts():
             size = len(sample)
             rounds = int(np.clip(_SHUFFLED_EVENTS // (size * len(names)), 1, 8))
-            events = sample[np.tile(np.arange(size), rounds)].features()
+            events = sample[np.tile(np.arange(size), rounds)].features(spec)
             events = events._replace(batch_start=shard.state["clock"][events.slot])
-            if spec.horizon:  # A forecaster has no origin for old times, so they move on.
+            if (
+                spec.job_kind.has_series
+            ):  # A forecaster has no origin for old times, so they move on.
                 ahead = (events.wall - (start := shard.state["newest"].max() + DAY)) % WEEK
                 events = events._replace(wall=start + ahead)
             # The sample is in a random order, so a neighbour is as good as a draw.
             others = (np.arange(size) + 1 + np.arange(rounds)[:, None]).ravel() % size
-            columns = column_of_tokens(events, len(spec.categorical or ()), len(spec.text or ()))
             before, count = shard.bank.predict(events), count + size * rounds
             for index in range(len(names)):
                 if index < len(numeric):
                     (values := events.numeric.copy())[:, index] = events.numeric[others, index]
                     changed = events._replace(numeric=values)
                 else:
-                    changed = _with_tokens_of(events, others, columns, index - len(numeric))
+                    changed = _with_tokens_of(events, others, index - len(numeric))
                 moved = np.abs(shard.bank.predict(changed) - before)
                 moves[index] += moved.sum() / 2 if spec.classes else moved[:, 0].sum()
     order = np.argsort(-moves, kind="stable")
     return {names[index]: float(moves[index] / count) for index in order} if count else {}
 
 
-def _with_tokens_of(
-    events: Features, others: np.ndarray, columns: np.ndarray, column: int
-) -> Features:
-    """`columns` has each token's."""
+def _with_tokens_of(events: Features, others: np.ndarray, column: int) -> Features:
+    columns = events.columns
     rows = np.repeat(np.arange(len(others)), np.diff(events.offsets))
     kept, own = np.flatnonzero(columns != column), np.flatnonzero(columns == column)
     lengths = np.bincount(rows[own], minlength=len(others))
@@ -65,7 +63,10 @@ def _with_tokens_of(
     tokens = tokens[np.lexsort((columns[tokens], owners))]
     offsets = np.append(0, np.bincount(owners, minlength=len(others)).cumsum())
     return events._replace(
-        offsets=offsets, hashes=events.hashes[tokens], shares=events.shares[tokens]
+        offsets=offsets,
+        hashes=events.hashes[tokens],
+        shares=events.shares[tokens],
+        columns=columns[tokens],
     )
 
 

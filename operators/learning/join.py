@@ -1,7 +1,7 @@
 """Labels that come apart from their events, joined by id.
 
 An event takes the first label with its id that is within --label-timeout of it, before or after.
-Events and labels wait in immutable segments, and nothing marks an event as joined: it was if an
+Events and labels wait in immutable fragments, and nothing marks an event as joined: it was if an
 earlier label for it is still kept.
 """
 
@@ -16,7 +16,7 @@ from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rows import Events, Labels
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.learning.pending import LEARN, SCORE, PendingLabels
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 
 MAX_PENDING = 200_000_000  # In one shard.
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import warn_of_months
 from fourier_beam.models.cycles.clock import LATEST
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import warn_of_months
+from fourier_beam.operators.autodetect import conventions, infer
 from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events import rejects, strays, tables
@@ -20,7 +21,6 @@ from fourier_beam.operators.events.labels import NO_LABELS, newest_label, parse_
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.strays import Strays
-from fourier_beam.operators.inference import conventions, infer
 from fourier_beam.operators.learning import forecasts
 from fourier_beam.operators.learning.chunks import (
     Advance,

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from fourier_beam.models.batch import SLICE_ROWS
 from fourier_beam.models.errors import UsageError, log
+from fourier_beam.models.features.batch import SLICE_ROWS
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.queues.segments import MEMORY_BYTES
+from fourier_beam.operators.queues.fragments import MEMORY_BYTES
 from fourier_beam.operators.spec import parse_size
 
 # Python with Beam, Arrow and the compiled kernel, and the blocks of rows that are in flight.
@@ -89,7 +89,7 @@ class Budget:
         if rows > SLICE_ROWS:  # Only its largest micro-batch is in memory at once.
             rows = int(np.unique(events.batch_start, return_counts=True)[1].max())
         work = batch_bytes(rows, events.table.nbytes * rows // max(len(events), 1))
-        tokens = len(events.features().hashes)
+        tokens = len(events.features(spec).hashes)
         known = [index for shard in shards if (index := shard.bank.series)]
         hashes = np.unique(events.series_hash) if known else np.empty(0, np.int64)
         series = len(hashes) - sum(int((own.find(hashes) > 0).sum()) for own in known)
@@ -100,7 +100,7 @@ class Budget:
         for shard in shards:
             own = events.in_shard(shard.number, spec.shard_count)
             keys += shard.bank.keys.count_new(own.key_hash)
-            categories += shard.bank.count_new_categories(own.key_hash, own.features())
+            categories += shard.bank.count_new_categories(own.key_hash, own.features(spec))
         needs = [
             (keys * key, f"{keys:,} more keys", "give the --key to --categorical"),
             (categories * row, f"{categories:,} more categories", "train with fewer --hash-bits"),
@@ -125,7 +125,7 @@ class Budget:
     def limit_categories(self, shard: Shard) -> None:
         """A live job cannot stop, so at the limit it learns no more categories."""
         rows, size = shard.bank.categories, MODEL_COPIES * shard.bank.category_bytes or 1
-        if rows >= shard.bank.most_categories and not (self._warned or shard.spec.horizon):
+        if rows >= shard.bank.most_categories and shard.bank.category_bytes and not self._warned:
             self._warned = True
             log.warning("--max-memory is reached, so new categories are no longer learned")
         shard.bank.most_categories = rows + max(self.room(), 0) // size

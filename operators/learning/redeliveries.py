@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events.hashing import hash_texts
 from fourier_beam.operators.events.rows import Receipts
 from fourier_beam.operators.learning.buffer import RECEIPTS
 from fourier_beam.operators.learning.chunks import Arrivals
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 
 
 class RowReceipts:

@@ -2,14 +2,15 @@
 
 import copy
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.hashing import mix
-from fourier_beam.models.index import Index
-from fourier_beam.models.jit import compiled
-from fourier_beam.models.state import State
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.learning.archive import Archive
 
 NEW, REPEAT, BRINGS_LABEL, TOO_OLD = range(4)
@@ -65,7 +66,7 @@ class Repeats:
     def __init__(self, state: State, window: int) -> None:
         self._shard, self._window, self._moves = state, window, True
         self.archive = Archive(functools.partial(_is_live, state, window))
-        state.declare("newest", "slot", np.array(BEFORE_ALL))
+        state.declare("newest", "slot", Role.STREAM, np.array(BEFORE_ALL))
         self.restore({"recent/ids": np.zeros(1, np.int64), "recent/notes": np.zeros((1, 6), int)})
 
     def for_arrivals(self) -> "Repeats":
@@ -119,9 +120,9 @@ class Repeats:
         live[0] = True
         return {name: array[live] for name, array in self._recent.arrays().items()}
 
-    def restore(self, arrays: dict[str, np.ndarray], room: int = 0) -> None:
+    def restore(self, arrays: Mapping[str, np.ndarray], room: int = 0) -> None:
         self._recent = State()
-        self._recent.declare("recent/notes", "row", np.zeros(6, np.int64))
+        self._recent.declare("recent/notes", "row", Role.STREAM, np.zeros(6, np.int64))
         self._index = Index(self._recent, "row", "recent/ids")
         self._recent.restore(arrays)
         slots = self._recent["recent/notes"][:, SLOT]

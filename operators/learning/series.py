@@ -4,13 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import to_wall
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.index import Index
-from fourier_beam.models.state import State
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
+from fourier_beam.operators.events.tokens import RowTokens
 
 MAX_SERIES = 1_000_000  # In one shard.
 
@@ -20,7 +21,7 @@ class Series:
 
     def __init__(self, schema: Schema, state: State, index: Index, progress: Progress) -> None:
         self._schema, self._state, self.index, self._progress = schema, state, index, progress
-        state.declare("series/slots", "series", np.array(0))
+        state.declare("series/slots", "series", Role.STREAM, np.array(0))
 
     def __len__(self) -> int:
         return self._state.sizes["series"] - 1
@@ -46,14 +47,13 @@ class Series:
         """As the buffer would release them, with every feature missing."""
         schema, size = self._schema, len(entries)
         hashes, slots = (self._state[f"series/{name}"][entries] for name in ("hashes", "slots"))
-        starts, offsets = schema.clock.start(times), np.zeros(size + 1, np.int64)
+        starts = schema.clock.start(times)
         ids, flags = combine(hashes, times) & (2**63 - 1), np.zeros(size, bool)
         fields = {
             **{"time": times, "wall": to_wall(schema.timezone, times), "label": labels},
             **{"batch_start": starts, "label_due": starts, "id_hash": ids, "content": ids},
             **{"slot": slots, "series_hash": hashes, "came_late": flags, "is_served": flags},
             "numeric": tables.matrix(np.full((size, len(schema.numeric or ()) or 1), np.nan)),
-            "tokens": pa.LargeListArray.from_arrays(offsets, np.empty(0, np.int64)),
-            "shares": pa.LargeListArray.from_arrays(offsets, np.empty(0, np.float32)),
+            **RowTokens.none(size).fields(),
         }
         return Events.of(fields | self.names(entries))

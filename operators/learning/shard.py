@@ -21,7 +21,7 @@ from fourier_beam.operators.learning.guard.guard import Guard
 from fourier_beam.operators.learning.metrics.evaluator import Evaluator
 from fourier_beam.operators.learning.series import Series
 from fourier_beam.operators.learning.soundness import check_queues
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.spill import page_out
 from fourier_beam.operators.spec import GuardSettings, Spec
 
@@ -77,15 +77,15 @@ class Shard:
         snapshot.require_names(shard.state)
         shard.buffer.repeats.restore(snapshot.arrays)
         for name, queue in shard.queues().items() if snapshot.queues else ():
-            for segment, used in snapshot.queues[name]:
-                queue.append(segment, used)
-            queue.earliest(0)  # Fails if a segment lacks the column that orders it.
+            for fragment, used in snapshot.queues[name]:
+                queue.append(fragment, used)
+            queue.earliest(0)  # Fails if a fragment lacks the column that orders it.
         slots = shard.state.sizes["slot"]
         check_queues(snapshot.spec, shard.queues(), slots, shard.buffer.saved_types)
         return shard
 
     def compact(self) -> None:
-        """Merge the small segments of its queues, so that a checkpoint has few files."""
+        """Merge the small fragments of its queues, so that a checkpoint has few files."""
         for queue in self.queues().values():
             queue.merge()
 

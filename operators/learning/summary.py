@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.durations import SECOND
-from fourier_beam.models.flags import plain_name
 from fourier_beam.models.settings import COMPANIONS
 from fourier_beam.models.tasks.base import EVENTS, LABELLED, LOSS, OBSERVED, WEIGHT
 from fourier_beam.operators.events import alarms
@@ -135,7 +135,7 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         "feature_importance": insights.feature_importance(spec, shards),
         **insights.segments(shards),
         "timeline": _timeline(shards),
-        **({"forecast": backtest(spec, shards)} if spec.horizon else {}),
+        **({"forecast": backtest(spec, shards)} if spec.job_kind.has_series else {}),
         "settings": spec.to_dict(),
     }
 
@@ -178,7 +178,7 @@ def model_metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[st
 def _gain(spec: Spec, sums: np.ndarray) -> dict[str, Any]:
     """Needs a baseline: the default model brings its own, and others take --compare online."""
     names, baseline = spec.scored_models, COMPANIONS.get(spec.model, "online")
-    if baseline not in names[1:] or spec.horizon:
+    if baseline not in names[1:] or not spec.job_kind.has_harmonics:
         return periodic_gain(np.empty(0), np.empty(0)) | {"baseline": None}
     losses = sums[:, :, LOSS]
     return periodic_gain(losses[:, 0], losses[:, names.index(baseline)]) | {"baseline": baseline}

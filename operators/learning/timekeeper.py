@@ -9,9 +9,9 @@ import numpy as np
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL, Clock
 from fourier_beam.models.cycles.durations import SECOND
+from fourier_beam.operators.learning.backlog import BacklogLimit
 from fourier_beam.operators.learning.bulletins import Bulletin
 from fourier_beam.operators.learning.chunks import Arrivals
-from fourier_beam.operators.learning.replays import ReplayLimit
 
 CONFIRM_SECONDS = 30.0  # Far longer than a label is gathered for.
 
@@ -41,7 +41,7 @@ class Timekeeper:
     can hold it back:
 
     - Our readers. Time never passes the slowest of them, so a drain closes no micro-batch.
-    - On Dataflow, a replay: see `ReplayLimit`.
+    - On Dataflow, a replay: see `BacklogLimit`.
     - Labels from another source, where `silence_is_a_label`. A drain fires every timer, and each
       waiting event would become a negative. So time moves only when a label arrives. On Dataflow
       that label may have been on its way before the drain, so it must come a while later.
@@ -56,7 +56,7 @@ class Timekeeper:
     runner: int = BEFORE_ALL  # Its watermark has reached this, less any lateness.
     readers: dict[str, _Reader] = field(default_factory=dict)
     awaited: int = BEFORE_ALL  # The readers' watermark that the timer is set for.
-    replay: ReplayLimit = field(default_factory=ReplayLimit)
+    replay: BacklogLimit = field(default_factory=BacklogLimit)
     unconfirmed: int = BEFORE_ALL  # The time when a label last came,
     confirmed_at: float = 0.0  # and the real time from which the next label confirms it.
 
@@ -86,7 +86,7 @@ class Timekeeper:
         return BEFORE_ALL if self._waits_for_labels else self._complete()
 
     def end_round(self) -> int:
-        """Call it `replays.ROUND_SECONDS` after the replay has news."""
+        """Call it `backlog.ROUND_SECONDS` after the replay has news."""
         self.replay.end_round(self._lateness)
         return BEFORE_ALL if self._waits_for_labels else self._complete()
 
@@ -127,7 +127,7 @@ class Timekeeper:
         for name in stored.keys() & _PLAIN_FIELDS:
             setattr(self, name, stored[name])
         self.readers = {name: _Reader(*row) for name, row in stored.get("readers", {}).items()}
-        self.replay = ReplayLimit(**stored.get("replay", {}))
+        self.replay = BacklogLimit(**stored.get("replay", {}))
 
     def _complete(self) -> int:
         reader_times = [reader.time for reader in self._ours()]

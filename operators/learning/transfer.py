@@ -6,15 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.bank import HOLIDAY_FEATURES
-from fourier_beam.models.categories.counts import INPUTS
-from fourier_beam.models.categories.table import COUNTS
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import plain_name
+from fourier_beam.models.features.counts import INPUTS
+from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.factors.network import FactorNetwork
 from fourier_beam.models.networks.network import Network
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Events
+from fourier_beam.operators.events.tokens import RowTokens
 from fourier_beam.operators.learning.pending import LEARN
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
@@ -37,7 +38,7 @@ class _Kept(NamedTuple):
     def of(cls, old: Spec, new: Spec, *roles: str, added: tuple[str, ...] = ()) -> "_Kept":
         before, after = (
             [name for role in roles for name in sorted(map(plain_name, getattr(spec, role) or ()))]
-            + list(added * bool(spec.holidays and not spec.horizon))
+            + list(added * bool(spec.holidays and spec.job_kind.holidays_are_features))
             for spec in (old, new)
         )
         pairs = [(before.index(name), place) for place, name in enumerate(after) if name in before]
@@ -108,8 +109,10 @@ def transferred(old: Shard, spec: Spec) -> Shard:
     names = ("held", "waiting", "receipts", *(("coming", "known", "pending") * spec.joins))
     for name in names:
         for rows in old.queues()[name].parts():
-            fitted = _refitted(rows, spec, parsed, columns) if isinstance(rows, Events) else rows
-            new.queues()[name].add(fitted)
+            if isinstance(rows, Events):
+                rows = _with_columns_moved(rows, old.spec, columns)
+                rows = _refitted(rows, spec, parsed, columns)
+            new.queues()[name].add(rows)
     return new
 
 
@@ -138,6 +141,19 @@ def _move_inputs(old: Network, new: Network, numeric: _Kept) -> None:
             blocks.pop("inputs")[places] = given["inputs"][sources]
             for name, block in blocks.items():
                 block[:] = given[name]
+
+
+def _with_columns_moved(events: Events, old: Spec, columns: _Kept) -> Events:
+    """Each token gets its column's new place. Those of a dropped column go."""
+    features = events.features(old)
+    new_place = np.full(columns.before, columns.after, np.uint16)
+    new_place[columns.sources] = columns.places
+    features = features._replace(columns=new_place[features.columns])
+    event_of_token = np.repeat(np.arange(len(events)), np.diff(features.offsets))
+    order = np.lexsort((features.columns, event_of_token))
+    features = features.with_tokens(order[features.columns[order] < columns.after])
+    tokens = RowTokens(features.offsets, features.hashes, features.shares, features.columns)
+    return events.replace(**tokens.fields())
 
 
 def _refitted(events: Events, spec: Spec, kept: _Kept, columns: _Kept) -> Events:

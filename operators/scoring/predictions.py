@@ -21,14 +21,15 @@ def prediction_table(
 ) -> pa.Table:
     """Rows in the mask `no_model` get nulls."""
     task, table = schema.objective, events.table
-    if schema.horizon:
+    if schema.job_kind.has_series:
         no_model = ~task.is_made(values)
     prediction = _spelt(task, pa.array(task.point(values), mask=no_model))
     label = _spelt(task, pa.array(events.label, from_pandas=True))
     keys = table["key"] if schema.key else pa.repeat("", len(values))
     columns = (_ids(events), table["time"].cast(TIMESTAMP), keys, prediction, label, versions, late)
     found = dict(zip(OUTPUT_COLUMNS, columns, strict=True))
-    found |= {"series": table["series"]} if schema.horizon else {}
+    if schema.job_kind.has_series:
+        found["series"] = table["series"]
     for name, own in task.columns(values).items():
         found[name] = pa.array(own, mask=no_model if no_model is None else no_model | np.isnan(own))
     for name in schema.keep:

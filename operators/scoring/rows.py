@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fourier_beam.models.bank import ModelBank
-from fourier_beam.models.batch import Features
+from fourier_beam.models.features.batch import Features
 from fourier_beam.operators.events.plain_cells import EPOCH
 from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Rows
 from fourier_beam.operators.events.schema import OUTPUT_COLUMNS

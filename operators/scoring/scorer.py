@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.bank import ModelBank, only_trains
-from fourier_beam.models.batch import SLICE_ROWS
+from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.checkpoints.encoding import Snapshot
 from fourier_beam.operators.checkpoints.store import Store
@@ -29,7 +29,6 @@ from fourier_beam.operators.scoring.rows import RowScorer
 from fourier_beam.operators.spec import Spec
 
 _MOST_PLAIN_ROWS = 10_000
-_NO_FORECAST = "the series is unknown, or the time is older than the newest labels"
 
 
 class Scorer:
@@ -101,10 +100,11 @@ class Scorer:
         found = self._of_plain_rows(rows)
         if found is None or not self._keeps_only_text(found):
             found = self._of_any_rows(rows)
-        for row in found if self._spec.key or self._spec.horizon else ():
-            if row["prediction"] is None:
-                cause = f"no model has been trained for its {self._spec.key}"
-                row.setdefault("reason", _NO_FORECAST if self._spec.horizon else cause)
+        for row in found:
+            if row["prediction"] is None and "reason" not in row:
+                row["reason"] = self._spec.job_kind.no_prediction.format(
+                    whose="its", key=self._spec.key
+                )
         return found
 
     def _keeps_only_text(self, found: list[dict[str, Any]]) -> bool:
@@ -173,7 +173,7 @@ class Scorer:
             own = np.flatnonzero(shards == number)
             for rows in (own[at : at + SLICE_ROWS] for at in range(0, len(own), SLICE_ROWS)):
                 part = events if len(rows) == size else events[rows]
-                features = part.features()._replace(slot=bank.keys.find(part.key_hash))
+                features = part.features(spec)._replace(slot=bank.keys.find(part.key_hash))
                 values[rows], versions[rows] = bank.predict(features), bank.versions(features.slot)
         if late is None:
             # A key that has learned nothing has no model, unless its network came trained.
@@ -184,7 +184,7 @@ class Scorer:
 
 
 def scorer_of(store: Store, spec: Spec) -> Scorer:
-    banks = store.load_all(spec, _bank, whole=False, skipped=only_trains)
+    banks = store.load_all(spec, _bank, whole=False, lazily=True)
     blank = (number for number in range(spec.shard_count) if number not in banks)
     return Scorer(
         spec,
@@ -198,12 +198,8 @@ def scorer_of(store: Store, spec: Spec) -> Scorer:
 
 
 def no_model_warning(schema: Schema, rows: int) -> str:
-    if schema.horizon:
-        return f"{rows:,} rows have a null prediction: {_NO_FORECAST}"
-    return (
-        f"{rows:,} rows have a null prediction: no model has been trained for their {schema.key}; "
-        "check how it is spelt"
-    )
+    cause = schema.job_kind.no_prediction.format(whose="their", key=schema.key)
+    return f"{rows:,} rows have a null prediction: {cause}{schema.job_kind.no_prediction_advice}"
 
 
 def _bank(snapshot: Snapshot) -> ModelBank:

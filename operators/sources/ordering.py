@@ -8,7 +8,7 @@ from fourier_beam.models.cycles.clock import AFTER_ALL
 from fourier_beam.operators.events.rows import CHUNK_ROWS, Events
 from fourier_beam.operators.learning.chunks import OrderedEvents
 from fourier_beam.operators.learning.memory import Budget, batch_bytes, batch_cause, memory_limit
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.sorting import Sorter
 from fourier_beam.operators.spec import Spec
 

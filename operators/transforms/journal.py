@@ -24,7 +24,7 @@ _SETTINGS = ("guard", "guard_patience", "holidays", "group")
 
 @dataclass(frozen=True)
 class Compacted(Chunk):
-    """A checkpoint was made here, which merged the small segments of the shard's queues."""
+    """A checkpoint was made here, which merged the small fragments of the shard's queues."""
 
 
 _PLAIN_KINDS = {kind.__name__: kind for kind in (Advance, Received, Stop, End, Compacted)}

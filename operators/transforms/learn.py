@@ -7,8 +7,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows, TimestampCombiner
 
+from fourier_beam.models.config.flags import flag_text, warn_of_months
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.models.flags import flag_text, warn_of_months
 from fourier_beam.operators.checkpoints.encoding import Checkpoint, require_fit
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events.schema import LABEL_TIMEOUT

@@ -13,7 +13,7 @@ class Notes:
     base: int | None = None
     has_copy: bool = False  # Until it has, the journal starts from that checkpoint.
     turn: int = 0  # Which of the two bags has the copy and its journal.
-    segment_bag: int = 0
+    fragment_bag: int = 0
     entries: int = 0  # Ever written to the journal.
     room: int = 0  # The bytes of journal after which the next copy is begun.
     progress: dict[str, int] = field(default_factory=dict)  # What a replay cannot tell.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.cycles.durations import SECOND
-from fourier_beam.operators.learning import id_types, replays
+from fourier_beam.operators.learning import backlog, id_types
 from fourier_beam.operators.learning.chunks import (
     Advance,
     Arrivals,
@@ -221,7 +221,7 @@ class Resident:
         elif self._outbox.reports:
             waits["part"] = self._training.spec.micros("checkpoint_interval") / SECOND
         if self.time.replay.has_news:
-            waits["round"] = replays.ROUND_SECONDS
+            waits["round"] = backlog.ROUND_SECONDS
         if self.stored.is_copying:
             waits["copy"] = _COPY_SECONDS
         for task, seconds in waits.items():

@@ -71,7 +71,7 @@ class Learning:
 
 
 def split(learning: Learning, batches: bool) -> LearnResult:
-    further = ["alarms", "forecasts"] if learning.spec.horizon else ["alarms"]
+    further = ["alarms", "forecasts"] if learning.spec.job_kind.writes_forecasts else ["alarms"]
     names = [*LearnResult._fields, *further]
     step = _Split(_Rows(batches, names))
     outputs = learning.reports | "Split" >> step.with_outputs(*names)

@@ -7,7 +7,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
 from fourier_beam.models.cycles.durations import SECOND, parse_duration
-from fourier_beam.operators.scoring.served import Served
+from fourier_beam.operators.scoring.current_model import CurrentModel
 from fourier_beam.operators.storage import open_folder
 from fourier_beam.operators.transforms.counters import NAMESPACE
 from fourier_beam.operators.transforms.elements import record_of
@@ -42,8 +42,8 @@ class FourierModelHandler(ModelHandler):
         self._path = str(checkpoint)
         self._seconds = parse_duration(refresh, "refresh") / SECOND if refresh else float("inf")
 
-    def load_model(self) -> Served:
-        return Served(self._path, self._seconds, open_folder)
+    def load_model(self) -> CurrentModel:
+        return CurrentModel(self._path, self._seconds, open_folder)
 
     def update_model_path(self, model_path: str | None = None) -> None:
         self._path = model_path or self._path
@@ -52,7 +52,10 @@ class FourierModelHandler(ModelHandler):
         return NAMESPACE
 
     def run_inference(
-        self, batch: Sequence[Any], model: Served, inference_args: dict[str, Any] | None = None
+        self,
+        batch: Sequence[Any],
+        model: CurrentModel,
+        inference_args: dict[str, Any] | None = None,
     ) -> Iterable[PredictionResult]:
         model.refresh()
         found: list[Any] = []

@@ -19,13 +19,13 @@ from fourier_beam.operators.checkpoints.encoding import Checkpoint, restore
 from fourier_beam.operators.learning.chunks import Chunk
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.queues.segments import Segment
+from fourier_beam.operators.queues.fragments import Fragment
 from fourier_beam.operators.spec import Spec
 from fourier_beam.operators.state import STATE_CODER
 from fourier_beam.operators.storage import first_shard
 from fourier_beam.operators.transforms import journal
+from fourier_beam.operators.transforms.fragment_bags import FragmentBags
 from fourier_beam.operators.transforms.notes import Notes
-from fourier_beam.operators.transforms.segment_bags import SegmentBags
 
 BUNDLE_BYTES = 16 << 20  # Of a copy, for each shard in one bundle.
 # A copy is begun once the journal is as large as the last one, within these bounds. The upper one
@@ -42,7 +42,7 @@ class Cells(NamedTuple):
     version: Any  # The Notes.
     model: Any  # Format 1 has the whole model here, until the next copy.
     pieces: Any  # This and `turn` take turns to hold the copy and its journal.
-    segments: Any  # This and `spare` take turns to hold the copy's segments.
+    fragments: Any  # This and `spare` take turns to hold the copy's fragments.
     spare: Any
     turn: Any
     outbox: Any
@@ -60,7 +60,7 @@ class _Copy:
     """One that is being written."""
 
     left: list[pieces.Deferred]
-    segments: set[Segment]
+    fragments: set[Fragment]
     room: int
 
 
@@ -82,20 +82,20 @@ class StoredShard:
         self._number = number
         self._resume = resume
         self._copy: _Copy | None = None
-        self._segments: set[Segment] = set()  # Those of the copy that counts.
+        self._fragments: set[Fragment] = set()  # Those of the copy that counts.
 
         named = pieces.joined(self._bag(cells, self.notes.turn).read())
-        segment_bags = [pieces.joined(bag.read()) for bag in (cells.segments, cells.spare)]
+        fragment_bags = [pieces.joined(bag.read()) for bag in (cells.fragments, cells.spare)]
         entries = [named.pop(name) for name in sorted(named) if name.startswith(_ENTRY)]
 
         def load(settings: Spec) -> Shard:
             if self.notes.has_copy:
-                return self._load_copy(settings, named, segment_bags, cells)
+                return self._load_copy(settings, named, fragment_bags, cells)
             return self._load_base(settings)
 
         self.shard = journal.replayed(load, spec, entries)
         vars(self.shard.progress).update(self.notes.progress)
-        self._bags = SegmentBags.holding(self._segments, segment_bags, self.notes.segment_bag)
+        self._bags = FragmentBags.holding(self._fragments, fragment_bags, self.notes.fragment_bag)
 
     def is_current(self, cells: Cells) -> bool:
         return bool(self._written == cells.version.read())
@@ -131,7 +131,7 @@ class StoredShard:
     def write_notes(self, cells: Cells) -> None:
         notes = self.notes
         notes.version = uuid.uuid4().hex
-        notes.segment_bag = self._bags.current
+        notes.fragment_bag = self._bags.current
         notes.progress = {name: getattr(self.shard.progress, name) for name in _NOTED}
         self._written = notes.to_bytes()
         cells.version.write(self._written)
@@ -151,7 +151,7 @@ class StoredShard:
         self,
         spec: Spec,
         named: dict[str, bytes],
-        segment_bags: list[dict[str, bytes]],
+        fragment_bags: list[dict[str, bytes]],
         cells: Cells,
     ) -> Shard:
         if "header" in named:
@@ -160,11 +160,11 @@ class StoredShard:
         else:  # Formats 2 and 1.
             header, tensors, *rest = pieces.unpack(named.pop("", b"") or cells.model.read().data)
             if not self.notes.version:
-                self.notes.segment_bag = int(rest[0]) if rest else 0
-        segments = segment_bags[0] | segment_bags[1]
-        shard = restore(header, tensors, segments.__getitem__, Shard.restored, spec)
+                self.notes.fragment_bag = int(rest[0]) if rest else 0
+        fragments = fragment_bags[0] | fragment_bags[1]
+        shard = restore(header, tensors, fragments.__getitem__, Shard.restored, spec)
         queues = shard.queues().values()
-        self._segments = {segment for queue in queues for segment, _ in queue.entries}
+        self._fragments = {fragment for queue in queues for fragment, _ in queue.entries}
         return shard
 
     def _begin_copy(self, cells: Cells) -> None:
@@ -172,22 +172,22 @@ class StoredShard:
         whole = Checkpoint.of(self.shard.snapshot())
         left = pieces.of("header", whole.header) + pieces.of("tensors", whole.tensors)
         least, most = JOURNAL_BYTES
-        self._copy = _Copy(left, set(whole.segments), min(max(len(whole.tensors), least), most))
+        self._copy = _Copy(left, set(whole.fragments), min(max(len(whole.tensors), least), most))
 
     def _write_copy(self, cells: Cells, allowance: float) -> int:
         copy = self._copy
         if not copy:
             return 0
         notes = self.notes
-        segment_bags = cells.segments, cells.spare
+        fragment_bags = cells.fragments, cells.spare
         written = 0
         while copy.left and written < allowance:
             piece = copy.left.pop()
             self._bag(cells, 1 - notes.turn).add(piece)
             written += len(piece.data)
-        in_use = self._segments | copy.segments
-        written += self._bags.store(in_use, segment_bags, allowance - written)
-        if copy.left or not self._bags.has(copy.segments):
+        in_use = self._fragments | copy.fragments
+        written += self._bags.store(in_use, fragment_bags, allowance - written)
+        if copy.left or not self._bags.has(copy.fragments):
             return written
 
         self._bag(cells, notes.turn).clear()
@@ -195,9 +195,9 @@ class StoredShard:
         notes.has_copy = True
         notes.turn = 1 - notes.turn
         notes.room = copy.room
-        self._segments = copy.segments
+        self._fragments = copy.fragments
         self._copy = None
-        return written + self._bags.store(copy.segments, segment_bags, allowance - written)
+        return written + self._bags.store(copy.fragments, fragment_bags, allowance - written)
 
     @staticmethod
     def _bag(cells: Cells, turn: int) -> Any:

@@ -23,7 +23,7 @@ from fourier_beam.operators.transforms.state import CELLS, Cells
 from fourier_beam.operators.transforms.worker_cache import WorkerCache
 
 Keyed = tuple[int, Arrivals]  # With the number of its shard.
-_VERSION, _MODEL, _PIECES, _SEGMENTS, _SPARE, _TURN, _OUTBOX = map(beam.DoFn.StateParam, CELLS)
+_VERSION, _MODEL, _PIECES, _FRAGMENTS, _SPARE, _TURN, _OUTBOX = map(beam.DoFn.StateParam, CELLS)
 _NEVER = Timestamp.from_rfc3339("2200-01-01T00:00:00Z")
 
 residents = WorkerCache[Resident]()
@@ -73,14 +73,14 @@ class StatefulTrainer(_Trainer):
         version: Any = _VERSION,
         model: Any = _MODEL,
         pieces: Any = _PIECES,
-        segments: Any = _SEGMENTS,
+        fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
         outbox: Any = _OUTBOX,
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, segments, spare, turn, outbox)
+        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
         number, chunk = element
         resident = self._resident(number, cells)
         if chunk.bulletin and not resident.time.readers:
@@ -97,14 +97,14 @@ class StatefulTrainer(_Trainer):
         version: Any = _VERSION,
         model: Any = _MODEL,
         pieces: Any = _PIECES,
-        segments: Any = _SEGMENTS,
+        fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
         outbox: Any = _OUTBOX,
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, segments, spare, turn, outbox)
+        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
         resident = self._resident(number, cells)
         if resident.shard.progress.finished:
             return
@@ -122,14 +122,14 @@ class StatefulTrainer(_Trainer):
         version: Any = _VERSION,
         model: Any = _MODEL,
         pieces: Any = _PIECES,
-        segments: Any = _SEGMENTS,
+        fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
         outbox: Any = _OUTBOX,
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, segments, spare, turn, outbox)
+        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
         resident = self._resident(number, cells)
         if resident.shard.progress.finished:
             return
@@ -194,12 +194,12 @@ class FusedTrainer(_Trainer):
         version: Any = _VERSION,
         model: Any = _MODEL,
         pieces: Any = _PIECES,
-        segments: Any = _SEGMENTS,
+        fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
         outbox: Any = _OUTBOX,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, segments, spare, turn, outbox)
+        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
         number, chunk = element
         resident = self._resident(number, cells)
         resident.take(chunk)

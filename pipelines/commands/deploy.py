@@ -10,9 +10,9 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from fourier_beam.models.config.flags import flag, flag_text, warn_of_months
 from fourier_beam.models.cycles.holidays import names_a_file
 from fourier_beam.models.errors import UsageError, log, nearest
-from fourier_beam.models.flags import flag, flag_text, warn_of_months
 from fourier_beam.operators.events.holiday_files import listed_in
 from fourier_beam.operators.schemes import is_subscription
 from fourier_beam.operators.spec import Spec

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.errors import UsageError, log
+from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events import rejects, tables
 from fourier_beam.operators.events.cells import as_text
 from fourier_beam.operators.events.columns import Columns, wanted_names
-from fourier_beam.operators.inference import infer
 from fourier_beam.operators.learning import forecasts
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import load_shards
@@ -96,6 +96,6 @@ def _future(paths: list[str], spec: Spec, stored: Spec, encoding: str) -> foreca
     if len({part.schema for part in parts}) > 1:
         parts = [pa.table([as_text(c.combine_chunks()) for c in p], p.column_names) for p in parts]
     columns = Columns(tables.concat(parts))
-    semicolons = any(reader.layout and reader.layout.separator == ";" for reader in readers)
+    semicolons = any(reader.dialect and reader.dialect.separator == ";" for reader in readers)
     spec = infer.settle_spelling(spec, [columns], [columns.times(spec.time)], stored, semicolons)
     return forecasts.Future(spec, columns, "--future")

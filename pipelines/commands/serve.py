@@ -20,7 +20,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     seconds = parse_duration(arguments.refresh, "--refresh") / SECOND
     if not 1 <= arguments.workers <= 256:
         raise UsageError("--workers takes 1 to 256")
-    served = app.open_served(path)
+    served = app.open_model(path)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)

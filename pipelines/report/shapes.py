@@ -40,7 +40,9 @@ def _curves(shards: Sequence[Shard], length: int, longest: int, points: int) -> 
             wall = parse_origin(shard.spec.origin) + since // length * length + offsets
             # Far in the future, all drift has faded.
             far = np.full(len(wall), AFTER_ALL)
-            values = shard.bank.predict(events.replace(wall=wall, batch_start=far).features())
+            values = shard.bank.predict(
+                events.replace(wall=wall, batch_start=far).features(shard.spec)
+            )
             curves.append(values[:, 0].reshape(-1, points))
     return np.concatenate(curves) if curves else np.zeros((1, points))
 
@@ -53,7 +55,7 @@ def period_shapes(spec: Spec, shards: Sequence[Shard]) -> list[PeriodShape]:
     for period, bins, own in zip(spec.periods, phase_bins(spec), sums, strict=True):
         with np.errstate(invalid="ignore"):
             length, (predicted, observed) = period.length, own[1:, :bins] / own[0, :bins]
-        if spec.horizon or period.follows_calendar:
+        if not spec.job_kind.has_harmonics or period.follows_calendar:
             shapes.append(PeriodShape(length, observed, predicted, None, None))
             continue
         top = max(length // other * count for other, count in harmonics if length % other == 0)

@@ -18,7 +18,7 @@ from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.events import records
 from fourier_beam.operators.events.columns import Header
-from fourier_beam.operators.scoring.served import Served
+from fourier_beam.operators.scoring.current_model import CurrentModel
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.server.metrics import ServerMetrics
 
@@ -36,7 +36,7 @@ class _RefusedError(Exception):
 
 
 class App:
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: CurrentModel) -> None:
         self._served, self._metrics = served, ServerMetrics()
         self._metrics.follow(served)
 
@@ -135,16 +135,16 @@ async def _body(scope: Message, receive: Callable[[], Awaitable[Message]]) -> by
     return b"".join(parts)
 
 
-def open_served(path: str) -> Served:
+def open_model(path: str) -> CurrentModel:
     """Only a path with a scheme needs Beam."""
     if "://" not in path:
-        return Served(path, 0, Folder)
+        return CurrentModel(path, 0, Folder)
     from fourier_beam.operators.storage import open_folder
 
-    return Served(path, 0, open_folder)
+    return CurrentModel(path, 0, open_folder)
 
 
-def following(served: Served, seconds: float) -> App:
+def following(served: CurrentModel, seconds: float) -> App:
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = App(served)
     if seconds:
@@ -155,4 +155,4 @@ def following(served: Served, seconds: float) -> App:
 def for_a_worker() -> App:
     logging.basicConfig(format="fourier-beam: %(message)s")
     path, seconds = json.loads(os.environ[SETTINGS])
-    return following(open_served(path), seconds)
+    return following(open_model(path), seconds)

@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from fourier_beam.operators.scoring.served import Served
+from fourier_beam.operators.scoring.current_model import CurrentModel
 
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)
 
@@ -36,7 +36,7 @@ class ServerMetrics:
         if unscored := sum(row["prediction"] is None for row in predictions):
             self._unscored.inc(unscored)
 
-    def follow(self, served: Served) -> None:
+    def follow(self, served: CurrentModel) -> None:
         self._version.set(served.version)
         self._loaded.set(served.loaded_at)
         self._failures.inc(served.failures - self._failed)

@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.chunks import RULE, Eager, chunk, network
 from fourier_beam.models.networks import padding
-from fourier_beam.models.networks.devices import Device
 from fourier_beam.models.networks.gpu_check import gpu_verdict
+from fourier_beam.models.runtime.devices import Device
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks import clicks
 from fourier_beam import Learner, Scorer, Spec, UsageError
-from fourier_beam.models import threads
+from fourier_beam.models.runtime import threads
 from tests.helpers import TASKS, assert_same, events, learn, spec
 
 

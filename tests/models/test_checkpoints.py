@@ -21,7 +21,7 @@ from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.learning.chunks import End, KnownLabels, OrderedEvents
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.queues import segments
+from fourier_beam.operators.queues import fragments
 from tests.helpers import assert_same, events, learn, spec, split
 
 FRAME = events()
@@ -72,7 +72,7 @@ def opened(body, tensors=None, more=None):
     body = body | {"tensors_sha256": hashlib.sha256(tensors).hexdigest()}
     body.pop("checksum", None)
     body["checksum"] = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-    files = {segment.name: segment.to_bytes() for segment in joining().segments} | (more or {})
+    files = {segment.name: segment.to_bytes() for segment in joining().fragments} | (more or {})
     return restore(json.dumps(body).encode(), tensors, files.__getitem__, Shard.restored)
 
 
@@ -146,11 +146,11 @@ def test_an_array_of_another_size_or_type_is_refused(edit):
 def test_an_edited_segment_is_refused(role, name, value):
     body = json.loads(joining().header)
     entry = body["segments"][role][0]
-    [table] = (tables.from_bytes(s.to_bytes()) for s in joining().segments if s.name == entry[0])
+    [table] = (tables.from_bytes(s.to_bytes()) for s in joining().fragments if s.name == entry[0])
     keeps_type = value is None or isinstance(value, list)
     odd = pa.array([value] * len(table), table[name].type if keeps_type else None)
     data = tables.to_bytes(tables.with_column(table, name, odd))
-    entry[0] = segments.name_of(data)
+    entry[0] = fragments.name_of(data)
     with pytest.raises(DamagedError):
         opened(body, more={entry[0]: data})
 
@@ -212,7 +212,7 @@ def test_old_checkpoints_thin_out():
 def test_long_waits_spill_to_disk_and_stay_out_of_the_model_s_file(tmp_path, monkeypatch):
     frame = events(40_000, days=20)
     expected = learn(frame, label_delay="7d")
-    monkeypatch.setattr(segments, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(fragments, "MEMORY_BYTES", 1)
     learner, parts = Learner(spec(label_delay="7d")), []
     for start in range(0, len(frame), 5000):
         parts.append(learner.learn(frame[start : start + 5000]))

@@ -9,7 +9,7 @@ import torch
 from fourier_beam import UsageError
 from fourier_beam.models.networks import gpu_check
 from fourier_beam.models.networks.backends import GPU_WEIGHTS, torch_device
-from fourier_beam.models.networks.devices import Replay
+from fourier_beam.models.runtime.devices import Replay
 from tests.helpers import spec
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fourier_beam import Learner, UsageError
-from fourier_beam.models.batch import Steps
+from fourier_beam.models.features.batch import Steps
 from fourier_beam.models.kernel_methods.forms import NOVELTY, Nystrom, RandomFeatures
 from fourier_beam.models.state import State
 from tests.helpers import FLAGS, events, learn, spec

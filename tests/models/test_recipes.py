@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.models import catalog
+from fourier_beam.models.config import catalog
 from fourier_beam.models.recipes import plain
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.events.schema import Schema

@@ -307,7 +307,7 @@ def test_what_would_be_misread_stops_the_job(read, name):
 
 def test_each_limit_is_named(read, monkeypatch):
     monkeypatch.setattr("fourier_beam.operators.sources.files.survey.MAX_KEYS", 100)
-    monkeypatch.setattr("fourier_beam.operators.inference.infer.MAX_FEATURES", 20)
+    monkeypatch.setattr("fourier_beam.operators.autodetect.infer.MAX_FEATURES", 20)
     deep = functools.reduce(lambda inner, _: {"a": inner}, range(20), 1)
     for content, settings, cause in [
         ("a" * 2_000_000, {}, "a row is over the limit of 1 MiB"),

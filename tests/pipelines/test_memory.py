@@ -12,7 +12,7 @@ import pytest
 from benchmarks.broker.relay import Relay
 from benchmarks.commands import until
 from fourier_beam import Learner, UsageError
-from fourier_beam.models import batch, index
+from fourier_beam.models.features import batch, index
 from fourier_beam.models.state import State
 from fourier_beam.operators.learning import buffer
 from fourier_beam.operators.queues import sorting

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.categories.table import FACTORS
-from fourier_beam.models.jit import helper
+from fourier_beam.models.features.table import FACTORS
 from fourier_beam.models.networks.params import LANES
-from fourier_beam.models.simd import fma, load, store, total, where_positive, zeros
+from fourier_beam.models.runtime.jit import helper
+from fourier_beam.models.runtime.simd import fma, load, store, total, where_positive, zeros
 
 BLOCK = 4
 # The columns of the tables of layers and of outputs: the fields of `Layer` and of `Output`.

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
-from fourier_beam.models.categories.table import FACTORS, Piece
-from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.features.table import FACTORS, Piece
 from fourier_beam.models.losses import POISSON, SQUARED
 from fourier_beam.models.losses.fused import bounded_square, slopes, update_mean_square
 from fourier_beam.models.networks.factors import blocks
@@ -15,7 +14,8 @@ from fourier_beam.models.networks.factors.blocks import BLOCK, END
 from fourier_beam.models.networks.factors.params import BIASES, FactorParams
 from fourier_beam.models.networks.fused import TINY, evaluate_basis, is_finite, wave_table
 from fourier_beam.models.networks.params import LANES, RESIDUAL_WINDOW
-from fourier_beam.models.simd import (
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.runtime.simd import (
     fma,
     load,
     load64,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.categories.table import Piece
+from fourier_beam.models.features.table import Piece
 from fourier_beam.models.networks.factors.params import FactorParams
 
 

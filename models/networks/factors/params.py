@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.categories.counts import INPUTS
-from fourier_beam.models.categories.table import FACTORS
 from fourier_beam.models.cycles.basis import Basis
+from fourier_beam.models.features.counts import INPUTS
+from fourier_beam.models.features.table import FACTORS
 from fourier_beam.models.losses import LINEAR_LIMIT, LOG_LIMIT, SQUARED
 from fourier_beam.models.networks.params import padded
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 
 BIASES = 8  # A category's biases are padded to a multiple of this, and fill cache lines.
 
@@ -198,13 +198,17 @@ class FactorParams:
         rules = [(head.trains, head.clip, head.rate * head.bias_rate) for head in heads]
         by_output = np.repeat(np.array(rules, np.float32), layout.classes, axis=0)
         self.rules = np.pad(by_output, [(0, -len(by_output) % BIASES), (0, 0)]).T.copy()
-        state.declare(f"{name}/weights", "slot", self._first_weights(seed))
-        state.declare(f"{name}/weights_squares", "slot", np.zeros(layout.size, np.float32))
-        state.declare(f"{name}/tally", "slot", np.ones(2 * len(heads)))
-        state.declare(f"{name}/skipped", "slot", np.array(0))
+        state.declare(f"{name}/weights", "slot", Role.PARAMETER, self._first_weights(seed))
+        state.declare(
+            f"{name}/weights_squares", "slot", Role.OPTIMISER, np.zeros(layout.size, np.float32)
+        )
+        state.declare(f"{name}/tally", "slot", Role.OPTIMISER, np.ones(2 * len(heads)))
+        state.declare(f"{name}/skipped", "slot", Role.OPTIMISER, np.array(0))
         # The biases, and then their sums of squares.
-        state.declare(f"{name}/biases", "category", np.zeros_like(self.rules[:2]))
-        state.declare(f"{name}/factors_squares", "factors", np.zeros((), np.float32))
+        state.declare(f"{name}/biases", "category", Role.PARAMETER, np.zeros_like(self.rules[:2]))
+        state.declare(
+            f"{name}/factors_squares", "factors", Role.OPTIMISER, np.zeros((), np.float32)
+        )
 
     def __getitem__(self, part: str) -> np.ndarray:
         return self.state["table/factors" if part == "factors" else f"{self.name}/{part}"]

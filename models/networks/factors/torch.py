@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
-from fourier_beam.models.categories.table import Piece
+from fourier_beam.models.features.table import Piece
 from fourier_beam.models.losses import POISSON, SQUARED
 from fourier_beam.models.losses import torch as losses
-from fourier_beam.models.networks.devices import Device
 from fourier_beam.models.networks.factors.params import FactorParams, Layout
 from fourier_beam.models.networks.padding import CPU_BLOCK, GPU_BLOCK
 from fourier_beam.models.networks.params import RESIDUAL_WINDOW, padded
+from fourier_beam.models.runtime.devices import Device
 
 
 def _damped(values: Tensor, share: float) -> Tensor:

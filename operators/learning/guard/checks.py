@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.jit import helper
+from fourier_beam.models.runtime.jit import helper
 
 # How a total varies: as a binomial, as a Poisson count, or as a sum with a known deviation.
 SHARE, COUNT, MEAN = range(3)

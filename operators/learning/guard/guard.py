@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import EARLIEST, to_wall
 from fourier_beam.models.cycles.durations import DAY
-from fourier_beam.models.flags import plain_name
-from fourier_beam.models.plan import StepPlan
-from fourier_beam.models.state import State
+from fourier_beam.models.features.plan import StepPlan
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.events.alarms import SCHEMA
 from fourier_beam.operators.events.tokens import blank_hash
 from fourier_beam.operators.learning.batches import MicroBatches
@@ -92,7 +92,7 @@ class Guard:
             clocks=np.zeros(3, np.int64),
         )
         for name, blank in blanks._asdict().items():
-            state.declare(f"guard/{name}", "slot", blank, optional=True)
+            state.declare(f"guard/{name}", "slot", Role.STREAM, blank, optional=True)
 
     def before(self, batches: MicroBatches, keys: list[str]) -> tuple[StepPlan, pa.Table | None]:
         """The plan that the models are to run, and the alarms about labels. `keys` are by slot."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
-from fourier_beam.models.jit import compiled, helper, subroutine
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.runtime.jit import compiled, helper, subroutine
 from fourier_beam.operators.learning.guard import checks
 from fourier_beam.operators.learning.guard.checks import ALARMED, MODE, Moment
 

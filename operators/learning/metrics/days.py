@@ -5,7 +5,7 @@ import numpy as np
 from fourier_beam.models.cycles.calendar import days_at, phases
 from fourier_beam.models.cycles.durations import YEAR
 from fourier_beam.models.settings import LAST_SEASON, Problem
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.learning.metrics.scored import Scored
 
 WEEKS = 52
@@ -17,8 +17,8 @@ LABELS, OBSERVED, FORECAST, EARLIER = range(4)
 class Days:
     def __init__(self, spec: Problem, state: State) -> None:
         self._spec, self._state = spec, state
-        state.declare("scores/by_week", "shard", np.zeros((4, WEEKS)))
-        state.declare("scores/by_day", "shard", np.zeros((4, len(KINDS))))
+        state.declare("scores/by_week", "shard", Role.STREAM, np.zeros((4, WEEKS)))
+        state.declare("scores/by_day", "shard", Role.STREAM, np.zeros((4, len(KINDS))))
 
     def add(self, scored: Scored, labelled: np.ndarray) -> None:
         walls, rows = np.unique(scored.wall[labelled], return_inverse=True)

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from fourier_beam.models.cycles.calendar import phases
 from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import Problem
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 from fourier_beam.models.tasks.base import COVERED, EVENTS, LABELLED, VALUE_BINS, WEIGHT
 from fourier_beam.operators.learning.metrics.days import Days
 from fourier_beam.operators.learning.metrics.groups import Groups
@@ -85,15 +85,18 @@ class Evaluator:
         self._spec, self._state, self._clock = spec, state, spec.clock
         models, size = len(spec.scored_models), COVERED + len(spec.quantiles or ())
         self._ranked, self.sample = models * spec.objective.has_auc, Sample()
-        state.declare("scores/cycle", "slot", np.array(BEFORE_ALL))
-        state.declare("scores/sums", "slot", np.zeros((models, size)))
-        state.declare("scores/counts", "slot", np.zeros((self._ranked, 2, CYCLE_BINS)))
+        state.declare("scores/cycle", "slot", Role.STREAM, np.array(BEFORE_ALL))
+        state.declare("scores/sums", "slot", Role.STREAM, np.zeros((models, size)))
+        state.declare("scores/counts", "slot", Role.STREAM, np.zeros((self._ranked, 2, CYCLE_BINS)))
         # Sums of weight, prediction and label: by the size of the prediction, and by phase.
-        state.declare("scores/by_value", "shard", np.zeros((models, 3, VALUE_BINS)))
-        state.declare("scores/by_phase", "shard", np.zeros((len(spec.periods), 3, PHASE_BINS)))
+        state.declare("scores/by_value", "shard", Role.STREAM, np.zeros((models, 3, VALUE_BINS)))
+        state.declare(
+            "scores/by_phase", "shard", Role.STREAM, np.zeros((len(spec.periods), 3, PHASE_BINS))
+        )
         self._timeline = Timeline(state, (models, size))
         self.hours, self.segments = Hours(spec, state), Segments(spec, state)
-        self._groups, self._days = Groups(spec, state), spec.horizon and Days(spec, state)
+        self._groups = Groups(spec, state)
+        self._days = Days(spec, state) if spec.job_kind.has_series else None
 
     def add(self, scored: Scored, pool: Pool, keys: list[str]) -> pa.Table:
         """Returns a row per model for each cycle that these close. `keys` are by slot."""

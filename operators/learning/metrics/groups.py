@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import Problem
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.learning.metrics.scored import Pool, Scored
 
 
@@ -37,7 +37,9 @@ class Groups:
 
     def __init__(self, spec: Problem, state: State) -> None:
         self._spec, self._state = spec, state
-        state.declare("scores/groups", "shard", np.zeros((len(spec.scored_models), 2)), True)
+        state.declare(
+            "scores/groups", "shard", Role.STREAM, np.zeros((len(spec.scored_models), 2)), True
+        )
 
     def add(self, scored: Scored, pool: Pool) -> None:
         if not (self._spec.objective.has_auc and pool.events.has("group")):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.tasks.base import COVERED, EVENTS, LABELLED, VALUE_BINS
 from fourier_beam.operators.events.rows import Events

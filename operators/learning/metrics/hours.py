@@ -4,9 +4,9 @@ import numpy as np
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import HOUR
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import Problem
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.learning.metrics.scored import BRIEF
 
 PLACES = 28 * 24
@@ -35,8 +35,12 @@ class Hours:
     def __init__(self, spec: Problem, state: State) -> None:
         self._state = state
         self.step = max(min(spec.cycle_length // 24, HOUR), spec.width)
-        state.declare("scores/hour_numbers", "shard", np.full(PLACES, BEFORE_ALL), optional=True)
-        state.declare("scores/hours", "shard", np.zeros((PLACES, len(BRIEF))), optional=True)
+        state.declare(
+            "scores/hour_numbers", "shard", Role.STREAM, np.full(PLACES, BEFORE_ALL), optional=True
+        )
+        state.declare(
+            "scores/hours", "shard", Role.STREAM, np.zeros((PLACES, len(BRIEF))), optional=True
+        )
 
     def add(self, times: np.ndarray, terms: np.ndarray) -> None:
         ring = (self._state[f"scores/{name}"][0] for name in ("hour_numbers", "hours"))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.events.rows import Events
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 
 SIZE = 128
 

@@ -7,7 +7,7 @@ import numpy as np
 from fourier_beam.models.tasks.base import LABELLED, LOSS, OBSERVED, PREDICTED, WEIGHT
 from fourier_beam.operators.events.rows import Events
 
-# The terms that are kept by the hour and by segment, in this order.
+# The terms that are kept by the hour and by fragment, in this order.
 BRIEF = np.array([LABELLED, WEIGHT, PREDICTED, OBSERVED, LOSS])
 
 

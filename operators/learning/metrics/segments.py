@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import Problem
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 from fourier_beam.operators.events import names
 from fourier_beam.operators.learning.metrics.scored import BRIEF, Pool, Scored
 
@@ -72,7 +72,7 @@ class Segments:
             "scores/known_and_new": np.zeros((len(self._columns), 2, len(BRIEF))),
         }
         for name, blank in self._blanks.items() if self._columns else ():
-            state.declare(name, "shard", blank, optional=True)
+            state.declare(name, "shard", Role.STREAM, blank, optional=True)
 
     def add(self, scored: Scored, pool: Pool, terms: np.ndarray) -> None:
         if not self._columns:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
 
 BLOCKS = 400
 
@@ -23,9 +23,11 @@ def regroup(
 class Timeline:
     def __init__(self, state: State, shape: tuple[int, int]) -> None:
         self._state = state
-        state.declare("timeline/extent", "shard", np.array([0, 1]))  # Blocks, and their length.
-        state.declare("timeline/starts", "shard", np.zeros(BLOCKS, np.int64))
-        state.declare("timeline/sums", "shard", np.zeros((BLOCKS, *shape)))
+        state.declare(
+            "timeline/extent", "shard", Role.STREAM, np.array([0, 1])
+        )  # Blocks, and their length.
+        state.declare("timeline/starts", "shard", Role.STREAM, np.zeros(BLOCKS, np.int64))
+        state.declare("timeline/sums", "shard", Role.STREAM, np.zeros((BLOCKS, *shape)))
 
     def joined(self, cycles: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         count, length = self._state["timeline/extent"][0].tolist()

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import plain_name
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import INDEX, Header, is_named
 from fourier_beam.operators.events.records import MAX_ROW_BYTES
@@ -29,7 +29,7 @@ _HEAD_ROWS = 100
 _BLOCK_ROWS, _MOST_BLOCKS = 20_000, 8
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     separator: str
     lines: int  # Up to the end of the header.
     names: list[str]
@@ -39,12 +39,12 @@ class Layout(NamedTuple):
     doubt: str = ""  # What may be wrong with the header, should it lack a column.
 
 
-def find_layout(head: str, wanted: set[str]) -> Layout:
+def find_dialect(head: str, wanted: set[str]) -> Dialect:
     """The header is the row, under any separator, that has most of the columns that were asked for.
 
     Where none has any, it is the widest, so that the error can suggest a name.
     """
-    best, best_score = Layout(",", 1, []), (0, 0)
+    best, best_score = Dialect(",", 1, []), (0, 0)
     wanted = {plain_name(name) for name in wanted}
     for separator in ",;\t|\x01 ":  # Hive's text files have \x01.
         # Without such an escape, only a quote, a separator or the line's end follows a quote.
@@ -64,7 +64,7 @@ def find_layout(head: str, wanted: set[str]) -> Layout:
                 names = _padded(row, [later for later, _ in rows[index + 1 :] if any(later)])
                 spaced = separator != " " and f'{separator} "' in head
                 doubt = _doubt([row for row, _ in rows], index, wanted)
-                best, best_score = Layout(separator, line, names, spaced, escaped, doubt), score
+                best, best_score = Dialect(separator, line, names, spaced, escaped, doubt), score
     if INDEX in wanted and Header(best.names).find(INDEX) == 0:
         best.names[0] = INDEX
     return best
@@ -98,30 +98,30 @@ def _padded(names: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def read_delimited(
-    stream: pa.NativeFile, layout: Layout, encoding: str, only: list[str] | None
+    stream: pa.NativeFile, dialect: Dialect, encoding: str, only: list[str] | None
 ) -> Iterator[tuple[pa.Table, np.ndarray, list[tuple[int, str, str]]]]:
     """Tables, their rows' numbers as a spreadsheet shows them, and the rows that fit no table."""
-    header, broken = Header(layout.names), []
-    indices = range(len(layout.names)) if only is None else {header.find(name) for name in only}
-    chosen = [i for i in indices if i is not None and (only or is_named(layout.names[i]))] or [0]
+    header, broken = Header(dialect.names), []
+    indices = range(len(dialect.names)) if only is None else {header.find(name) for name in only}
+    chosen = [i for i in indices if i is not None and (only or is_named(dialect.names[i]))] or [0]
 
     def on_broken(row: pa.csv.InvalidRow) -> str:
         broken.append((row.number, row.text))
         return "skip"
 
-    positions = [str(index) for index in range(len(layout.names))]
+    positions = [str(index) for index in range(len(dialect.names))]
     reader = pyarrow.csv.open_csv(
         stream,
         pyarrow.csv.ReadOptions(
             use_threads=False,  # With threads, a broken row's number is unknown.
             block_size=MAX_ROW_BYTES,
-            skip_rows=layout.lines,
+            skip_rows=dialect.lines,
             column_names=positions,
             encoding=encoding,
         ),
         pyarrow.csv.ParseOptions(
-            delimiter=layout.separator,
-            escape_char="\\" if layout.escaped else False,
+            delimiter=dialect.separator,
+            escape_char="\\" if dialect.escaped else False,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=on_broken,
@@ -133,16 +133,18 @@ def read_delimited(
             strings_can_be_null=True,
         ),
     )
-    names, last = [layout.names[index].strip() for index in chosen], layout.lines
-    reason = f"does not have the header's {len(layout.names)} fields"
-    reason += ", with one space as their separator" * (layout.separator == " ")
+    names, last = [dialect.names[index].strip() for index in chosen], dialect.lines
+    reason = f"does not have the header's {len(dialect.names)} fields"
+    reason += ", with one space as their separator" * (dialect.separator == " ")
 
     def take_broken(upto: float) -> list[tuple[int, str, str]]:
         taken = [row for row in broken if row[0] <= upto]
         del broken[: len(taken)]
         for number, text in taken:
-            require_closed_row(text, number, layout.separator, len(layout.names))
-        return [(n, reason, text) for n, text in taken if text.strip(f'{layout.separator} \t"\x1a')]
+            require_closed_row(text, number, dialect.separator, len(dialect.names))
+        return [
+            (n, reason, text) for n, text in taken if text.strip(f'{dialect.separator} \t"\x1a')
+        ]
 
     for batch in _gathered(reader):
         if batch.num_rows:
@@ -151,8 +153,8 @@ def read_delimited(
                 rows = rows[~np.isin(rows, [number for number, _ in broken])][: batch.num_rows]
             last, filled = int(rows[-1]), _filled(batch)
             if only is None:
-                require_closed_cells(batch, chosen, rows, layout.separator, len(layout.names))
-            table = pa.table([unquoted(c) if layout.spaced else c for c in batch.columns], names)
+                require_closed_cells(batch, chosen, rows, dialect.separator, len(dialect.names))
+            table = pa.table([unquoted(c) if dialect.spaced else c for c in batch.columns], names)
             yield (table if filled.all() else table.filter(filled)), rows[filled], take_broken(last)
     yield (
         pa.table([pa.array([], pa.string())] * len(names), names),

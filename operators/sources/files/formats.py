@@ -14,6 +14,7 @@ import pyarrow.orc
 import pyarrow.parquet as pq
 
 from fourier_beam.models.errors import UsageError
+from fourier_beam.operators.autodetect.infer import FROM_PATH
 from fourier_beam.operators.events import rejects
 from fourier_beam.operators.events.columns import (
     Header,
@@ -24,8 +25,7 @@ from fourier_beam.operators.events.columns import (
 from fourier_beam.operators.events.lines import read_lines
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_ROW_BYTES, UnreadableError
 from fourier_beam.operators.events.rows import CHUNK_ROWS
-from fourier_beam.operators.inference.infer import FROM_PATH
-from fourier_beam.operators.sources.files.delimited import Layout, find_layout, read_delimited
+from fourier_beam.operators.sources.files.delimited import Dialect, find_dialect, read_delimited
 from fourier_beam.operators.sources.files.paths import File
 
 _JSON_ROWS = 8192
@@ -62,7 +62,7 @@ class Reader:
     file: File
     format: str  # parquet, orc, json, csv or empty.
     encoding: str
-    layout: Layout | None = None
+    dialect: Dialect | None = None
     partition: dict[str, str | None] = field(default_factory=dict)  # Columns from its path.
 
     @classmethod
@@ -87,13 +87,13 @@ class Reader:
         name = file.path.lower()
         if head.lstrip().startswith("{") or ".jsonl" in name[-10:] or ".ndjson" in name[-11:]:
             return cls(file, "json", encoding)
-        layout = find_layout(head, wanted)
-        if len(layout.names) > MAX_COLUMNS:
+        dialect = find_dialect(head, wanted)
+        if len(dialect.names) > MAX_COLUMNS:
             raise UsageError(f"{file.path} has over {MAX_COLUMNS:,} columns; export fewer")
         if "\n" not in head and "\r" not in head:
             long = len(start) == MAX_ROW_BYTES
             raise UsageError(f"{file.path}: {_LONG_ROW}" if long else f"{file.path} has no rows")
-        return cls(file, "csv", encoding, layout)
+        return cls(file, "csv", encoding, dialect)
 
     def blocks(self, only: list[str] | None = None) -> Iterator[Block]:
         """With `only`, other columns may be left out."""
@@ -110,8 +110,8 @@ class Reader:
                 yield Block(table, rows, rejects.rejects(self.file.path, places, reasons, raw))
 
     def _csv(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
-        assert self.layout
-        return read_delimited(stream, self.layout, self.encoding, only)
+        assert self.dialect
+        return read_delimited(stream, self.dialect, self.encoding, only)
 
     def _parquet(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
         file = pq.ParquetFile(

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import plain_name
+from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.labels import NO_LABELS, TIME_FIELD, newest_label, parse_labels
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rows import Labels
-from fourier_beam.operators.inference import infer
 from fourier_beam.operators.learning.chunks import KnownLabels, RejectedRows
-from fourier_beam.operators.queues.segments import Queue
+from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.sorting import Sorter
 from fourier_beam.operators.sources.files.survey import Files, Survey
 from fourier_beam.operators.spec import Spec

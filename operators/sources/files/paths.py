@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.dataset
 from apache_beam.io.filesystems import FileSystems
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.models.flags import plain_name
 from fourier_beam.operators.storage import is_local, open_remote
 
 # A table's log says which of its files count. The others hold rows that were deleted or replaced.
@@ -105,16 +105,16 @@ def _before_wildcards(pattern: str) -> str:
 def partitions(
     files: Sequence[File], patterns: Sequence[str], wanted: Collection[str]
 ) -> list[dict[str, str | None]]:
-    """For each file, the columns that Hive's layout keeps in folders such as shop=north/.
+    """For each file, the columns that Hive's dialect keeps in folders such as shop=north/.
 
     A folder above the input, which all files share, counts only if its column is asked for.
     """
     paths = [os.path.dirname(file.path) + "/" for file in files]
     names = list(dict.fromkeys(n for path in paths for n in re.findall(r"(?<=/)([^/=]+)=", path)))
-    layout = pyarrow.dataset.partitioning(
+    dialect = pyarrow.dataset.partitioning(
         pa.schema(dict.fromkeys(names, pa.string())), flavor="hive"
     )
-    found = [pyarrow.dataset.get_partition_keys(layout.parse(path)) for path in paths]
+    found = [pyarrow.dataset.get_partition_keys(dialect.parse(path)) for path in paths]
     above = _before_wildcards(patterns[0])
     above = os.path.abspath(above) if is_local(above) else above
     asked = set(map(plain_name, wanted))

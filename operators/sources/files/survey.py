@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourier_beam.models.config.flags import split_list
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.flags import split_list
+from fourier_beam.operators.autodetect import conventions, infer
+from fourier_beam.operators.autodetect.sparse import Sparse
 from fourier_beam.operators.events import tables, wide
 from fourier_beam.operators.events.columns import Columns, Header, wanted_names, with_kept_text
 from fourier_beam.operators.events.keys import Keys, read_keys
 from fourier_beam.operators.events.parser import Parsed, Parser
 from fourier_beam.operators.events.strays import Past, Strays
-from fourier_beam.operators.inference import conventions, infer
-from fourier_beam.operators.inference.sparse import Sparse
 from fourier_beam.operators.learning.buffer import MAX_KEYS
 from fourier_beam.operators.sources.ahead import ahead
 from fourier_beam.operators.sources.files.delimited import require_one_order
@@ -86,7 +86,7 @@ class Files:
     def settle_spelling(self, spec: Spec, earlier: Spec | None) -> Spec:
         scans = (self.scan(reader, [spec.time]) for reader in self.readers)
         times = (columns.times(spec.time) for scan in scans for columns, _ in scan)
-        semicolons = any(r.layout and r.layout.separator == ";" for r in self.readers)
+        semicolons = any(r.dialect and r.dialect.separator == ";" for r in self.readers)
         return infer.settle_spelling(spec, self.samples, times, earlier, semicolons)
 
     def unreadable_time(self, spec: Spec) -> str | None:
@@ -115,8 +115,8 @@ def _first_columns(reader: Reader, spec: Spec, labelled: bool) -> Columns:
             f"{ONE_OBJECT_A_LINE}"
         )
     doubt = ""
-    if reader.layout:  # Columns with no name are not read, but may be what the user meant.
-        header, doubt = Header([*reader.layout.names, *reader.partition]), reader.layout.doubt
+    if reader.dialect:  # Columns with no name are not read, but may be what the user meant.
+        header, doubt = Header([*reader.dialect.names, *reader.partition]), reader.dialect.doubt
     if reader.format == "json" and first.table.num_rows == 1:
         doubt = f"it is a single JSON object; {ONE_OBJECT_A_LINE}"
     header.require(spec, reader.file.path, labelled, doubt)

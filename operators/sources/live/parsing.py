@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.models.cycles.durations import format_duration
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.events import cells, wide
 from fourier_beam.operators.events.columns import wanted_names
 from fourier_beam.operators.events.hashing import hash_texts
@@ -115,6 +115,8 @@ class MessageParser:
         faults.add(np.broadcast_to(size > MAX_SHOWN, len(hashes)), reason)
         if not self._spec.id:
             ids = combine(hashes, rows.numbers)
-            ids = (combine(ids, events.series_hash) if self._spec.horizon else ids) & (2**63 - 1)
+            if self._spec.job_kind.has_series:
+                ids = combine(ids, events.series_hash)
+            ids &= 2**63 - 1
             events = events.replace(id_hash=ids, id_is_hash=np.zeros(len(hashes), bool))
         return events.replace(message=hashes, row=rows.numbers)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fourier_beam.models.hashing import combine
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.events import cells, dicts, rejects, tables
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.labels import TIME_FIELD, read_label_times

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.models.flags import plain_name
 from fourier_beam.models.settings import MAX_CLASSES, MAX_FEATURES
+from fourier_beam.operators.autodetect import conventions, marks
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.parser import WHOLE_NUMBER
 from fourier_beam.operators.events.times import has_minutes_in_digits
-from fourier_beam.operators.inference import conventions, marks
 from fourier_beam.operators.spec import Spec
 
 _CODE = re.compile(r"(^|[_.])(id|zip|zipcode|postcode|postalcode|code|sku)$")
@@ -181,7 +181,7 @@ def settle_features(spec: Spec, samples: Sequence[Columns], empty: Collection[st
                 name,
                 word,
             )
-        if role == "text" and spec.horizon:
+        if role == "text" and not spec.job_kind.takes_text:
             log.warning("%s is not used: a forecaster takes no free text", name)
         elif role in roles:
             roles[role].append(name)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Steps
-from fourier_beam.models.jit import compiled
-from fourier_beam.models.recipes.builder import ModelInputs
-from fourier_beam.models.robust import RobustScaler, Scales
-from fourier_beam.models.scalers import Scaler, standardised
+from fourier_beam.models.features.batch import Batch, Steps
+from fourier_beam.models.features.inputs import ModelInputs
+from fourier_beam.models.features.plain_scaler import Scaler
+from fourier_beam.models.features.robust_scaler import RobustScaler, Scales
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import ModelSettings
-from fourier_beam.models.state import State
+from fourier_beam.models.state import Role, State
+from fourier_beam.models.tasks.base import standardised
 
 # --base-rate counts for as much as so many labels of the rarer class.
 _PRIOR_LABELS = 5.0
@@ -66,7 +67,9 @@ class RobustScaling:
         self._settings, self._task, self._state = settings, settings.objective, state
         self.features = RobustScaler(state, "features", len(settings.numeric or ()))
         self.labels, self.weights = RobustScaler(state, "labels"), RobustScaler(state, "weights")
-        state.declare("labels/classes", "slot", np.zeros(max(self._task.outputs, 2)))
+        state.declare(
+            "labels/classes", "slot", Role.STATISTIC, np.zeros(max(self._task.outputs, 2))
+        )
 
     def apply(self, given: ModelInputs) -> Scaled:
         """As `Scaling.apply`. The examples to predict keep their places."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import log
-from fourier_beam.models.flags import plain_name
+from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.events.columns import Columns
-from fourier_beam.operators.inference import infer
 from fourier_beam.operators.spec import Spec
 
 _NAMES_SHOWN = 5

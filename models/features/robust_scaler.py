@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
-from fourier_beam.models.jit import compiled, helper
-from fourier_beam.models.scalers import CLIP
-from fourier_beam.models.state import State
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.features.plain_scaler import CLIP
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.state import Role, State
 
 # The columns of the state. The first five come again from RECENT on, for the present cycle alone.
 COUNT, MEAN, VARIANCE, LOW, HIGH, RECENT = range(6)
@@ -155,7 +155,7 @@ class RobustScaler:
 
     def __init__(self, state: State, name: str, columns: int = 1) -> None:
         self._state, self._name = state, f"{name}/scales"
-        state.declare(self._name, "slot", np.zeros((columns, SET_ASIDE + 1)))
+        state.declare(self._name, "slot", Role.STATISTIC, np.zeros((columns, SET_ASIDE + 1)))
 
     def inputs(
         self, steps: Steps, cycles: np.ndarray, event: np.ndarray, raw: np.ndarray

@@ -15,7 +15,7 @@ ROUND_SECONDS = 30.0
 
 
 @dataclass
-class ReplayLimit:
+class BacklogLimit:
     """Time goes no further than `limit`: the oldest row of the last round that had any."""
 
     limit: int = AFTER_ALL

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.models.errors import UsageError
+from fourier_beam.operators.autodetect.conventions import STRAYS
 from fourier_beam.operators.events import cells
-from fourier_beam.operators.inference.conventions import STRAYS
 
 _SURE = {
     "comma": r"^[+-]?(\d+|\d{1,3}([. ]\d{3})+),\d+$|^[+-]?\d+(\.\d{3}){2,}$",

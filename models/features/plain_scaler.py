@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
-from fourier_beam.models.jit import compiled, helper
-from fourier_beam.models.state import State
+from fourier_beam.models.features.batch import Steps
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.state import Role, State
 
 # A scaled feature goes no further than this many standard deviations.
 CLIP = 4.0
@@ -73,7 +73,7 @@ class Scaler:
 
     def __init__(self, state: State, name: str, columns: int = 1) -> None:
         self._state, self._name = state, f"{name}/moments"
-        state.declare(self._name, "slot", np.zeros((columns, 3)))
+        state.declare(self._name, "slot", Role.STATISTIC, np.zeros((columns, 3)))
 
     def inputs(self, steps: Steps, event: np.ndarray, raw: np.ndarray) -> np.ndarray:
         """Per example: a one, then each feature's clipped z-score and its missing flag."""
@@ -82,8 +82,3 @@ class Scaler:
     def moments(self, steps: Steps, values: np.ndarray) -> np.ndarray:
         """The count, mean and standard deviation of one column, as they stand at each example."""
         return _moments(steps, values, self._state[self._name])
-
-
-def standardised(values: np.ndarray, mean: np.ndarray | float, scale: np.ndarray) -> np.ndarray:
-    """Zero where nothing has varied yet."""
-    return np.divide(values - mean, scale, out=np.zeros(len(values)), where=scale > 0)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
-from fourier_beam.models.jit import compiled, helper
+from fourier_beam.models.features.batch import Steps
 from fourier_beam.models.losses import LOGISTIC, POISSON, SOFTMAX
-from fourier_beam.models.simd import prefetch
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.runtime.simd import prefetch
 
 SCALES = 3
 # A category's entry fills a cache line. First come floats: for each time scale the fading sums of
@@ -46,7 +46,6 @@ class Counted(NamedTuple):
 
     entries: np.ndarray
     rows: np.ndarray
-    columns: np.ndarray
     inputs: np.ndarray
 
 
@@ -129,7 +128,7 @@ def _index(keys: np.ndarray, slot: int, batch_index: int) -> int:
 def count(
     rules: Rules,
     fading: np.ndarray,
-    is_text: np.ndarray,
+    column_count: int,
     state: tuple[np.ndarray, ...],
     steps: Steps,
     step_index: np.ndarray,
@@ -143,9 +142,9 @@ def count(
     notes, keys, means = state
     sums = notes.view(np.float32)
     event, batch_index, observed, expected = examples
-    offsets, shares = tokens
-    entries, rows, columns, inputs = result
-    pooled, width = np.zeros(INPUTS), len(is_text) * INPUTS
+    offsets, columns = tokens
+    entries, rows, inputs = result
+    pooled, width = np.zeros(INPUTS), column_count * INPUTS
     for step in range(len(steps.slot)):
         slot, start, end = steps.slot[step], steps.start[step], steps.end[step]
         learn = steps.is_update[step]
@@ -161,16 +160,11 @@ def count(
             when = step_index[step] if rules.in_turn else max(batch_index[e], keys[slot, NEWEST])
             clock = keys[slot, CLOCK] + (not learn and when > keys[slot, NEWEST])
             index = _index(keys, slot, when)
-            for column in range(len(is_text)):
-                # A token's share tells the length of its list. Tokens may run out if they were
-                # parsed before --init-from changed the columns.
-                length = min(offsets[example + 1] - t, 1)
-                if length and shares[t] < 1:
-                    share = np.float64(shares[t]) ** (1 + is_text[column])
-                    length = min(round(1 / share), offsets[example + 1] - t)
-                for own in range(t, t + length):
-                    columns[own] = column
-                t += length
+            for column in range(column_count):
+                length = 0
+                while t < offsets[example + 1] and columns[t] == column:
+                    t += 1
+                    length += 1
                 if learn:
                     continue
                 for i in range(INPUTS):

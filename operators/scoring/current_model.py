@@ -11,7 +11,7 @@ from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.scoring.scorer import Scorer, scorer_of
 
 
-class Served:
+class CurrentModel:
     """Threads share it. `scorer` is replaced only by one that is loaded and has answered once."""
 
     def __init__(self, path: str, seconds: float, open_folder: Callable[[str], Folder]) -> None:

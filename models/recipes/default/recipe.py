@@ -2,23 +2,21 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fourier_beam.models import threads
-from fourier_beam.models.batch import Batch
-from fourier_beam.models.categories.table import COUNTS, PIECE, CategoryTable, Piece
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.periods import many_harmonics
+from fourier_beam.models.features.batch import Batch
+from fourier_beam.models.features.inputs import ModelInputs
+from fourier_beam.models.features.table import COUNTS, PIECE, CategoryTable, Piece
 from fourier_beam.models.losses import POISSON
-from fourier_beam.models.mixing.params import ARRAYS as MIXER_ARRAYS
 from fourier_beam.models.mixing.params import Priors
 from fourier_beam.models.networks.backends import torch_device
-from fourier_beam.models.networks.factors.fused import ARRAYS as NETWORK_ARRAYS
 from fourier_beam.models.networks.factors.network import FactorNetwork
 from fourier_beam.models.networks.factors.params import Head, Layout, Trunk
-from fourier_beam.models.recipes.builder import Builder, ModelInputs
+from fourier_beam.models.recipes.builder import Builder
+from fourier_beam.models.runtime import threads
 from fourier_beam.models.settings import NO_TIME
 
 # No one step size suits all streams: a deep head, and a fast and a slow one that are linear.
@@ -151,17 +149,6 @@ class Default:
         }
         self.saved_outputs = {name: mixer.saved_type for name, mixer in self._mixers.items()}
         self.saved_outputs[COUNTS] = self._table.saved_type
-
-    def frozen(self) -> tuple[Any, ...] | None:
-        """Its parts as `models.frozen` takes them. None unless they run in the kernel."""
-        if (network := self._network).device is not None:
-            return None
-        mixers = tuple(
-            (*mixer.fixed_arguments, tuple(mixer[part] for part in MIXER_ARRAYS))
-            for mixer in self._mixers.values()
-        )
-        arrays = tuple(network[part] for part in NETWORK_ARRAYS)
-        return self._table.for_scoring(), (*network.fixed_arguments, arrays), mixers
 
     def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
         examples, saved = inputs.scaled, inputs.saved_outputs

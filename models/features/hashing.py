@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fourier_beam.models.jit import compiled, helper, read_only
+from fourier_beam.models.runtime.jit import compiled, helper, read_only
 
 CODES = 2**24  # That a user's network knows its categories by. Each is exact in float32.
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Steps
+from fourier_beam.models.features.batch import Steps
 
 
 class Examples(NamedTuple):

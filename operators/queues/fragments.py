@@ -1,4 +1,4 @@
-"""Events that wait, for their micro-batch to end or for their label, in immutable segments."""
+"""Events that wait, for their micro-batch to end or for their label, in immutable fragments."""
 
 import functools
 import hashlib
@@ -13,16 +13,16 @@ from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Rows
 from fourier_beam.operators.queues.spill import Spill
 
-# Past this, a queue's new segments live in temporary files, which the system pages as needed.
+# Past this, a queue's new fragments live in temporary files, which the system pages as needed.
 MEMORY_BYTES = 256 << 20
-# When a queue has more small segments than this, they are merged.
-SMALL_SEGMENTS, SMALL_ROWS = 32, 4096
+# When a queue has more small fragments than this, they are merged.
+SMALL_FRAGMENTS, SMALL_ROWS = 32, 4096
 
 
 _Rows = TypeVar("_Rows", bound=Rows)
 
 
-class Segment:
+class Fragment:
     """A table that never changes, so that it is stored once however many checkpoints name it."""
 
     def __init__(self, table: pa.Table, name: str | None = None) -> None:
@@ -48,18 +48,20 @@ class Segment:
     def name(self) -> str:
         return name_of(self.to_bytes())
 
-    def spilled(self) -> "Segment":
+    def spilled(self) -> "Fragment":
         spill = Spill([data := self.to_bytes()], len(data))
-        segment = Segment(tables.from_bytes(spill.buffer), vars(self).get("name") or name_of(data))
-        segment.spill = spill
-        return segment
+        fragment = Fragment(
+            tables.from_bytes(spill.buffer), vars(self).get("name") or name_of(data)
+        )
+        fragment.spill = spill
+        return fragment
 
     def page_out(self) -> None:
         if self.spill:
             self.spill.page_out()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Segment, (self.table, self.name)
+        return Fragment, (self.table, self.name)
 
 
 def name_of(data: bytes) -> str:
@@ -67,41 +69,41 @@ def name_of(data: bytes) -> str:
 
 
 class Queue(Generic[_Rows]):
-    """Rows that leave in the order of one field. Each segment is sorted by it, with a cursor."""
+    """Rows that leave in the order of one field. Each fragment is sorted by it, with a cursor."""
 
     def __init__(self, kind: type[_Rows], by: str) -> None:
         self._kind, self._by = kind, kind.stored(by)
-        self.entries: list[tuple[Segment, int]] = []
+        self.entries: list[tuple[Fragment, int]] = []
 
     def __len__(self) -> int:
-        return sum(segment.table.num_rows - cursor for segment, cursor in self.entries)
+        return sum(fragment.table.num_rows - cursor for fragment, cursor in self.entries)
 
     def parts(self) -> list[_Rows]:
-        return [self._kind(segment.table.slice(cursor)) for segment, cursor in self.entries]
+        return [self._kind(fragment.table.slice(cursor)) for fragment, cursor in self.entries]
 
     @property
     def bytes_in_memory(self) -> int:
-        return sum(segment.size for segment, _ in self.entries if not segment.spill)
+        return sum(fragment.size for fragment, _ in self.entries if not fragment.spill)
 
-    def append(self, segment: Segment, cursor: int = 0) -> None:
-        large = segment.table.num_rows > SMALL_ROWS and not segment.spill
-        spill = large and self.bytes_in_memory + segment.size > MEMORY_BYTES
-        self.entries.append((segment.spilled() if spill else segment, cursor))
+    def append(self, fragment: Fragment, cursor: int = 0) -> None:
+        large = fragment.table.num_rows > SMALL_ROWS and not fragment.spill
+        spill = large and self.bytes_in_memory + fragment.size > MEMORY_BYTES
+        self.entries.append((fragment.spilled() if spill else fragment, cursor))
 
     def add(self, rows: _Rows) -> None:
         if len(rows):
-            self.append(Segment(tables.sort(rows.table.combine_chunks(), [self._by])))
-            self.merge(SMALL_SEGMENTS)
+            self.append(Fragment(tables.sort(rows.table.combine_chunks(), [self._by])))
+            self.merge(SMALL_FRAGMENTS)
 
     def merge(self, most: int = 1) -> None:
-        """Make one of the small segments, if there are over `most`."""
+        """Make one of the small fragments, if there are over `most`."""
         small = [entry for entry in self.entries if entry[0].table.num_rows <= SMALL_ROWS]
         if len(small) > most:
             self.entries = [e for e in self.entries if e[0].table.num_rows > SMALL_ROWS]
             self.add(self._kind(tables.concat([s.table.slice(cursor) for s, cursor in small])))
 
     def _values(self) -> list[np.ndarray]:
-        return [segment.values(self._by)[cursor:] for segment, cursor in self.entries]
+        return [fragment.values(self._by)[cursor:] for fragment, cursor in self.entries]
 
     def earliest(self, since: int) -> int | None:
         later = (values[np.searchsorted(values, since) :] for values in self._values())
@@ -120,8 +122,8 @@ class Queue(Generic[_Rows]):
     def having(self, name: str, wanted: np.ndarray, since: int = BEFORE_ALL) -> list[_Rows]:
         """The rows from `since` on whose value in a field is wanted. They stay in the queue."""
         parts = [
-            segment.table.slice(cursor + int(np.searchsorted(values, since)))
-            for (segment, cursor), values in zip(self.entries, self._values(), strict=True)
+            fragment.table.slice(cursor + int(np.searchsorted(values, since)))
+            for (fragment, cursor), values in zip(self.entries, self._values(), strict=True)
             if len(wanted) and values[-1] >= since
         ]
         if not parts:
@@ -137,11 +139,11 @@ class Queue(Generic[_Rows]):
     def release(self, before: int) -> list[_Rows]:
         """Take out the rows whose value is below `before`."""
         released, remaining = [], []
-        for segment, cursor in self.entries:
-            end = int(np.searchsorted(segment.values(self._by), before))
+        for fragment, cursor in self.entries:
+            end = int(np.searchsorted(fragment.values(self._by), before))
             if end > cursor:
-                released.append(self._kind(segment.table.slice(cursor, end - cursor)))
-            if end < segment.table.num_rows:
-                remaining.append((segment, max(cursor, end)))
+                released.append(self._kind(fragment.table.slice(cursor, end - cursor)))
+            if end < fragment.table.num_rows:
+                remaining.append((fragment, max(cursor, end)))
         self.entries = remaining
         return released

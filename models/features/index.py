@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fourier_beam.models.hashing import mix
-from fourier_beam.models.jit import compiled, helper, read_only
-from fourier_beam.models.simd import prefetch
-from fourier_beam.models.state import Axis, State
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.runtime.jit import compiled, helper, read_only
+from fourier_beam.models.runtime.simd import prefetch
+from fourier_beam.models.state import Axis, Role, State
 
 _NO_LIMIT = 2**62
 
@@ -54,7 +54,7 @@ class Index:
 
     def __init__(self, state: State, axis: Axis, name: str, hashed: bool = False) -> None:
         self._state, self._axis, self._name, self._hashed = state, axis, name, hashed
-        state.declare(name, axis, np.zeros((), np.int64))
+        state.declare(name, axis, Role.STATISTIC, np.zeros((), np.int64))
         self.rebuild()
 
     def rebuild(self, room: int = 0) -> tuple[np.ndarray, int]:

@@ -20,7 +20,7 @@ TASKS = {
 # goes on with it. So a released recipe never changes what it computes: append a better one.
 # From version 2 on, a recipe's inputs come from RobustScaling.
 RECIPES = {
-    "default": ["default_1:Default", "default_2:Default"],
+    "default": ["default_1:Default", "default.recipe:Default"],
     "default-1": ["default_1:Default"],
     "fmlp": ["plain:plain", "plain:plain"],
     "fmlp-vector": ["modules:vector"],
@@ -43,9 +43,9 @@ def recipe(name: str, version: int) -> Any:
         raise UsageError(
             f"the checkpoint has version {version} of --model {name}; upgrade fourier-beam"
         )
-    return pkgutil.resolve_name(f"{__package__}.recipes.{RECIPES[name][version - 1]}")
+    return pkgutil.resolve_name(f"fourier_beam.models.recipes.{RECIPES[name][version - 1]}")
 
 
 def task_class(name: str, forecasts: bool = False) -> Any:
     place = f"forecast:{'Count' * (name == 'count')}Forecast" if forecasts else TASKS[name]
-    return pkgutil.resolve_name(f"{__package__}.tasks.{place}")
+    return pkgutil.resolve_name(f"fourier_beam.models.tasks.{place}")

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.batch import Batch, Features, Steps
-from fourier_beam.models.categories import counts
-from fourier_beam.models.categories.counts import Counted, Rules
-from fourier_beam.models.hashing import combine
-from fourier_beam.models.index import Index
-from fourier_beam.models.jit import compiled
+from fourier_beam.models.features import counts
+from fourier_beam.models.features.batch import Batch, Features, Steps
+from fourier_beam.models.features.counts import Counted, Rules
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.index import Index
 from fourier_beam.models.losses import LOGISTIC, SOFTMAX
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import ModelSettings
-from fourier_beam.models.state import Axis, State
+from fourier_beam.models.state import Axis, Role, State
 
 FACTORS = 16
 COUNTS = "table/counts"  # The name of what is saved of an event.
@@ -40,18 +40,24 @@ class Piece(NamedTuple):
 
 @compiled
 def _tokens(
-    event: np.ndarray, offsets: np.ndarray, hashes: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    event: np.ndarray,
+    offsets: np.ndarray,
+    hashes: np.ndarray,
+    shares: np.ndarray,
+    columns: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The offsets, hashes and shares of some events, one after another."""
     starts = np.zeros(len(event) + 1, np.int64)
     for i, e in enumerate(event):
         starts[i + 1] = starts[i] + offsets[e + 1] - offsets[e]
     own_hashes, own_shares = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.float32)
+    own_columns = np.empty(starts[-1], np.uint16)
     for i, e in enumerate(event):
         for t in range(starts[i + 1] - starts[i]):
             own_hashes[starts[i] + t] = hashes[offsets[e] + t]
             own_shares[starts[i] + t] = shares[offsets[e] + t]
-    return starts, own_hashes, own_shares
+            own_columns[starts[i] + t] = columns[offsets[e] + t]
+    return starts, own_hashes, own_shares, own_columns
 
 
 class CategoryTable:
@@ -69,15 +75,14 @@ class CategoryTable:
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings, self._state = settings, state
         self.most = 2**62  # Further categories are treated as unseen.
-        categorical, text = len(settings.categorical or ()), len(settings.text or ())
-        self._is_text = np.repeat([0, 1], [categorical, text])
-        self.columns, self.inputs = len(self._is_text), counts.INPUTS * len(self._is_text)
+        self.columns = len(settings.token_columns)
+        self.inputs = counts.INPUTS * self.columns
         self.saved_type = np.dtype((np.int8, (max(self.inputs, 1),)))
         self._index = Index(state, "category", "table/hashes", hashed=True)
-        state.declare("table/entries", "category", np.zeros(counts.ENTRY, np.int32))
-        state.declare("table/factors", "factors", np.zeros(FACTORS, np.float32))
-        state.declare("table/keys", "slot", np.zeros(counts.EXAMPLES + 1, np.int64))
-        state.declare("table/means", "slot", np.zeros(self.inputs, np.float32))
+        state.declare("table/entries", "category", Role.STATISTIC, np.zeros(counts.ENTRY, np.int32))
+        state.declare("table/factors", "factors", Role.PARAMETER, np.zeros(FACTORS, np.float32))
+        state.declare("table/keys", "slot", Role.STATISTIC, np.zeros(counts.EXAMPLES + 1, np.int64))
+        state.declare("table/means", "slot", Role.STATISTIC, np.zeros(self.inputs, np.float32))
         unit = np.sqrt(settings.periods[0].length / settings.width)
         scales = unit * np.array(_TIME_SCALES)
         ages = np.outer([1, counts.FADING_AGES], np.arange(counts.FADING_AGES))
@@ -107,22 +112,22 @@ class CategoryTable:
             chosen = np.arange(first, np.searchsorted(ends, begun + PIECE, side="right"))
             own, places = _packed(steps.take(chosen))
             event, step_index = examples.event[places], examples.step_index[whole[chosen]]
-            offsets, hashes, shares = _tokens(event, events.offsets, events.hashes, events.shares)
+            offsets, hashes, shares, columns = _tokens(
+                event, events.offsets, events.hashes, events.shares, events.columns
+            )
             keyed = self._of_keys(self._state["keys"][events.slot[event]], offsets, hashes)
             entries = self._enter(keyed, wait) if in_turn else self._index.find(keyed)
             inputs = np.empty((len(event), self.inputs), np.float32)
-            found = Counted(
-                entries, np.zeros_like(entries), np.zeros(len(entries), np.uint16), inputs
-            )
+            found = Counted(entries, np.zeros_like(entries), inputs)
             done, size = counts.count(
                 self._rules._replace(in_turn=in_turn),
                 self._fading,
-                self._is_text,
+                self.columns,
                 tuple(self._state[f"table/{name}"] for name in ("entries", "keys", "means")),
                 own,
                 step_index,
                 (event, examples.batch_index, observed[places], expected[places]),
-                (offsets, shares),
+                (offsets, columns),
                 saved,
                 found,
                 self._state.sizes["factors"],
@@ -144,7 +149,7 @@ class CategoryTable:
                         for n in ("event", "inputs", "target", "weight")
                     },
                 )
-                yield Piece(piece, places, entries, found.columns, inputs)
+                yield Piece(piece, places, entries, columns, inputs)
             if done < len(chosen):
                 wait()
                 self._evict(own.slot[done])
@@ -153,12 +158,6 @@ class CategoryTable:
     def unseen(self, saved: np.ndarray) -> np.ndarray:
         """From the saved inputs: where the volume on the longest time scale is nil."""
         return saved[:, counts.SCALES : self.inputs : counts.INPUTS] == 0
-
-    def for_scoring(self) -> tuple[Any, ...]:
-        """The index's table, and the first arguments of `counts.count`, as they stand."""
-        state = tuple(self._state[f"table/{name}"] for name in ("entries", "keys", "means"))
-        rules = self._rules._replace(in_turn=False)
-        return self._index.table, rules, self._fading, self._is_text, state
 
     def require_sound(self) -> None:
         """Raises ValueError if an entry points outside the arrays. Kernels check no bounds."""

@@ -23,9 +23,26 @@ class Features(NamedTuple):
     offsets: np.ndarray  # Event e has tokens offsets[e] to offsets[e + 1].
     hashes: np.ndarray  # Per token.
     shares: np.ndarray  # Per token: its weight when an event's tokens are pooled.
+    columns: np.ndarray  # Per token: its place in `token_columns`. An event has them in that order.
     # For a forecaster: the hash of the key and the series, and the label to be surprised by.
     series: np.ndarray | None = None
     label: np.ndarray | None = None
+
+    @classmethod
+    def without_tokens(
+        cls, slot: np.ndarray, wall: np.ndarray, batch_start: np.ndarray, numeric: np.ndarray
+    ) -> "Features":
+        return cls(
+            slot=slot,
+            wall=wall,
+            batch_start=batch_start,
+            numeric=numeric,
+            weight=None,
+            offsets=np.zeros(len(slot) + 1, np.int64),
+            hashes=np.empty(0, np.int64),
+            shares=np.empty(0, np.float32),
+            columns=np.empty(0, np.uint16),
+        )
 
     def only(self, chosen: np.ndarray) -> "Features":
         """By a mask."""
@@ -40,7 +57,19 @@ class Features(NamedTuple):
             np.append(0, lengths[chosen].cumsum()),
             self.hashes[tokens],
             self.shares[tokens],
+            self.columns[tokens],
             *(None if own is None else own[chosen] for own in (self.series, self.label)),
+        )
+
+    def with_tokens(self, tokens: np.ndarray) -> "Features":
+        """The same events with only these tokens, which must be in the order of their events."""
+        event_of_token = np.repeat(np.arange(len(self.slot)), np.diff(self.offsets))
+        lengths = np.bincount(event_of_token[tokens], minlength=len(self.slot))
+        return self._replace(
+            offsets=np.append(0, lengths.cumsum()),
+            hashes=self.hashes[tokens],
+            shares=self.shares[tokens],
+            columns=self.columns[tokens],
         )
 
 

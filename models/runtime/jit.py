@@ -8,12 +8,34 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 Compiled = Callable[..., Any]
 
 
+class _Cache(FunctionCache):
+    """Numba reads a cache's index before it sees that the source has changed.
+
+    After an upgrade that index may name a class that has moved. Then it is out of date too.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (ImportError, AttributeError):
+            self.flush()
+            return None
+
+
+def _cached(function: Compiled, counts_references: bool) -> Compiled:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=counts_references)(function)
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
 def compiled(function: Compiled) -> Compiled:
-    return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=True)(function)
+    """A function that Python calls. It is compiled on first use, and cached on the disk."""
+    return _cached(function, counts_references=True)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -42,4 +64,4 @@ def uncounted(function: Compiled) -> Compiled:
 
     With reference counts it would free those, since a helper counts none for what it returns.
     """
-    return numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function)
+    return _cached(function, counts_references=False)

@@ -1,1 +1,0 @@
-"""One table of categories for all experts: their streaming counts, and rows that come and go."""

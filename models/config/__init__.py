@@ -1,0 +1,1 @@
+"""What settings are made of: flags, the names of tasks and models, and schedules."""

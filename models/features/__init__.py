@@ -1,0 +1,1 @@
+"""From parsed events to what a model reads: hashes, scaled numbers, and categories' counts."""

@@ -1,0 +1,1 @@
+"""Version 2 of the default model. Start from definition.py."""

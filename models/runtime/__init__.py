@@ -1,0 +1,1 @@
+"""Where arithmetic runs: Numba, vectors, threads and torch's devices."""
