@@ -93,6 +93,7 @@ class Guard:
         )
         for name, blank in blanks._asdict().items():
             state.declare(f"guard/{name}", "slot", Role.STREAM, blank, optional=True)
+        self.array_names = frozenset(f"guard/{name}" for name in blanks._fields)
 
     def before(self, batches: MicroBatches, keys: list[str]) -> tuple[StepPlan, pa.Table | None]:
         """The plan that the models are to run, and the alarms about labels. `keys` are by slot."""

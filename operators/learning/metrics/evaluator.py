@@ -83,6 +83,7 @@ class Evaluator:
 
     def __init__(self, spec: Problem, state: State) -> None:
         self._spec, self._state, self._clock = spec, state, spec.clock
+        declared_by_others = frozenset(state.arrays())
         models, size = len(spec.scored_models), COVERED + len(spec.quantiles or ())
         self._ranked, self.sample = models * spec.objective.has_auc, Sample()
         state.declare("scores/cycle", "slot", Role.STREAM, np.array(BEFORE_ALL))
@@ -97,6 +98,7 @@ class Evaluator:
         self.hours, self.segments = Hours(spec, state), Segments(spec, state)
         self._groups = Groups(spec, state)
         self._days = Days(spec, state) if spec.job_kind.has_series else None
+        self.array_names = frozenset(state.arrays()) - declared_by_others
 
     def add(self, scored: Scored, pool: Pool, keys: list[str]) -> pa.Table:
         """Returns a row per model for each cycle that these close. `keys` are by slot."""
