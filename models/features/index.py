@@ -1,4 +1,6 @@
-"""A table from 64-bit hashes to the entries of one axis of a State."""
+"""A hash table from 64-bit values to the entries of one axis of a State."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,89 +9,125 @@ from fourier_beam.models.runtime.jit import compiled, helper, read_only
 from fourier_beam.models.runtime.simd import prefetch
 from fourier_beam.models.state import Axis, Role, State
 
-_NO_LIMIT = 2**62
+NO_LIMIT = 2**62
+
+# The table has a power of two of buckets, each with these two numbers. Entry 0 marks an empty one.
+_VALUE, _ENTRY = range(2)
+_BUCKET_SIZE = 2
+_PREFETCH_DISTANCE = 16  # In values.
+
+
+class HashTable(NamedTuple):
+    buckets: np.ndarray  # [2^n, 2] int64, by open addressing. About half are full at most.
+    size: int  # The number of entries, with entry 0.
 
 
 @helper
-def _home(value: int, mask: int, hashed: bool) -> int:
-    """A hash of few bits is its own place, so all of those lie close together in the cache."""
-    return (value if hashed else mix(value, 0)) & mask
+def _home(buckets: np.ndarray, value: int, hashed: bool) -> int:
+    """The first bucket to try. Hashes of few bits are their own homes, and so share cache lines."""
+    return (value if hashed else mix(value, 0)) & (len(buckets) - 1)
+
+
+@helper
+def _bucket_of(buckets: np.ndarray, value: int, hashed: bool) -> int:
+    """The bucket that has the value, or else the empty one where it belongs."""
+    bucket = _home(buckets, value, hashed)
+    while buckets[bucket, _ENTRY] and buckets[bucket, _VALUE] != value:
+        bucket = (bucket + 1) & (len(buckets) - 1)
+    return bucket
+
+
+@helper
+def entry_of(buckets: np.ndarray, value: int, hashed: bool) -> int:
+    """`Index.find` of one value, for compiled code that has the `Index.table`."""
+    return buckets[_bucket_of(buckets, value, hashed), _ENTRY]
 
 
 @compiled
-def _find(
-    table: np.ndarray, values: np.ndarray, size: int, most: int, hashed: bool
+def _find_or_add(
+    buckets: np.ndarray, values: np.ndarray, size: int, most: int, hashed: bool
 ) -> tuple[np.ndarray, int]:
-    """Open addressing over (value, entry) pairs. Stops early if the table gets half full."""
-    entries, mask = np.empty(len(values), np.int64), len(table) - 1
+    """Each value's entry, and the new `size`. New values are added while `size` is under `most`.
+
+    If the buckets get half full it stops early, and gives fewer entries than there are values.
+    """
+    entries = np.empty(len(values), np.int64)
     for i in range(len(values)):
-        prefetch(table, 2 * _home(values[min(i + 16, len(values) - 1)], mask, hashed))
-        at = _home(values[i], mask, hashed)
-        while table[at, 1] and table[at, 0] != values[i]:
-            at = (at + 1) & mask
-        if size < most and not table[at, 1]:
-            if 2 * size > len(table):
+        upcoming = values[min(i + _PREFETCH_DISTANCE, len(values) - 1)]
+        prefetch(buckets, _BUCKET_SIZE * _home(buckets, upcoming, hashed))
+        bucket = _bucket_of(buckets, values[i], hashed)
+        if size < most and not buckets[bucket, _ENTRY]:
+            if 2 * size > len(buckets):
                 return entries[:i], size
-            table[at, 0], table[at, 1] = values[i], size
+            buckets[bucket, _VALUE] = values[i]
+            buckets[bucket, _ENTRY] = size
             size += 1
-        entries[i] = table[at, 1]
+        entries[i] = buckets[bucket, _ENTRY]
     return entries, size
 
 
-@helper
-def entry_of(table: np.ndarray, value: int, hashed: bool) -> int:
-    """As `Index.find`, for compiled code that has its `table`."""
-    at = _home(value, len(table) - 1, hashed)
-    while table[at, 1] and table[at, 0] != value:
-        at = (at + 1) & (len(table) - 1)
-    return table[at, 1]
-
-
 class Index:
-    """Entry 0 stands for every value not yet added. Only the values by entry are state.
+    """Gives each value an entry on an axis of a State. Entry 0 stands for all that were not added.
 
-    Any number of threads may `find` at once. Values that are not `hashed` may follow a pattern, as
-    ids with a timestamp in their high bits do.
+    The State has only the value of each entry, under `name`, and the hash table is built from that.
+    Any number of threads may `find` at once.
+
+    Values that are not `hashed` are mixed first, since they may follow a pattern, as ids with a
+    timestamp in their high bits do.
     """
 
     def __init__(self, state: State, axis: Axis, name: str, hashed: bool = False) -> None:
-        self._state, self._axis, self._name, self._hashed = state, axis, name, hashed
+        self._state = state
+        self._axis = axis
+        self._name = name
+        self._hashed = hashed
         state.declare(name, axis, Role.STATISTIC, np.zeros((), np.int64))
         self.rebuild()
 
-    def rebuild(self, room: int = 0) -> tuple[np.ndarray, int]:
-        """The table and its size are replaced as one, so no thread sees one that is half made."""
-        known = read_only(self._state[self._name][1:])
-        table = np.zeros((1 << (4 * len(known) + 2 * room + 64).bit_length(), 2), np.int64)
-        self._built = built = table, _find(table, known, 1, _NO_LIMIT, self._hashed)[1]
-        return built
-
-    def _current(self) -> tuple[np.ndarray, int]:
-        built = self._built
-        return built if built[1] == self._state.sizes[self._axis] else self.rebuild()
+    def rebuild(self, room: int = 0) -> HashTable:
+        """Build the hash table from the State, with `room` for that many more values."""
+        values = read_only(self._state[self._name][1:])
+        fewest_buckets = 4 * len(values) + 2 * room + 64
+        buckets = np.zeros((1 << fewest_buckets.bit_length(), _BUCKET_SIZE), np.int64)
+        _, size = _find_or_add(buckets, values, 1, NO_LIMIT, self._hashed)
+        # One assignment replaces both, so that no thread sees a table that is half made.
+        table = HashTable(buckets, size)
+        self._table = table
+        return table
 
     @property
     def table(self) -> np.ndarray:
-        return self._current()[0]
+        """The buckets, for `entry_of`."""
+        return self._current().buckets
 
     def find(self, values: np.ndarray) -> np.ndarray:
         """Each value's entry."""
-        table, size = self._current()
-        return _find(table, read_only(values), size, 0, self._hashed)[0]
+        buckets, size = self._current()
+        entries, _ = _find_or_add(buckets, read_only(values), size, 0, self._hashed)
+        return entries
 
     def count_new(self, values: np.ndarray) -> int:
+        """The number of entries that adding these values would make."""
         return len(np.unique(values[self.find(values) == 0]))
 
-    def add(self, values: np.ndarray, most: int = _NO_LIMIT) -> np.ndarray:
+    def add(self, values: np.ndarray, most: int = NO_LIMIT) -> np.ndarray:
         """Each value's entry. A new value gets a blank one, while there are fewer than `most`."""
-        table, before = self._current()
-        entries, size = _find(table, read_only(values), before, most, self._hashed)
-        self._built = table, size
-        if size > before:
+        buckets, old_size = self._current()
+        entries, size = _find_or_add(buckets, read_only(values), old_size, most, self._hashed)
+        if size > old_size:
+            self._table = HashTable(buckets, size)
             self._state.grow(self._axis, size)
-            new = np.flatnonzero(entries >= before)
+            new = np.flatnonzero(entries >= old_size)
             self._state[self._name][entries[new]] = values[new]
         if len(entries) == len(values):
             return entries
         self.rebuild()
-        return np.concatenate([entries, self.add(values[len(entries) :], most)])
+        remaining = values[len(entries) :]
+        return np.concatenate([entries, self.add(remaining, most)])
+
+    def _current(self) -> HashTable:
+        """The hash table, which is rebuilt if the State has been restored or has lost entries."""
+        table = self._table
+        if table.size != self._state.sizes[self._axis]:
+            return self.rebuild()
+        return table

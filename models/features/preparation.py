@@ -8,7 +8,7 @@ import numpy as np
 from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.plain_scaler import Scaler
-from fourier_beam.models.features.robust_scaler import RobustScaler, Scales
+from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.state import Role, State
@@ -87,7 +87,7 @@ class RobustScaling:
 
         labels = self.labels.scales(raw.steps, cycles, raw.target)
         if (wild := labels.is_wild & raw.learning()).any():
-            raw, labels = raw.only(~wild), Scales(*(own[~wild] for own in labels))
+            raw, labels = raw.only(~wild), labels.only(~wild)
         count, mean, is_trained = labels.count, labels.mean, labels.count > 0
         if (start := self._settings.base_rate) is not None:
             count, mean = np.where(is_trained, count, np.inf), np.where(is_trained, mean, start)

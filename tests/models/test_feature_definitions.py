@@ -1,0 +1,188 @@
+"""The fused counts and scalers give what their plain forms define."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+from fourier_beam.models.features import definition
+from fourier_beam.models.features.batch import Batch, Features, Steps
+from fourier_beam.models.features.counts_fused import look_up
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.robust_scaler import RobustScaler
+from fourier_beam.models.features.table import CategoryTable
+from fourier_beam.models.settings import ModelSettings
+from fourier_beam.models.state import State
+
+SLOTS = (1, 2)
+FIRST_TICK = 5_000_000
+PRIOR_LOGIT = -0.5
+
+
+def tensors(arrays):
+    return type(arrays)(*map(torch.from_numpy, arrays))
+
+
+def one_step(slot, size, is_update):
+    return Steps(*np.array([[slot], [0], [size], [is_update]], np.int64))
+
+
+def random_events(random, slot, size, drift=0):
+    """Events with an item, which is new as `drift` grows, and a list of up to four tags."""
+    lengths = 1 + random.integers(0, 5, size)
+    columns = np.concatenate([[0] + [1] * (length - 1) for length in lengths])
+    values = np.where(columns == 0, drift, 0) + random.zipf(1.5, len(columns))
+    zeros = np.zeros(size, np.int64)
+    return Features.without_tokens(zeros + slot, zeros, zeros, np.empty((size, 0)))._replace(
+        offsets=np.append(0, lengths.cumsum()),
+        hashes=combine(columns, values),
+        shares=np.ones(len(columns), np.float32),
+        columns=columns.astype(np.uint16),
+    )
+
+
+class MicroBatch(NamedTuple):
+    """One key's events, with the codes that are saved when they are predicted."""
+
+    events: Features
+    labels: np.ndarray
+    weights: np.ndarray
+    saved: np.ndarray
+
+
+class FusedTable:
+    """A CategoryTable with two keys, which takes one step at a time."""
+
+    def __init__(self, task="binary", hash_bits=18):
+        settings = ModelSettings(
+            period="1d",
+            micro_batch="1h",
+            task=task,
+            key="shop",
+            categorical="item,tags",
+            hash_bits=hash_bits,
+        )
+        self.task = task
+        self.state = State()
+        Index(self.state, "slot", "keys").add(combine(7, np.array(SLOTS)))
+        self.table = CategoryTable(settings, self.state)
+
+    def micro_batch(self, random, slot, size, drift=0):
+        labels = (
+            random.normal(0, 5, size) if self.task == "regression" else random.random(size) < 0.4
+        )
+        return MicroBatch(
+            events=random_events(random, slot, size, drift),
+            labels=labels.astype(float),
+            weights=random.uniform(0.5, 2, size),
+            saved=np.zeros(size, self.table.saved_type),
+        )
+
+    def step(self, micro_batch, tick, is_update=False, in_turn=True):
+        events = micro_batch.events
+        size = len(events.slot)
+        batch = Batch(
+            steps=one_step(events.slot[0], size, is_update),
+            step_index=np.array([tick]),
+            cycles=np.zeros(1, np.int64),
+            event=np.arange(size),
+            inputs=np.empty((size, 0), np.float32),
+            target=micro_batch.labels,
+            weight=micro_batch.weights,
+            phase=np.empty((size, 0)),
+            batch_index=np.full(size, tick),
+            offsets=events.offsets,
+            rows=np.empty(0, np.int64),
+            shares=events.shares,
+        )
+        prior = np.full((size, 1), PRIOR_LOGIT)
+        (piece,) = self.table.pieces(batch, events, prior, micro_batch.saved, in_turn, lambda: None)
+        return piece
+
+    def defined_inputs(self, events, tick):
+        looked_up = self.table.looked_up(events)
+        inputs = definition.count_inputs(
+            self.table.rules,
+            tensors(looked_up.counts),
+            torch.from_numpy(looked_up.examples),
+            torch.from_numpy(looked_up.columns),
+            tensors(looked_up.keys),
+            torch.full((len(events.slot),), tick),
+            torch.from_numpy(looked_up.means),
+        )
+        return inputs.numpy()
+
+
+def trained_table(task, ticks=60):
+    random = np.random.default_rng(0)
+    fused = FusedTable(task)
+    for tick in range(ticks):
+        for slot in SLOTS:
+            micro_batch = fused.micro_batch(random, slot, 30, drift=tick // 4)
+            fused.step(micro_batch, FIRST_TICK + tick)
+            fused.step(micro_batch, FIRST_TICK + tick, is_update=True)
+    return fused
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_scoring_gives_the_defined_count_inputs_and_changes_nothing(task):
+    fused = trained_table(task)
+    random = np.random.default_rng(1)
+    before = {name: array.copy() for name, array in fused.state.arrays().items()}
+    # Slot 0 is an unknown key. The ticks are in the past, the newest, the next and far ahead.
+    for slot in (0, *SLOTS):
+        for tick in FIRST_TICK + np.array([-9, 30, 59, 60, 75, 5000]):
+            micro_batch = fused.micro_batch(random, slot, 50, drift=12)
+            events = micro_batch.events
+            piece = fused.step(micro_batch, tick, in_turn=False)
+            np.testing.assert_array_equal(piece.counts, fused.defined_inputs(events, tick))
+
+            counted = look_up(
+                fused.table.for_scoring(),
+                piece.examples.steps,
+                events.slot,
+                piece.examples.batch_index,
+                events.offsets,
+                events.hashes,
+                events.columns,
+            )
+            np.testing.assert_array_equal(counted.inputs, piece.counts)
+            for other in (counted, fused.table.looked_up(events)):
+                np.testing.assert_array_equal(other.entries, piece.entries)
+                np.testing.assert_array_equal(other.rows, piece.examples.rows)
+    np.testing.assert_equal(fused.state.arrays(), before)
+
+
+def test_a_prediction_in_turn_does_not_count_its_own_micro_batch():
+    fused = trained_table("binary", ticks=20)
+    micro_batch = fused.micro_batch(np.random.default_rng(1), SLOTS[0], 200, drift=5)
+    expected = fused.defined_inputs(micro_batch.events, FIRST_TICK + 22)
+    np.testing.assert_array_equal(fused.step(micro_batch, FIRST_TICK + 22).counts, expected)
+
+
+def awkward_numbers(random, cycle, size):
+    """[size, 6] Columns that between them meet every rule of the scalers, over 40 cycles."""
+    noise = random.normal(size=(6, size))
+    error_code = np.where(random.random(size) < 0.1, 1e9, noise[0]) if cycle % 9 == 5 else noise[0]
+    jump = noise[1] + (500 if cycle >= 12 else 0)
+    wrong_unit = (10 + noise[2]) * (1e6 if cycle in (0, 20) else 1)
+    constant = np.full(size, 3.0 if cycle < 25 else 70.0)
+    late_start = noise[4] * (0 if cycle < 14 else 1e4 if cycle == 14 else 1)
+    sparse = np.where(random.random(size) < 0.8, np.nan, random.standard_cauchy(size))
+    return np.column_stack([error_code, jump, wrong_unit, constant, late_start, sparse])
+
+
+def test_the_robust_scaler_gives_the_defined_inputs():
+    random = np.random.default_rng(0)
+    scaler = RobustScaler(State(), "features", 6)
+    slots = np.zeros(20, np.int64)
+    for cycle in np.arange(40).repeat(2):
+        numeric = awkward_numbers(random, cycle, 20)
+        for is_update in (False, True):
+            steps = one_step(0, 20, is_update)
+            inputs = scaler.inputs(steps, np.array([cycle]), np.arange(20), numeric)
+            scales = tensors(scaler.looked_up(slots))
+            defined = definition.scaled_numbers(scales, torch.from_numpy(numeric))
+            np.testing.assert_array_equal(inputs, defined.numpy())
