@@ -85,7 +85,8 @@ def test_the_readmes_commands_and_the_page_on_forecasts(follow, start, tmp_path)
     panel().rename(columns={"y": "count", "shop": "sensor"}).to_parquet("counts.parquet")
     shutil.copytree(ROOT / "templates", "templates", ignore=shutil.ignore_patterns("target"))
     assert "The cycle helps" in follow(local)
-    (topic := Topic()).send(frame[3000:])
+    topic = Topic()
+    topic.send(frame[3000:])
     flags = [*live[1:3], *live[7:]]
     start(topic, base=flags, output=tmp_path / "ctr").reaches("predicted", 3100).stop()
     assert "gcloud dataflow flex-template run" in follow(deployed)
@@ -96,12 +97,20 @@ def test_the_readmes_commands_and_the_page_on_forecasts(follow, start, tmp_path)
     assert "4 series at 168 leads" in "".join(map(follow, commands("forecasting")))
 
 
-def test_the_page_on_kafka(start, kafka):
-    topic, out = Partitions(kafka), Partitions(kafka)
-    topic.send(events(100).rename(columns={"y": "clicked", "shop": "site", "c": "ad"}))
-    flags = [out.name if "kafka://" in word else word for word in commands("kafka")[0][5:]]
-    start(topic, base=flags).reaches("predicted", 100).stop()
-    assert len(out.rows()) == 100
+def with_topics(command, **topics):
+    """The command with the test's own topics. Each keyword is the last part of an address."""
+    return [topics.get(word.rpartition("/")[2], word) for word in command]
+
+
+def test_the_page_on_kafka(follow, start, kafka):
+    feed, run = commands("kafka")
+    clicks = Partitions(kafka)
+    predictions = Partitions(kafka)
+    clicks_of(100, 1).to_parquet("clicks.parquet")
+    assert "100 events" in follow(with_topics(feed, clicks=clicks.name))
+    flags = with_topics(run[5:], predictions=predictions.name)
+    start(clicks, base=flags).reaches("predicted", 100).stop()
+    assert len(predictions.rows()) == 100
 
 
 def test_the_page_on_files(follow):
@@ -118,7 +127,8 @@ def test_the_pages_on_time_and_on_models(follow, flights):
     log.rename(columns=names).to_csv("clicks.csv", index=False)
     flown, converted, compared = map(follow, commands("time") + commands("model"))
     assert "480 predicted" in follow(*commands("guards"))
-    assert ("3,000 predicted" in flown, "calendar" in compared) == (True, True)
+    assert "3,000 predicted" in flown
+    assert "calendar" in compared
     assert "3,000 predicted" in converted
     assert Results(Path("conversions")).counts["learned"] > 2500
 
@@ -154,7 +164,8 @@ def run_until_predicted(words, folder, count):
 
 
 def test_the_readmes_pipeline(broker, tmp_path):
-    (topic := Topic()).send(clicks_of(300, 1).replace({"site": {"north": "test"}}))
+    topic = Topic()
+    topic.send(clicks_of(300, 1).replace({"site": {"north": "test"}}))
     (program,) = blocks("README", "python")
     program = program.replace("projects/P/subscriptions/clicks", topic.subscription)
     (tmp_path / "readme.py").write_text(program)
@@ -168,19 +179,22 @@ def test_the_operators_page_from_a_file_to_a_subscription(follow, broker, tmp_pa
     frame = clicks_of(400, 2)
     frame[:200].to_parquet("history.parquet")
     call(sys.executable, *on_file, f"--prism_location={prism_program()}", cwd=tmp_path)
-    (topic := Topic()).send(frame[200:])
+    topic = Topic()
+    topic.send(frame[200:])
     run_until_predicted([live[0], topic.subscription, live[2]], tmp_path / "out", 400)
     follow(report)
     assert Path("out/report.html").exists()
 
 
-def test_the_operators_page_on_labels_and_on_steps_of_your_own(tmp_path, capsys):
+def test_the_operators_page_on_labels_and_on_transforms_of_your_own(tmp_path, capsys):
     page = {"__name__": "page"}
     exec("\n".join(blocks("operator", "python")[:3]), page)
     frame = clicks_of(60, 1)
-    frame.drop(columns="clicked").to_parquet(clicks := tmp_path / "clicks.parquet")
+    clicks = tmp_path / "clicks.parquet"
+    frame.drop(columns="clicked").to_parquet(clicks)
     labels = frame[["id", "clicked"]].assign(label_time=frame.ts).dropna()
-    labels.to_parquet(conversions := tmp_path / "conversions.parquet")
+    conversions = tmp_path / "conversions.parquet"
+    labels.to_parquet(conversions)
     with beam.Pipeline(FnApiRunner()) as pipeline:
         result = page["learn_conversions"](pipeline, clicks, conversions)
         page["print_mean_predictions"](result, str(tmp_path / "saved"))
@@ -200,23 +214,31 @@ def test_the_operators_unit_test_and_its_yaml(tmp_path):
     assert Results(tmp_path / "from-yaml").counts["predicted"] == 60
 
 
-def test_the_page_on_going_live(follow, start, flights, tmp_path):
-    first, history, resumed, _, widened, feed = commands("live")
+def test_the_pages_on_live_jobs_and_on_pubsub(follow, start, flights, tmp_path):
+    history, resumed, _, add_feature, feed_flights = commands("live")
+    feed, run = commands("pubsub")
     frame = events(400).rename(columns={"y": "clicked", "shop": "site", "c": "ad"})
-    clicks, out = Topic(), Topic()
-    flags = [out.name if "/topics/" in word else word for word in first[5:]]
-    Path("job.toml").write_text(toml_of(first[7:]))
+    clicks = Topic()
+    predictions = Topic()
+
     Path("history").mkdir()
     frame[:200].to_parquet("history/1.parquet")
     follow(history)
-    clicks.send(frame[200:300])
+
+    frame[200:300].to_parquet("clicks.parquet")
+    assert "100 events" in follow(with_topics(feed, clicks=clicks.name))
+    flags = with_topics(run[5:], predictions=predictions.name)
     job = start(clicks, *resumed[5:], base=flags, output=tmp_path / "out")
     job.reaches("predicted", 300).stop()
-    assert {row["id"] for row in out.rows()} == set(frame.id[200:300])
+    assert {row["id"] for row in predictions.rows()} == set(frame.id[200:300])
+
     frame[300:].assign(device="phone").to_parquet("rest.parquet")
-    assert "100 predicted" in follow([word.replace("...", "rest.parquet") for word in widened])
+    add_feature = [word.replace("$SOURCE", "rest.parquet") for word in add_feature]
+    assert "100 predicted" in follow(add_feature)
+
     flights.sort_values("scheduled")[:3].to_parquet("flights.parquet")
-    assert "3 events" in follow(feed)
+    feed_flights = [word.replace("$", "projects/P/topics/") for word in feed_flights]
+    assert "3 events" in follow(feed_flights)
 
 
 def test_the_page_on_clicks(follow, start, broker, tmp_path):
@@ -230,12 +252,14 @@ def test_the_page_on_clicks(follow, start, broker, tmp_path):
         return server.ask(body[2], body[1].encode())[1]["predictions"][0]["prediction"]
 
     def job_of(command, *more):
-        source, flags = SimpleNamespace(subscription=command[2]), [*command[5:], *more]
+        source = SimpleNamespace(subscription=command[2])
+        flags = [*command[5:], *more]
         return start(source, *flags, base=(), output=tmp_path / command[4], port=broker.kind)
 
     follow(backfill)
     follow(feed)
-    job = job_of(live, "--metrics-port", port := free_port()).reaches("learned", 114_600)
+    port = free_port()
+    job = job_of(live, "--metrics-port", port).reaches("learned", 114_600)
     with Server(*serve[2:]) as server:
         assert rate(server) == pytest.approx(0.05, abs=0.02)
         follow(spoil)
@@ -250,11 +274,6 @@ def test_the_page_on_clicks(follow, start, broker, tmp_path):
     job = job_of([word.replace("$GOOD", good) for word in again]).says("listening")
     follow(spoil)
     job.reaches("withheld", 600).stop()
-
-
-def toml_of(flags):
-    pairs = zip(flags[::2], flags[1::2], strict=True)
-    return "".join(f'{name[2:]} = "{value}"\n' for name, value in pairs)
 
 
 def test_the_page_on_deploying(follow, tmp_path):
@@ -278,6 +297,11 @@ def test_the_page_on_deploying(follow, tmp_path):
 def test_the_reference_has_every_flag():
     page = PAGES["reference"].read_text()
     assert [flag(name) for name in FIELDS if f"`{flag(name)}`" not in page] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README"].read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
