@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 log = logging.getLogger("fourier_beam")
 
+# A message lists so many choices at most, and so many characters of each.
+_MOST_CHOICES = 20
+_MOST_CHARACTERS = 40
+
 
 class UsageError(ValueError):
     """A mistake in the settings or the input. Its message names the cause and the remedy.
@@ -19,14 +23,16 @@ class UsageError(ValueError):
     """
 
 
+class NoCredentialsError(UsageError):
+    """This machine has no credentials for a service. A cluster's workers may have their own."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """The end of a message about a name that is not among `known`."""
-    known = list(known)
-    if close := difflib.get_close_matches(name, known, n=1):
+    choices = list(known)
+    if close := difflib.get_close_matches(name, choices, n=1):
         return f"did you mean {close[0]!r}?"
-    listed = ", ".join(repr(item[:40]) for item in known[:20])
-    return f"choose from {listed}{', ...' if len(known) > 20 else ''}"
-
-
-class NoCredentialsError(UsageError):
-    """This machine has none for a service. A cluster's workers may have their own."""
+    shown = [repr(choice[:_MOST_CHARACTERS]) for choice in choices[:_MOST_CHOICES]]
+    if len(choices) > _MOST_CHOICES:
+        shown.append("...")
+    return f"choose from {', '.join(shown)}"

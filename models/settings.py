@@ -10,6 +10,7 @@ from fourier_beam.models.config import job_kinds
 from fourier_beam.models.config.catalog import RECIPES, TASKS, task_class
 from fourier_beam.models.config.flags import Names, Settings, flag, plain_name, setting
 from fourier_beam.models.config.schedules import SPELLINGS, Schedule
+from fourier_beam.models.cycles.durations import MILLISECOND
 from fourier_beam.models.cycles.holidays import holidays_of, names_a_file
 from fourier_beam.models.cycles.periods import Period, parse_periods
 from fourier_beam.models.cycles.zones import check_timezone, parse_origin
@@ -21,19 +22,40 @@ if TYPE_CHECKING:  # They need NumPy, and --help reads this file.
 
 FORECAST = "forecast"  # The model that --horizon selects.
 MODELS = tuple(name for name in RECIPES if name != FORECAST)
-# The default model's companion: the same learner without time.
-NO_TIME = "no-time"
-# A forecaster's: the label a season earlier.
-LAST_SEASON = "last-season"
+# A companion is a baseline that a model brings with it, and that is scored beside it.
+NO_TIME = "no-time"  # The default model's: the same learner without time.
+LAST_SEASON = "last-season"  # A forecaster's: the label a season earlier.
 COMPANIONS = {"default": NO_TIME, "default-1": "no-time-1", FORECAST: LAST_SEASON}
-MAX_FEATURES, MAX_CLASSES, MAX_KERNEL_FEATURES = 2_000, 100, 2_048
-# Of a forecaster: the micro-batches in its horizon and in its longest period, and its features.
-MAX_STEPS, MAX_FORECAST_FEATURES = 20_160, 40
-# Settings that a forecaster has no use for.
+
+MAX_FEATURES = 2_000
+MAX_CLASSES = 100
+_MAX_KERNEL_FEATURES = 2_048
+_MAX_HIDDEN_LAYERS = 8
+_DEFAULT_QUANTILES = (0.1, 0.5, 0.9)
+# The settings that belong to one task, and so imply it.
+_TASK_OF_SETTING = {"classes": "multiclass", "quantiles": "quantile"}
+
+_MAX_FORECAST_FEATURES = 40
+_MAX_FORECAST_TICKS = 20_160  # The micro-batches in a horizon, and in the longest period.
+# The settings, of any group, that a forecaster has no use for.
 _FOR_EVENTS = (
-    *("classes", "downsample", "learn_early", "text", "weight", "compare", "base_rate"),
-    *("hidden", "optimizer", "learning_rate", "harmonic_scale", "basis", "schedule", "average"),
-    *("base_network", "timezone_column", "group"),
+    "average",
+    "base_network",
+    "base_rate",
+    "basis",
+    "classes",
+    "compare",
+    "downsample",
+    "group",
+    "harmonic_scale",
+    "hidden",
+    "learn_early",
+    "learning_rate",
+    "optimizer",
+    "schedule",
+    "text",
+    "timezone_column",
+    "weight",
 )
 
 
@@ -86,10 +108,21 @@ class Problem(Settings):
     )
 
     def _check(self) -> None:
+        self._check_clock()
+        self._check_features()
+        if self.job_kind is job_kinds.FORECASTS:
+            self._check_forecast_job()
+        else:
+            self._check_event_job()
+        self._check_task()
+
+    def _check_clock(self) -> None:
         if not self.width or self.cycle_length % self.width:
             raise UsageError("--micro-batch must divide the shortest --period, as 15m divides 1d")
         check_timezone(self.timezone)
         parse_origin(self.origin)
+
+    def _check_features(self) -> None:
         features = [plain_name(name) for name in self.features]
         if len(features) > MAX_FEATURES:
             raise UsageError(f"{len(features)} features is over the limit of {MAX_FEATURES}")
@@ -97,28 +130,26 @@ class Problem(Settings):
             twice = next(name for name in features if features.count(name) > 1)
             raise UsageError(f"{twice!r} is named as a feature twice; give it one role")
         if self.holidays and not names_a_file(self.holidays):
-            holidays_of(self.holidays, 2000)
-        if self.horizon is not None:
-            self._check_forecast()
-        elif self.series or self.model == FORECAST:
+            holidays_of(self.holidays, year=2000)  # Any year shows whether they can be read.
+
+    def _check_event_job(self) -> None:
+        if self.series or self.model == FORECAST:
             name = "--series" if self.series else "--model forecast"
             raise UsageError(f"{name} is for forecasts; give --horizon, as in 7d")
-        for name, task in (("classes", "multiclass"), ("quantiles", "quantile")):
-            if self.horizon:
-                break
-            if getattr(self, name) and self.task is None:
-                self._set("task", task)
-            elif getattr(self, name) and self.task != task:
+        for name, task in _TASK_OF_SETTING.items():
+            if not getattr(self, name):
+                continue
+            if self.task not in (None, task):
                 raise UsageError(f"{flag(name)} needs --task {task}")
-        if self.task == "quantile" or self.horizon:
-            levels = tuple(sorted(set(self.quantiles or (0.1, 0.5, 0.9))))
-            self._set("quantiles", levels)
-        if self.classes is not None and not 2 <= len(set(self.classes)) <= MAX_CLASSES:
-            raise UsageError(f"a multiclass task needs 2 to {MAX_CLASSES} classes; see --classes")
-        if self.downsample < 1 and self.task not in (None, "binary"):
-            raise UsageError("--downsample drops negatives, so it needs --task binary")
+            self._set("task", task)
+        if self.task == "quantile":
+            self._settle_quantiles()
 
-    def _check_forecast(self) -> None:
+    def _check_forecast_job(self) -> None:
+        """All that --horizon asks of the other settings, and all that it implies.
+
+        It covers the settings of the groups that extend this one too, where they are present.
+        """
         for entry in dataclasses.fields(self):
             if entry.name in _FOR_EVENTS and getattr(self, entry.name) not in (entry.default, ()):
                 raise UsageError(f"a forecaster has no use for {flag(entry.name)}; drop it")
@@ -129,21 +160,39 @@ class Problem(Settings):
                 f"--horizon forecasts numbers, not --task {self.task}; for a rate, give "
                 "--aggregate mean"
             )
-        self._set("model", FORECAST)
-        self._set("task", self.task or "regression")
-        lengths = [period.length for period in self.periods if not period.follows_calendar]
-        if not (span := self.micros("horizon")) or any(n % self.width for n in (span, *lengths)):
+
+        horizon = self.micros("horizon")
+        periods = [period.length for period in self.periods if not period.follows_calendar]
+        spans = [horizon, *periods]
+        if not horizon or any(span % self.width for span in spans):
             raise UsageError("--horizon and each --period must be a whole number of micro-batches")
-        if max([span, *lengths]) > MAX_STEPS * self.width:
+        if max(spans) > _MAX_FORECAST_TICKS * self.width:
             raise UsageError(
-                f"--horizon and each --period are at most {MAX_STEPS:,} micro-batches; "
+                f"--horizon and each --period are at most {_MAX_FORECAST_TICKS:,} micro-batches; "
                 "lengthen --micro-batch"
             )
-        if len(self.features) > MAX_FORECAST_FEATURES:
+        if len(self.features) > _MAX_FORECAST_FEATURES:
             raise UsageError(
-                f"a forecaster takes {MAX_FORECAST_FEATURES} features at most; name those that "
+                f"a forecaster takes {_MAX_FORECAST_FEATURES} features at most; name those that "
                 "are known in advance, or for a column to each series give --series-columns"
             )
+        if getattr(self, "device", None) == "cuda" or getattr(self, "backend", None) == "torch":
+            raise UsageError(
+                "a forecaster runs in the kernel, on the CPU; drop --device, --backend"
+            )
+
+        self._set("model", FORECAST)
+        self._set("task", self.task or "regression")
+        self._settle_quantiles()
+
+    def _settle_quantiles(self) -> None:
+        self._set("quantiles", tuple(sorted(set(self.quantiles or _DEFAULT_QUANTILES))))
+
+    def _check_task(self) -> None:
+        if self.classes is not None and not 2 <= len(set(self.classes)) <= MAX_CLASSES:
+            raise UsageError(f"a multiclass task needs 2 to {MAX_CLASSES} classes; see --classes")
+        if self.downsample < 1 and self.task not in (None, "binary"):
+            raise UsageError("--downsample drops negatives, so it needs --task binary")
 
     @property
     def job_kind(self) -> job_kinds.JobKind:
@@ -153,14 +202,17 @@ class Problem(Settings):
     @property
     def cycle_length(self) -> int:
         """The shortest period. The cycles of a month or a year have 30 or 365 days."""
-        return self.periods[0].length // 1000 * 1000
+        # This drops the odd microsecond that marks those two.
+        return self.periods[0].length // MILLISECOND * MILLISECOND
 
     @functools.cached_property
     def periods(self) -> tuple[Period, ...]:
+        """Shortest first."""
         return parse_periods(self.period)
 
     @functools.cached_property
     def width(self) -> int:
+        """The length of a micro-batch, in microseconds."""
         return self.micros("micro_batch")
 
     @property
@@ -170,8 +222,9 @@ class Problem(Settings):
     @property
     def token_columns(self) -> list[str]:
         """The features that become tokens, in the order in which an event has them."""
-        kinds = (self.categorical, self.text)
-        return [name for names in kinds for name in sorted(names or (), key=plain_name)]
+        categorical = sorted(self.categorical or (), key=plain_name)
+        text = sorted(self.text or (), key=plain_name)
+        return categorical + text
 
     @property
     def names_features(self) -> bool:
@@ -186,24 +239,31 @@ class Problem(Settings):
 
     @property
     def trained_models(self) -> list[str]:
+        """The main model, and then those of --compare, each once."""
         return list(dict.fromkeys([self.model, *self.compare]))
 
     @property
     def scored_models(self) -> list[str]:
-        """The main model first."""
-        return self.trained_models + [COMPANIONS[n] for n in self.trained_models if n in COMPANIONS]
+        """The trained models, with the main one first, and then their companions."""
+        trained = self.trained_models
+        return trained + [COMPANIONS[name] for name in trained if name in COMPANIONS]
 
     @property
     def clock(self) -> "Clock":
         from fourier_beam.models.cycles.clock import Clock
 
-        return Clock(self.cycle_length, self.width, self.timezone, parse_origin(self.origin))
+        origin = parse_origin(self.origin)
+        return Clock(period=self.cycle_length, width=self.width, zone=self.timezone, origin=origin)
 
     @functools.cached_property
     def objective(self) -> "Task":
         """The object for `task`. Until that is settled, only times are read, and any will do."""
-        kind = task_class(self.task or "regression", bool(self.horizon))
-        return kind(tuple(self.classes or ()), tuple(self.quantiles or ()), self.learn_early)
+        task_type = task_class(self.task or "regression", self.job_kind.writes_forecasts)
+        return task_type(
+            classes=tuple(self.classes or ()),
+            quantiles=tuple(self.quantiles or ()),
+            learn_early=self.learn_early,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,30 +314,34 @@ class ModelSettings(Problem):
 
     def _check(self) -> None:
         super()._check()
-        if not 1 <= len(self.hidden) <= 8:
-            raise UsageError("--hidden takes 1 to 8 widths, as in --hidden 64,32")
+        if not 1 <= len(self.hidden) <= _MAX_HIDDEN_LAYERS:
+            raise UsageError(
+                f"--hidden takes 1 to {_MAX_HIDDEN_LAYERS} widths, as in --hidden 64,32"
+            )
         if self.backend == "kernel" and self.device == "cuda":
             raise UsageError("the kernel runs on the CPU only; drop --backend or --device")
-        if self.horizon and (self.device == "cuda" or self.backend == "torch"):
-            raise UsageError(
-                "a forecaster runs in the kernel, on the CPU; drop --device, --backend"
-            )
         if self.schedule:
             Schedule.parse(self.schedule)
-        if self.kernel_form != "exact" and (self.kernel_size or 0) > MAX_KERNEL_FEATURES:
-            raise UsageError(f"--kernel-size is at most {MAX_KERNEL_FEATURES:,} unless it is exact")
-        if self.base_weights and not self.base_network:
-            raise UsageError("--base-weights needs the --base-network that they are of")
-        if self.base_network and "production" not in self.trained_models:
-            if self.model != "default":
-                raise UsageError("--base-network needs --model production, or that among --compare")
-            self._set("model", "production")
+        if self.kernel_form != "exact" and (self.kernel_size or 0) > _MAX_KERNEL_FEATURES:
+            raise UsageError(
+                f"--kernel-size is at most {_MAX_KERNEL_FEATURES:,} unless it is exact"
+            )
+        self._check_base_network()
         if self.base_rate is not None:
             self._check_base_rate(self.base_rate)
         if self.text and "production" in self.trained_models:
             raise UsageError(
                 "--model production takes numeric and categorical features; drop --text"
             )
+
+    def _check_base_network(self) -> None:
+        """--base-network implies --model production, unless that is among --compare."""
+        if self.base_weights and not self.base_network:
+            raise UsageError("--base-weights needs the --base-network that they are of")
+        if self.base_network and "production" not in self.trained_models:
+            if self.model != "default":
+                raise UsageError("--base-network needs --model production, or that among --compare")
+            self._set("model", "production")
 
     def _check_base_rate(self, rate: float) -> None:
         if self.model != "default" or self.versions["default"] == 1:
@@ -293,12 +357,14 @@ class ModelSettings(Problem):
 
     @property
     def versions(self) -> dict[str, int]:
-        """Of each model's recipe: a checkpoint's, and else the newest.
+        """The version of each model's recipe: that of a checkpoint, and else the newest.
 
-        The papers' step rules ask for the papers' models, which are those of version 1.
+        The papers' rules of learning ask for the papers' models, which are those of version 1.
         """
-        stored, papers = (
-            dict(self.recipes),
-            self.optimizer == "sgd" or self.schedule or self.average,
-        )
-        return {n: stored.get(n, 1 if papers else len(RECIPES[n])) for n in self.trained_models}
+        follows_papers = self.optimizer == "sgd" or self.schedule or self.average
+        stored = dict(self.recipes)
+        versions = {}
+        for name in self.trained_models:
+            for_new_run = 1 if follows_papers else len(RECIPES[name])
+            versions[name] = stored.get(name, for_new_run)
+        return versions

@@ -1,28 +1,37 @@
 """Settings as dataclass fields, each of which is also a flag and a line of a job file."""
 
-import csv
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
+from fourier_beam.models.comma_lists import join_list, split_list
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.errors import UsageError, log, nearest
 
 Names = Sequence[str]
 _Group = TypeVar("_Group", bound="Settings")
 
+# The placeholders in --help that also say how a setting is read.
+_DURATION = "D"
+_PERIOD = "P"
 
-def setting(about: str, default: Any = None, **how: Any) -> Any:
-    """A field that is also a flag.
 
-    `how` may hold `kind` (the type of one value), `many` (a list of them), `choices`, `within`
-    (bounds), `show` (the placeholder in --help; D marks a duration), `required`, and `free` (may
-    change when a run is resumed).
+def setting(about: str, default: Any = None, **options: Any) -> Any:
+    """A field that is also a flag. `about` is its help. The options become the field's metadata:
+
+    kind      the type of one value, `str` by default
+    many      whether it is a list of such values
+    choices   the values that are allowed
+    within    the least and the greatest value
+    show      its placeholder in --help; D marks a duration, and P a period
+    required  whether it must be given
+    free      whether it may change when a run is resumed
+    paths     whether it names files
     """
-    return field(default=default, metadata={"about": about, "kind": str, **how})
+    return field(default=default, metadata={"about": about, "kind": str, **options})
 
 
 def flag(name: str) -> str:
@@ -30,17 +39,8 @@ def flag(name: str) -> str:
 
 
 def flag_text(value: Any) -> str:
-    """A setting's value as its flag takes it. In a list, an item with a comma is quoted."""
-    if not isinstance(value, tuple):
-        return str(value)
-    texts = map(str, value)
-    return ",".join('"' + t.replace('"', '""') + '"' if {*t} & {*',"'} else t for t in texts)
-
-
-def split_list(text: str) -> list[str]:
-    """Undoes `flag_text`."""
-    (items,) = csv.reader([" ".join(text.splitlines())], skipinitialspace=True)
-    return [item.strip() for item in items if item.strip()]
+    """A setting's value as its flag takes it."""
+    return join_list(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def plain_name(column: str) -> str:
@@ -52,41 +52,52 @@ def coerce(entry: dataclasses.Field[Any], value: Any) -> Any:
     """A setting's value from Python, TOML or a flag, checked and in its own type."""
     if value is None:
         return entry.default
+    # These settings are kept as one text, though Python may give them as collections.
     if entry.name in ("key", "series") and isinstance(value, list | tuple):
-        value = flag_text(tuple(value))
-    if entry.name == "holidays" and not isinstance(value, str) and hasattr(value, "__iter__"):
-        names = value if isinstance(value, Mapping) else dict.fromkeys(value, "")
-        value = flag_text(tuple(f"{str(day)[:10]}={name}" for day, name in names.items())) or None
-        return value
+        return join_list(map(str, value))
+    if entry.name == "holidays" and isinstance(value, Iterable) and not isinstance(value, str):
+        return _holidays_text(value)
+
     if not entry.metadata.get("many"):
         return _coerce_one(entry, value)
     if isinstance(value, str):
-        value = split_list(value)
-    elif not isinstance(value, Sequence) and not hasattr(value, "__iter__"):
-        value = [value]
-    return tuple(_coerce_one(entry, item) for item in value)
+        items: Iterable[Any] = split_list(value)
+    elif isinstance(value, Iterable):
+        items = value
+    else:
+        items = [value]
+    return tuple(_coerce_one(entry, item) for item in items)
+
+
+def _holidays_text(days: Iterable[Any]) -> str | None:
+    """Dates, or a mapping from dates to names, as in `2024-12-25=Christmas,2024-12-31=`."""
+    names = days if isinstance(days, Mapping) else dict.fromkeys(days, "")
+    date_length = len("2024-12-25")  # A timestamp goes on with its time of day.
+    return join_list(f"{str(day)[:date_length]}={name}" for day, name in names.items()) or None
 
 
 def _coerce_one(entry: dataclasses.Field[Any], value: Any) -> Any:
-    how, name = entry.metadata, flag(entry.name)
-    if how["kind"] is bool:
+    options = entry.metadata
+    name = flag(entry.name)
+    if options["kind"] is bool:
         if str(value).lower() not in ("true", "false"):
             raise UsageError(f"{name}: {value!r} is neither true nor false")
         return str(value).lower() == "true"
     if isinstance(value, timedelta):
         value = f"{value.total_seconds():.3f}s"
     try:
-        result = how["kind"](str(value))
+        result = options["kind"](str(value))
     except ValueError:
-        wanted = "a whole number" if how["kind"] is int else "a number"
+        wanted = "a whole number" if options["kind"] is int else "a number"
         raise UsageError(f"{name}: {value!r} is not {wanted}") from None
-    if "choices" in how:
+    if "choices" in options:
         result = result.lower()
-        if result not in how["choices"]:
-            raise UsageError(f"{name}: {value!r} is unknown; {nearest(result, how['choices'])}")
-    low, high = how.get("within", (None, None))
-    if low is not None and not low <= result <= high:
-        raise UsageError(f"{name}: {value!r} is out of range; give {low} to {high}")
+        if result not in options["choices"]:
+            raise UsageError(f"{name}: {value!r} is unknown; {nearest(result, options['choices'])}")
+    if "within" in options:
+        low, high = options["within"]
+        if not low <= result <= high:
+            raise UsageError(f"{name}: {value!r} is out of range; give {low} to {high}")
     return result
 
 
@@ -96,22 +107,25 @@ class Settings:
 
     def __post_init__(self) -> None:
         for entry in dataclasses.fields(self):
-            if entry.metadata:
-                self._set(entry.name, coerce(entry, getattr(self, entry.name)))
-            if entry.metadata.get("required") and not getattr(self, entry.name):
+            if not entry.metadata:  # It is no flag.
+                continue
+            value = coerce(entry, getattr(self, entry.name))
+            self._set(entry.name, value)
+            if entry.metadata.get("required") and not value:
                 raise UsageError(f"{flag(entry.name)} is required: {entry.metadata['about']}")
-            if entry.metadata.get("show") == "D":
-                self.micros(entry.name)
+            if entry.metadata.get("show") == _DURATION:
+                self.micros(entry.name)  # Raises if it is no duration.
         self._check()
 
     def _check(self) -> None:
-        """Raise UsageError for settings that cannot work together."""
+        """Raise UsageError for settings that cannot work together, and fill in implied ones."""
 
     def _set(self, name: str, value: Any) -> None:
+        """Change a field while the frozen settings are being made."""
         object.__setattr__(self, name, value)
 
     def micros(self, name: str) -> int:
-        """A duration setting in microseconds."""
+        """A duration setting in microseconds, or zero if it is not set."""
         text = getattr(self, name)
         return 0 if text is None else parse_duration(text, flag(name))
 
@@ -120,17 +134,20 @@ class Settings:
 
     def only(self, group: type[_Group]) -> _Group:
         """One of the groups that these settings are made of, without the others."""
-        return group(**{f.name: getattr(self, f.name) for f in dataclasses.fields(group)})
+        names = [entry.name for entry in dataclasses.fields(group)]
+        return group(**{name: getattr(self, name) for name in names})
 
 
 def warn_of_months(settings: Settings) -> None:
-    """In pandas, 1M is a month."""
+    """Warn of a duration such as 1M, which is a month in pandas and a minute here."""
     for entry in dataclasses.fields(settings):
-        text = flag_text(getattr(settings, entry.name)) * (entry.metadata.get("show") in ("D", "P"))
-        if found := re.search(r"[\d.]+ ?M\b", text):
+        if entry.metadata.get("show") not in (_DURATION, _PERIOD):
+            continue
+        months = re.search(r"[\d.]+ ?M\b", flag_text(getattr(settings, entry.name)))
+        if months:
             log.warning(
                 "%s %s is read as minutes, not months; for a month, give %s",
                 flag(entry.name),
-                found[0],
+                months[0],
                 "1mo" if entry.name == "period" else "30d",
             )

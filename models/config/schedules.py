@@ -1,4 +1,4 @@
-"""How the step size falls with a model's age, as --schedule spells it."""
+"""How the learning rate falls with a model's age, as --schedule spells it."""
 
 import re
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,12 +15,15 @@ _SPELLING = rf"constant|sqrt|inverse|kernel|horizon:{_COUNT}|power:{_POWER}(:{_C
 
 
 class Schedule(NamedTuple):
+    """A spelling, taken apart: `power:0.5:100` has the name `power` and two numbers."""
+
     name: str
     numbers: tuple[float, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Schedule":
-        if not re.fullmatch(_SPELLING, written := text.strip().lower()):
+        written = text.strip().lower()
+        if not re.fullmatch(_SPELLING, written):
             raise UsageError(
                 f"--schedule: {text[:40]!r} is unknown; give {SPELLINGS}, with Z from 0 to 1"
             )
@@ -31,18 +34,19 @@ class Schedule(NamedTuple):
         """The factor on the rate, after so many earlier cycles and earlier updates."""
         import numpy as np  # Not above, since --help reads this file.
 
-        k, ones = cycles.astype(float), np.ones(len(cycles))
+        cycles = cycles.astype(float)
+        ones = np.ones(len(cycles))
         match self.name, self.numbers:
-            case "horizon", (last,):  # This and the next two are Theorem 8's.
-                return ones / np.sqrt(last + 1)
+            case "horizon", (last_cycle,):  # This and the next two are Theorem 8's.
+                return ones / np.sqrt(last_cycle + 1)
             case "sqrt", _:
-                return 1 / np.sqrt(k + 1)
+                return 1 / np.sqrt(cycles + 1)
             case "inverse", _:
-                return 1 / (k + 1)
+                return 1 / (cycles + 1)
             case "kernel", _:  # Theorem 9's, where the rate is σ/λ.
-                return (k + 0.5) / (k + 1) ** 2
-            case "power", (power,):  # Dieuleveut's, online and for a known horizon.
+                return (cycles + 0.5) / (cycles + 1) ** 2
+            case "power", (power,):  # Dieuleveut's, for a stream with no known end.
                 return (updates + 1.0) ** -power
-            case "power", (power, horizon):
-                return ones * horizon**-power
-        return ones
+            case "power", (power, total_updates):  # Dieuleveut's, for a known number of updates.
+                return ones * total_updates**-power
+        return ones  # The schedule `constant`.

@@ -1,19 +1,35 @@
-"""The cycle clock: real time, wall time, micro-batches and cycles, all in whole microseconds."""
+"""The cycle clock: real time, wall time, micro-batches and cycles, all in whole microseconds.
+
+Real time counts from 1970 in UTC. Wall time is what a zone's clocks show: real time plus an offset,
+which changes at each jump, such as the start of daylight saving.
+"""
 
 import functools
+import itertools
 from datetime import datetime
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from fourier_beam.models.cycles.durations import DAY, HOUR, SECOND
 
+# The range of the times that an event may have.
 EARLIEST = int(np.datetime64("1800-01-01", "us").astype(np.int64))
 LATEST = int(np.datetime64("2250-01-01", "us").astype(np.int64))
+# These stand for no time yet, and for the end of the input. Adding a duration cannot overflow them.
 BEFORE_ALL = -(2**62)
 AFTER_ALL = 2**62
 
+# A zone's jumps are found, and cached, for one block of time at once.
 _BLOCK = 366 * DAY
+
+
+class _Spans(NamedTuple):
+    """Stretches of real time without a jump, in order. The first starts BEFORE_ALL."""
+
+    starts: np.ndarray
+    offsets: np.ndarray
 
 
 def _offset(zone: str, second: int) -> int:
@@ -21,35 +37,50 @@ def _offset(zone: str, second: int) -> int:
     return int(offset.total_seconds()) * SECOND if offset else 0
 
 
+def _second_of_jump(zone: str, before: int, after: int) -> int:
+    """By bisection, the first second with the new offset. The offsets at the two ends differ."""
+    old_offset = _offset(zone, before)
+    while after - before > 1:
+        middle = (before + after) // 2
+        if _offset(zone, middle) == old_offset:
+            before = middle
+        else:
+            after = middle
+    return after
+
+
 @functools.cache
 def _jumps_in_block(zone: str, block: int) -> list[tuple[int, int]]:
-    """(real time, new offset) of each jump of the zone's clock; zoneinfo does not list them."""
-    jumps = []
-    days = range(block * _BLOCK // SECOND, (block + 1) * _BLOCK // SECOND + 1, DAY // SECOND)
-    offsets = [_offset(zone, day) for day in days]
-    for low, high, before, after in zip(days, days[1:], offsets, offsets[1:], strict=False):
-        if before != after:
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if _offset(zone, middle) == before else (low, middle)
-            jumps.append((high * SECOND, after))
-    return jumps
+    """(real time, new offset) of each jump. zoneinfo does not list them, so each day is probed."""
+    first_second = block * _BLOCK // SECOND
+    last_second = (block + 1) * _BLOCK // SECOND
+    midnights = range(first_second, last_second + 1, DAY // SECOND)
+    offsets = {midnight: _offset(zone, midnight) for midnight in midnights}
+    return [
+        (_second_of_jump(zone, today, tomorrow) * SECOND, offsets[tomorrow])
+        for today, tomorrow in itertools.pairwise(midnights)
+        if offsets[today] != offsets[tomorrow]
+    ]
 
 
 @functools.lru_cache(maxsize=1024)
-def _spans_of_blocks(zone: str, first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
-    spans = [(BEFORE_ALL, _offset(zone, first * _BLOCK // SECOND))]
+def _spans_of_blocks(zone: str, first: int, last: int) -> _Spans:
+    starts = [BEFORE_ALL]
+    offsets = [_offset(zone, first * _BLOCK // SECOND)]
     for block in range(first, last + 1):
-        spans += _jumps_in_block(zone, block)
-    return np.array([start for start, _ in spans]), np.array([offset for _, offset in spans])
+        for start, offset in _jumps_in_block(zone, block):
+            starts.append(start)
+            offsets.append(offset)
+    return _Spans(np.array(starts), np.array(offsets))
 
 
-def _spans(zone: str, times: np.ndarray, reach: int = DAY) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and offsets of the stretches without a jump, within `reach` of the times."""
+def _spans(zone: str, times: np.ndarray, reach: int = DAY) -> _Spans:
+    """Spans that are right within `reach` of the times."""
     if zone == "UTC" or not times.size:
-        return np.array([BEFORE_ALL]), np.array([0])
-    first, last = (int(times.min()) - reach) // _BLOCK, (int(times.max()) + reach) // _BLOCK
-    return _spans_of_blocks(zone, first, last)
+        return _Spans(starts=np.array([BEFORE_ALL]), offsets=np.array([0]))
+    first_block = (int(times.min()) - reach) // _BLOCK
+    last_block = (int(times.max()) + reach) // _BLOCK
+    return _spans_of_blocks(zone, first_block, last_block)
 
 
 def to_wall(zone: str, real: np.ndarray) -> np.ndarray:
@@ -66,26 +97,35 @@ def to_real(zone: str, wall: np.ndarray) -> np.ndarray:
 
 
 class Clock:
-    """Cuts real time into micro-batches. A micro-batch is named by the real time of its start."""
+    """Cuts real time into micro-batches. A micro-batch is named by the real time of its start.
+
+    One starts whenever the wall clock is a multiple of `width` past `origin`, and at each jump.
+    `period` is the length of a cycle.
+    """
 
     def __init__(self, period: int, width: int, zone: str, origin: int) -> None:
-        self.period, self.width, self.zone, self.origin = period, width, zone, origin
+        self.period = period
+        self.width = width
+        self.zone = zone
+        self.origin = origin
 
     def start(self, real: np.ndarray) -> np.ndarray:
         """The start of each time's micro-batch: the last multiple of the width, or jump."""
         starts, offsets = _spans(self.zone, real, self.width)
-        if len(starts) == 1:
+        if len(starts) == 1:  # No jump is near.
             return real - (real + (offsets[0] - self.origin)) % self.width
         span = np.searchsorted(starts, real, side="right") - 1
-        return np.maximum(real - (real + offsets[span] - self.origin) % self.width, starts[span])
+        multiple = real - (real + offsets[span] - self.origin) % self.width
+        return np.maximum(multiple, starts[span])
 
     def bounds(self, real: int) -> tuple[int, int]:
         """The start and the end of one time's micro-batch."""
         starts, offsets = _spans(self.zone, np.array([real]), self.width)
         span = int(np.searchsorted(starts, real, side="right")) - 1
         multiple = real - (real + int(offsets[span]) - self.origin) % self.width
+        last_jump = int(starts[span])
         next_jump = int(starts[span + 1]) if span + 1 < len(starts) else AFTER_ALL
-        return max(multiple, int(starts[span])), min(multiple + self.width, next_jump)
+        return max(multiple, last_jump), min(multiple + self.width, next_jump)
 
     def cycle(self, real: np.ndarray) -> np.ndarray:
         """Turns of the shortest period since the origin."""
@@ -95,18 +135,27 @@ class Clock:
         return to_real(self.zone, cycle * self.period + self.origin)
 
     def step_start(self, real: np.ndarray) -> np.ndarray:
-        """As `start`, for a series: a jump of the clock does not cut its day in two."""
+        """The start of each time's tick of a series.
+
+        This is `start`, except that a jump does not cut a tick of over an hour in two.
+        """
         if self.width <= HOUR:
             return self.start(real)
-        wall = to_wall(self.zone, real)
-        return to_real(self.zone, wall - (wall - self.origin) % self.width)
+        return to_real(self.zone, self._wall_start(real))
 
     def step_starts(self, first: int, count: int) -> np.ndarray:
-        """So many in a row, from that of a time."""
-        later = np.arange(count + 1 + HOUR // self.width) * self.width
+        """The starts of `count` ticks in a row, from the one that the time `first` is in."""
         start = self.step_start(np.array([first]))
+        # Around a jump, several of these may fall in one tick. So there are some to spare.
+        spare = 1 + HOUR // self.width
+        later = np.arange(count + spare) * self.width
         if self.width <= HOUR:
-            return np.unique(self.start(start + later))[:count]
-        wall = to_wall(self.zone, start)
-        wall -= (wall - self.origin) % self.width
-        return np.unique(to_real(self.zone, wall + later))[:count]
+            starts = self.start(start + later)
+        else:
+            starts = to_real(self.zone, self._wall_start(start) + later)
+        return np.unique(starts)[:count]
+
+    def _wall_start(self, real: np.ndarray) -> np.ndarray:
+        """The wall time of the last multiple of the width."""
+        wall = to_wall(self.zone, real)
+        return wall - (wall - self.origin) % self.width

@@ -5,17 +5,21 @@ from fractions import Fraction
 
 from fourier_beam.models.errors import UsageError
 
+MILLISECOND = 1_000
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
-LONGEST = 36_600 * DAY
+LONGEST = 36_600 * DAY  # A little over 100 years.
 # The calendar's own periods. No duration has the odd microsecond, so these lengths name them.
-MONTH, YEAR = 30 * DAY + 1, 365 * DAY + 1
+MONTH = 30 * DAY + 1
+YEAR = 365 * DAY + 1
 CALENDAR = {"1mo": MONTH, "1y": YEAR}
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+_NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+_DURATION = re.compile(rf"(?P<number>{_NUMBER}) ?(?P<unit>[wdhms])")
 
 
 def parse_duration(text: str, flag: str) -> int:
@@ -23,13 +27,13 @@ def parse_duration(text: str, flag: str) -> int:
     written = text.strip().lower()
     if written == "0":
         return 0
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}) ?([wdhms])", written)
+    match = _DURATION.fullmatch(written)
     if not match:
         raise UsageError(
             f"{flag}: {text[:40]!r} is not a duration; give a number and s, m, h, d or w, as in 15m"
         )
-    micros = Fraction(match[1]) * _UNITS[match[2]]
-    if micros % 1000 or micros > LONGEST:
+    micros = Fraction(match["number"]) * _UNITS[match["unit"]]
+    if micros % MILLISECOND or micros > LONGEST:
         raise UsageError(f"{flag}: {text!r} must be whole milliseconds, and at most 100 years")
     return int(micros)
 

@@ -2,12 +2,15 @@
 
 The strongest significant line is taken, and all that repeats with it is subtracted from the events,
 which removes its harmonics and its echoes through uneven traffic. Lines that are harmonics of one
-period are then merged into it. A harmonic is reported as well only where it towers over its
-neighbours, as the day does among the harmonics of the week.
+period are then merged into it, which makes it a root. A harmonic is reported as well only where it
+towers over its neighbours, as the day does among the harmonics of the week.
+
+A frequency is counted in `turns` over the whole series.
 """
 
 import itertools
 import statistics
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +21,35 @@ from fourier_beam.models.cycles.spectrum import FEWEST_TURNS, Series, Spectrum
 
 SIGNIFICANCE = 0.01
 FEWEST_EVENTS = 50
-_MOST_LINES, _SEARCHED = 10, 16
+_MOST_SERIES_SEARCHED = 16
+_SAME_PERIOD = 0.01  # Two series share a period if its lengths differ by less than this share.
+
+_MOST_LINES = 10
 # A line with less than this share of the strongest one's power may be its leftover.
 _FAINTEST = 0.002
+_PEAK_PLACES = 5  # A line's top lies within so many places of the spectrum from where it rises.
+_HARMONIC_TOLERANCE = 0.3  # In turns.
+
+# Two lines merge into a period of which the first is at most this harmonic, and the second at most
+# so many times as fast as the first.
+_MOST_MERGED_HARMONIC = 31
+_MOST_MERGED_RATIO = 12
+# Two harmonics up to the fourth are no coincidence. Up to the 14th they are none if a third
+# harmonic bears witness, by standing so high that noise would do so with only this chance.
+_LOW_HARMONIC = 4
+_MOST_WITNESSED_HARMONIC = 14
+_WITNESS_CHANCE = 1e-5
+
+# One of these harmonics towers if it has so many times the power of each of so many neighbours on
+# either side, and this share of the power of the strongest harmonic.
+_FIRST_TOWERING_HARMONIC = 5
+_LAST_TOWERING_HARMONIC = 64
+_TOWERING_RATIO = 3
+_TOWERING_NEIGHBOURS = 3
+_TOWERING_SHARE = 0.01
+_SAME_AS_ROOT = 3  # A harmonic within so many turns of a root is that root.
+
+_Roots = dict[float, float]  # By frequency, the p-value.
 
 
 class Found(NamedTuple):
@@ -30,96 +59,119 @@ class Found(NamedTuple):
 
 
 def find_periods(times: np.ndarray, values: np.ndarray) -> list[Found]:
-    """`times` are microseconds on the wall clock. Strongest first."""
-    # Outliers are pulled in, unless they are all that varies.
+    """The periods of one series, strongest first. `times` are microseconds on the wall clock."""
     low, high = np.quantile(values, [0.001, 0.999])
-    values = np.clip(values, low, high) if low < high else values
+    if low < high:  # Outliers are pulled in, unless they are all that varies.
+        values = np.clip(values, low, high)
     if len(np.unique(times)) < FEWEST_EVENTS or not values.std() > 0:
         return []
     series = Series.of(times, (values - values.mean()) / values.std())
     if series.size < FEWEST_EVENTS:
         return []
-    whole = Spectrum.of(series)
-    found = []
-    roots = _roots(series, whole)
-    for turns, p_value in roots.items():
-        family = [turns]
-        while (child := _towering(whole, family[-1])) and all(abs(child - r) > 3 for r in roots):
-            family.append(child)
-        explained = 0.0
-        for member in reversed(family):
-            share = _explained(series, member)
-            own = p_value if member == turns else float(whole.p_value[whole.at(np.array(member))])
-            seconds = round(series.size / member * series.step / SECOND, 3)
-            found.append(Found(seconds, max(share - explained, 0.0), own))
-            explained = max(share, explained)
-    return sorted(found, key=lambda period: -period.strength)
+
+    spectrum = Spectrum.of(series)
+    roots = _find_roots(series, spectrum)
+    periods = []
+    for root in roots:
+        periods += _periods_of_root(root, roots, series, spectrum)
+    return _strongest_first(periods)
 
 
 def common_periods(times: np.ndarray, values: np.ndarray, series: np.ndarray) -> list[Found]:
-    """Those that a quarter of the longest series have, each searched alone, with mean strengths.
+    """The periods that a quarter of the longest series have, with their mean strengths.
 
-    Series that are too short for that are searched together, each on its own scale.
+    `series` names each event's series. Each is searched alone. If that finds nothing, as when they
+    are too short, they are searched together, each on its own scale.
     """
-    _, numbers, counts = np.unique(series, return_inverse=True, return_counts=True)
-    longest = [
-        n for n in np.argsort(-counts, kind="stable")[:_SEARCHED] if counts[n] >= FEWEST_EVENTS
-    ]
-    alike: dict[float, list[Found]] = {}
-    for number in longest:
-        for one in find_periods(times[numbers == number], values[numbers == number]):
-            near = (seconds for seconds in alike if abs(seconds / one.seconds - 1) < 0.01)
-            alike.setdefault(next(near, one.seconds), []).append(one)
-    found = [
+    _, series_of_event, lengths = np.unique(series, return_inverse=True, return_counts=True)
+    longest = np.argsort(-lengths, kind="stable")[:_MOST_SERIES_SEARCHED]
+    searched = longest[lengths[longest] >= FEWEST_EVENTS]
+    findings = []
+    for number in searched:
+        in_series = series_of_event == number
+        findings += find_periods(times[in_series], values[in_series])
+
+    common = [
         Found(
-            statistics.median_low(one.seconds for one in own),
-            sum(one.strength for one in own) / len(longest),
-            statistics.median(one.p_value for one in own),
+            seconds=statistics.median_low(period.seconds for period in alike),
+            strength=sum(period.strength for period in alike) / len(searched),
+            p_value=statistics.median(period.p_value for period in alike),
         )
-        for own in alike.values()
-        if 4 * len(own) >= len(longest)
+        for alike in _grouped_by_length(findings)
+        if len(alike) >= len(searched) / 4
     ]
-    if found:
-        return sorted(found, key=lambda period: -period.strength)
-    values = values - (np.bincount(numbers, values) / counts)[numbers]
-    deviations = np.sqrt(np.bincount(numbers, values**2) / counts)[numbers]
-    return find_periods(times, values / np.where(deviations > 0, deviations, 1))
+    if common:
+        return _strongest_first(common)
+
+    centred = values - (np.bincount(series_of_event, values) / lengths)[series_of_event]
+    deviations = np.sqrt(np.bincount(series_of_event, centred**2) / lengths)[series_of_event]
+    return find_periods(times, centred / np.where(deviations > 0, deviations, 1))
 
 
-def _roots(series: Series, whole: Spectrum) -> dict[float, float]:
-    """Frequencies of which none is a harmonic of another, each with its p-value."""
-    roots: dict[float, float] = {}
-    spectrum, rest, floor = whole, series, 0.0
+def _strongest_first(periods: list[Found]) -> list[Found]:
+    return sorted(periods, key=lambda period: -period.strength)
+
+
+def _grouped_by_length(periods: list[Found]) -> Iterable[list[Found]]:
+    groups: dict[float, list[Found]] = {}  # By the length of the first member.
+    for period in periods:
+        near = (seconds for seconds in groups if abs(seconds / period.seconds - 1) < _SAME_PERIOD)
+        groups.setdefault(next(near, period.seconds), []).append(period)
+    return groups.values()
+
+
+# The roots.
+
+
+def _find_roots(series: Series, whole_spectrum: Spectrum) -> _Roots:
+    """Frequencies of which none is a harmonic of another."""
+    roots: _Roots = {}
+    # What the roots so far leave unexplained, and its spectrum.
+    rest = series
+    spectrum = whole_spectrum
+    least_power = 0.0
     for _ in range(_MOST_LINES):
-        usable = (spectrum.p_value < SIGNIFICANCE) & (spectrum.power > floor)
-        for turns in roots:
-            # A cycle that waxes and wanes has side lines close to its harmonics.
-            distance = np.abs(
-                spectrum.turns - np.maximum(np.rint(spectrum.turns / turns), 1) * turns
-            )
-            usable &= distance > max(0.05 * turns, 1.5)
-        if not usable.any():
+        peak = _strongest_line(spectrum, roots, least_power)
+        if peak is None:
             break
-        power = np.where(usable, spectrum.power, 0)
-        # Nearly regular events echo a line at higher frequencies, almost as strongly.
-        first = int(np.argmax(power > 0.8 * power.max()))
-        peak = first + int(np.argmax(power[first : first + 5]))
-        floor = floor or _FAINTEST * power[peak]
+        if not least_power:
+            least_power = _FAINTEST * spectrum.power[peak]
         roots[_refined(rest, spectrum.turns[peak])] = float(spectrum.p_value[peak])
-        roots = _merged(roots, series, whole)
+        roots = _merged(roots, series, whole_spectrum)
         roots = {_rounded(series, turns): p_value for turns, p_value in roots.items()}
-        rest = series
-        for turns in roots:
-            rest = rest._replace(values=rest.values - rest.folded(turns, rest.less_drift(turns))[0])
+        rest = _without(series, roots)
         spectrum = Spectrum.of(rest)
     return roots
 
 
+def _strongest_line(spectrum: Spectrum, roots: _Roots, least_power: float) -> int | None:
+    """The place of the strongest significant line that belongs to none of the roots."""
+    is_usable = (spectrum.p_value < SIGNIFICANCE) & (spectrum.power > least_power)
+    for root in roots:
+        # A cycle that waxes and wanes has side lines close to its harmonics.
+        nearest_harmonic = np.maximum(np.rint(spectrum.turns / root), 1) * root
+        is_usable &= np.abs(spectrum.turns - nearest_harmonic) > max(0.05 * root, 1.5)
+    if not is_usable.any():
+        return None
+    power = np.where(is_usable, spectrum.power, 0)
+    # Nearly regular events echo a line at higher frequencies, almost as strongly. So the slowest of
+    # the strong lines is taken.
+    rise = int(np.argmax(power > 0.8 * power.max()))
+    return rise + int(np.argmax(power[rise : rise + _PEAK_PLACES]))
+
+
+def _without(series: Series, roots: _Roots) -> Series:
+    """The series less all that repeats with the roots."""
+    for root in roots:
+        repeating, _ = series.folded(root, series.less_drift(root))
+        series = series._replace(values=series.values - repeating)
+    return series
+
+
 def _refined(series: Series, turns: float) -> float:
-    weighted, angles = (
-        series.less_drift(turns) * series.counts,
-        2j * np.pi * series.bins / series.size,
-    )
+    """The frequency nearby that has the most power, which the spectrum is too coarse to show."""
+    weighted = series.less_drift(turns) * series.counts
+    angles = 2j * np.pi * series.bins / series.size
     best = optimize.minimize_scalar(
         lambda shift: -abs(weighted @ np.exp(angles * (turns + shift))),
         bounds=(-0.4, 0.4),
@@ -129,69 +181,132 @@ def _refined(series: Series, turns: float) -> float:
 
 
 def _rounded(series: Series, turns: float) -> float:
-    """The roundest duration that the series cannot tell from this period."""
-    span = series.size * series.step
+    """The frequency of the roundest duration that the series cannot tell from this one."""
+    tolerance = min(0.15, 0.02 * turns)
     for unit in (WEEK, DAY, HOUR, MINUTE, SECOND):
-        length = round(span / turns / unit) * unit
-        if length and abs(span / length - turns) < min(0.15, 0.02 * turns):
-            return span / length
+        length = round(series.span / turns / unit) * unit
+        if length and abs(series.span / length - turns) < tolerance:
+            return series.span / length
     return turns
 
 
-def _merged(roots: dict[float, float], series: Series, whole: Spectrum) -> dict[float, float]:
+def _merged(roots: _Roots, series: Series, spectrum: Spectrum) -> _Roots:
+    """Replace any two roots that are harmonics of one frequency by it, until no such are left."""
     for first, second in itertools.permutations(roots, 2):
-        if parent := _common(first, second, series, whole):
-            rest = {turns: p for turns, p in roots.items() if turns not in (first, second)}
-            # The newer line is the evidence that there is more than the older one.
+        parent = _week_as_parent(first, second, series) or _common_parent(first, second, spectrum)
+        if parent:
+            # A parent that is neither of the two rests on both, and so is as sure as the weaker.
             p_value = roots[first] if parent == first else max(roots[first], roots[second])
-            return _merged(rest | {parent: p_value}, series, whole)
+            others = {root: roots[root] for root in roots if root not in (first, second)}
+            return _merged(others | {parent: p_value}, series, spectrum)
     return roots
 
 
 def _is_harmonic(turns: float, parent: float) -> bool:
-    return abs(turns - max(round(turns / parent), 1) * parent) <= 0.3
+    nearest_harmonic = max(round(turns / parent), 1) * parent
+    return abs(turns - nearest_harmonic) <= _HARMONIC_TOLERANCE
 
 
-def _common(first: float, second: float, series: Series, whole: Spectrum) -> float | None:
+def _week_as_parent(first: float, second: float, series: Series) -> float | None:
+    """The week's frequency, if the first is a harmonic of the day and the second only of the week.
+
+    A short series fits several readings of a line beside the day's, and the week is likeliest.
+    """
+    day = series.span / DAY
+    week = day / 7
+    spans_nearly_two_weeks = day > 12
+    is_only_weekly = _is_harmonic(second, week) and not _is_harmonic(second, day)
+    are_low = max(first, second) <= _MOST_MERGED_RATIO * day
+    if spans_nearly_two_weeks and _is_harmonic(first, day) and is_only_weekly and are_low:
+        return week
+    return None
+
+
+def _common_parent(first: float, second: float, spectrum: Spectrum) -> float | None:
     """A frequency of which both are low harmonics, where that is no coincidence."""
-    day = series.size * series.step / DAY
-    # A short series fits several readings of a line beside the day's, and the week is likeliest.
-    weekly = day > 12 and _is_harmonic(second, day / 7) and not _is_harmonic(second, day)
-    if weekly and _is_harmonic(first, day) and max(first, second) <= 12 * day:
-        return day / 7
-    for k in range(1, 32):
-        parent = first / k
-        j = round(second / parent)
-        if parent < FEWEST_TURNS - 0.5 or j > 12 * k or not _is_harmonic(second, parent):
+    for first_harmonic in range(1, _MOST_MERGED_HARMONIC + 1):
+        parent = first / first_harmonic
+        second_harmonic = round(second / parent)
+        is_too_slow = parent < FEWEST_TURNS - 0.5
+        are_far_apart = second_harmonic > _MOST_MERGED_RATIO * first_harmonic
+        if is_too_slow or are_far_apart or not _is_harmonic(second, parent):
             continue
-        others = [n for n in range(1, 3 * k) if n % k and n % j]
-        witnessed = others and whole.chance[whole.at(parent * np.array(others))].min() < 1e-5
-        if j == 1 or max(j, k) <= 4 or k == 1 or (k <= 14 and witnessed):
+        harmonics = (first_harmonic, second_harmonic)
+        if 1 in harmonics or max(harmonics) <= _LOW_HARMONIC:
+            return parent
+        if first_harmonic <= _MOST_WITNESSED_HARMONIC and _has_witness(
+            spectrum, parent, *harmonics
+        ):
             return parent
     return None
 
 
-def _towering(whole: Spectrum, turns: float) -> float | None:
-    """A harmonic, from the fifth on, that is a cycle in its own right."""
-    count = int(min(whole.turns[-1] / turns, 64))
-    places = whole.at(turns * np.arange(1, count + 1))
-    power = whole.power[places]
-    for index in sorted(range(4, count), key=lambda index: -power[index]):
-        neighbours = np.delete(power[index - 3 : index + 4], 3)
-        stands_out = power[index] > max(3 * neighbours.max(), 0.01 * power.max())
-        if stands_out and whole.p_value[places[index]] < SIGNIFICANCE:
-            # A day with two rush hours may have a second harmonic that outdoes its first.
-            for lower in range(4, index):
-                beside = max(power[lower - 1], power[lower + 1])
-                if (index + 1) % (lower + 1) == 0 and power[lower] > beside:
-                    return turns * (lower + 1)
-            return turns * (index + 1)
+def _has_witness(
+    spectrum: Spectrum, parent: float, first_harmonic: int, second_harmonic: int
+) -> bool:
+    """Whether the parent has a clear harmonic that neither of the two lines explains."""
+    others = [
+        harmonic
+        for harmonic in range(1, 3 * first_harmonic)
+        if harmonic % first_harmonic and harmonic % second_harmonic
+    ]
+    chances = spectrum.chance[spectrum.at(parent * np.array(others))]
+    return bool((chances < _WITNESS_CHANCE).any())
+
+
+# The periods of each root.
+
+
+def _periods_of_root(root: float, roots: _Roots, series: Series, spectrum: Spectrum) -> list[Found]:
+    """The root, any harmonic that towers in it, any that towers in that, and so on."""
+    family = [root]
+    while child := _towering_harmonic(spectrum, family[-1]):
+        if any(abs(child - other) <= _SAME_AS_ROOT for other in roots):
+            break
+        family.append(child)
+
+    # What repeats daily repeats weekly too. So a period's strength is what it adds to shorter ones.
+    periods = []
+    explained_by_shorter = 0.0
+    for turns in reversed(family):
+        explained = _explained_share(series, turns)
+        p_value = roots[root] if turns == root else float(spectrum.p_value[spectrum.at(turns)])
+        seconds = round(series.size / turns * series.bin_width / SECOND, 3)
+        periods.append(Found(seconds, max(explained - explained_by_shorter, 0.0), p_value))
+        explained_by_shorter = max(explained, explained_by_shorter)
+    return periods
+
+
+def _towering_harmonic(spectrum: Spectrum, turns: float) -> float | None:
+    """The frequency of a harmonic that is a cycle in its own right."""
+    last = int(min(spectrum.turns[-1] / turns, _LAST_TOWERING_HARMONIC))
+    places = spectrum.at(turns * np.arange(last + 1))
+    power = spectrum.power[places]  # By harmonic.
+    power[0] = 0  # There is no such harmonic.
+    candidates = range(_FIRST_TOWERING_HARMONIC, last + 1)
+    for harmonic in sorted(candidates, key=lambda harmonic: -power[harmonic]):
+        below = power[harmonic - _TOWERING_NEIGHBOURS : harmonic]
+        above = power[harmonic + 1 : harmonic + 1 + _TOWERING_NEIGHBOURS]
+        least = max(_TOWERING_RATIO * max(*below, *above), _TOWERING_SHARE * power.max())
+        if power[harmonic] > least and spectrum.p_value[places[harmonic]] < SIGNIFICANCE:
+            return turns * _fundamental(power, harmonic)
     return None
 
 
-def _explained(series: Series, turns: float) -> float:
-    """Less what the means of as many groups of noise would explain."""
+def _fundamental(power: np.ndarray, harmonic: int) -> int:
+    """The lowest divisor of a harmonic that is a peak of `power` too, or else the harmonic itself.
+
+    A day with two rush hours may have a second harmonic that outdoes its first.
+    """
+    for lower in range(_FIRST_TOWERING_HARMONIC, harmonic):
+        if harmonic % lower == 0 and power[lower] > max(power[lower - 1], power[lower + 1]):
+            return lower
+    return harmonic
+
+
+def _explained_share(series: Series, turns: float) -> float:
+    """The share of the variance that the mean at each phase explains, less what noise would."""
     values = series.less_drift(turns)
     means, phases = series.folded(turns, values)
-    noise = phases * np.mean(series.counts * (values - means) ** 2)
-    return float(np.clip((series.counts @ means**2 - noise) / series.counts.sum(), 0, 1))
+    by_chance = phases * np.mean(series.counts * (values - means) ** 2)
+    return float(np.clip((series.counts @ means**2 - by_chance) / series.counts.sum(), 0, 1))

@@ -5,15 +5,15 @@ import math
 import zoneinfo
 from datetime import datetime, timedelta
 
-from fourier_beam.models.cycles.durations import DAY
+from fourier_beam.models.cycles.durations import DAY, MILLISECOND
 from fourier_beam.models.errors import UsageError, nearest
 
-MONDAY = 4 * DAY
+MONDAY = 4 * DAY  # The first of 1970, which began on a Thursday.
 
 
 @functools.cache
 def zone_names() -> dict[str, str]:
-    """By their spelling in lower case."""
+    """The name of every time zone, by its spelling in lower case."""
     return {name.lower(): name for name in zoneinfo.available_timezones()}
 
 
@@ -28,7 +28,8 @@ def is_timezone(name: str) -> bool:
 def check_timezone(name: str) -> None:
     if not is_timezone(name):
         hint = nearest(name, sorted(zoneinfo.available_timezones()))
-        hint = hint if hint.endswith("?") else "write it as in America/New_York"
+        if not hint.endswith("?"):  # No name is close, and a list of them all would not help.
+            hint = "write it as in America/New_York"
         raise UsageError(f"--timezone: {name!r} is not a time zone; {hint}")
 
 
@@ -37,9 +38,9 @@ def parse_origin(text: str | None) -> int:
     if text is None:
         return MONDAY
     try:
-        wall = datetime.fromisoformat(text) - datetime(1970, 1, 1)
+        since_1970 = datetime.fromisoformat(text) - datetime(1970, 1, 1)
     except (ValueError, TypeError):
         raise UsageError(
             f"--origin: {text!r} is not a wall time; write it as in 2024-01-07T06:00, with no zone"
         ) from None
-    return math.floor(wall / timedelta(milliseconds=1)) * 1000
+    return math.floor(since_1970 / timedelta(milliseconds=1)) * MILLISECOND

@@ -5,23 +5,29 @@ import numpy as np
 from fourier_beam.models.losses import LOG_LIMIT, LOGISTIC
 from fourier_beam.models.tasks.base import Task
 
-_SUREST = 0.99
+_SUREST = 0.99  # The highest probability under --learn-early, whose odds have no bound.
 
 
 class Binary(Task):
-    loss, loss_name, loss_title = LOGISTIC, "log_loss", "log loss"
-    bounds, scales_labels, has_auc = (0.0, 1.0), False, True
+    loss = LOGISTIC
+    loss_name = "log_loss"
+    loss_title = "log loss"
+    bounds = (0.0, 1.0)
+    scales_labels = False
+    has_auc = True
     unreadable = "is not true/false, yes/no, 1/0 or 1/-1; see --task"
 
     def labels(self, numbers: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        other = ~(np.isnan(numbers) | (numbers == 0) | (np.abs(numbers) == 1))
-        return np.maximum(numbers, 0), {self.unreadable: other}
+        is_readable = np.isnan(numbers) | (numbers == 0) | (np.abs(numbers) == 1)
+        return np.maximum(numbers, 0), {self.unreadable: ~is_readable}  # −1 is false too.
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
         if self.learn_early:
-            # It learned every event as a negative and each positive again: the odds are the rate.
+            # The model learned every event as a negative, and each positive once more. So its odds
+            # are the probability.
             return np.exp(np.clip(outputs, -LOG_LIMIT, np.log(_SUREST)))
         return 1 / (1 + np.exp(-np.clip(outputs, -LOG_LIMIT, LOG_LIMIT)))
 
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return -np.log(np.abs(1 - labels - values[:, 0]))
+        probability_of_label = np.abs(1 - labels - values[:, 0])
+        return -np.log(probability_of_label)

@@ -3,11 +3,15 @@
 import numpy as np
 
 from fourier_beam.models.losses import LOG_LIMIT, POISSON
-from fourier_beam.models.tasks.base import Scaled, Task
+from fourier_beam.models.tasks.base import ScaledLabels, Task
+
+_TINY = 1e-300  # Makes 0 × log 0 come out as zero.
 
 
 class Count(Task):
-    loss, loss_name, loss_title = POISSON, "poisson_deviance", "Poisson deviance"
+    loss = POISSON
+    loss_name = "poisson_deviance"
+    loss_title = "Poisson deviance"
     bounds = (0.0, np.inf)
 
     def labels(self, numbers: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -15,13 +19,14 @@ class Count(Task):
 
     def scaled(
         self, labels: np.ndarray, count: np.ndarray, mean: np.ndarray, deviation: np.ndarray
-    ) -> Scaled:
-        mean = mean + 0.5 / np.maximum(count, 1)
-        return labels / mean, np.log(mean), 1.0
+    ) -> ScaledLabels:
+        """Networks learn each count as a multiple of the usual one."""
+        usual = mean + 0.5 / np.maximum(count, 1)  # Half a count more keeps it above zero.
+        return ScaledLabels(labels / usual, centre=np.log(usual), scale=1.0)
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(np.clip(outputs, -LOG_LIMIT, 3 * LOG_LIMIT))
 
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         mean = values[:, 0]
-        return 2 * (labels * np.log(np.maximum(labels, 1e-300) / mean) + mean - labels)
+        return 2 * (labels * np.log(np.maximum(labels, _TINY) / mean) + mean - labels)

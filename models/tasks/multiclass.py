@@ -7,12 +7,17 @@ from fourier_beam.models.tasks.base import OBSERVED, Task
 
 
 class Multiclass(Task):
-    loss, loss_name, loss_title = SOFTMAX, "log_loss", "log loss"
-    bounds, scales_labels = (0.0, 1.0), False
+    loss = SOFTMAX
+    loss_name = "log_loss"
+    loss_title = "log loss"
+    bounds = (0.0, 1.0)
+    scales_labels = False
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(np.maximum(outputs - outputs.max(axis=1, keepdims=True), -LOG_LIMIT))
-        return odds / odds.cumsum(axis=1)[:, -1:]
+        # `cumsum` always adds from left to right. The order of `sum` depends on the array's shape.
+        total = odds.cumsum(axis=1)[:, -1:]
+        return odds / total
 
     def point(self, values: np.ndarray) -> np.ndarray:
         return values.argmax(axis=1)
@@ -21,11 +26,12 @@ class Multiclass(Task):
         return {f"p_{name}": values[:, index] for index, name in enumerate(self.classes)}
 
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return -np.log(values[np.arange(len(labels)), labels.astype(int)])
+        probability_of_label = values[np.arange(len(labels)), labels.astype(int)]
+        return -np.log(probability_of_label)
 
     def outcomes(self, values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The confidence in the chosen class, and whether that was right."""
         return values.max(axis=1), self.point(values) == labels
 
-    def own_metrics(self, mean: np.ndarray) -> dict[str, np.ndarray]:
-        return {"accuracy": mean[OBSERVED]}
+    def task_metrics(self, means: np.ndarray) -> dict[str, np.ndarray]:
+        return {"accuracy": means[OBSERVED]}

@@ -42,8 +42,8 @@ def test_wall_time_agrees_with_zoneinfo(zone, time):
 def test_a_repeated_time_is_the_first_and_a_skipped_one_moves_forward():
     walls = ["2024-11-03 01:30", "2024-11-03 02:00", "2024-03-10 02:30", "2024-03-10 03:00"]
     reals = ["2024-11-03 05:30", "2024-11-03 07:00", "2024-03-10 07:30", "2024-03-10 07:00"]
-    found = to_real("America/New_York", np.array([micros(wall) for wall in walls]))
-    assert found.tolist() == [micros(real) for real in reals]
+    converted = to_real("America/New_York", np.array([micros(wall) for wall in walls]))
+    assert converted.tolist() == [micros(real) for real in reals]
 
 
 def test_a_micro_batch_ends_where_the_clock_jumps():
@@ -58,8 +58,9 @@ def test_a_micro_batch_ends_where_the_clock_jumps():
 def test_a_daylight_saving_day_is_one_cycle(day, hours):
     clock = spec(timezone="America/New_York").clock
     times = np.arange(micros(day) - 10**11, micros(day) + 2 * 10**11, 600 * 10**6)
-    own = times[clock.cycle(times) == clock.cycle(np.array([micros(f"{day} 12:00")]))]
-    assert len(np.unique(clock.start(own))) == hours
+    noon = np.array([micros(f"{day} 12:00")])
+    in_cycle = times[clock.cycle(times) == clock.cycle(noon)]
+    assert len(np.unique(clock.start(in_cycle))) == hours
 
 
 @given(st.sampled_from(ZONES), st.sampled_from(["15m", "1h", "8h", "1d"]), TIMES)

@@ -6,7 +6,8 @@ import pytest
 from fourier_beam.models.cycles.search import find_periods
 from tests.helpers import rides
 
-DAY, WEEK = 86_400, 604_800
+DAY = 86_400  # In seconds, as all times here are.
+WEEK = 7 * DAY
 
 
 def times(rng, traffic, days=42, size=6000):
@@ -15,13 +16,13 @@ def times(rng, traffic, days=42, size=6000):
     seconds = np.sort(rng.integers(0, days * DAY, 4 * size))
     if traffic == "even":
         return seconds[::4]
-    rate = np.maximum(np.sin(2 * np.pi * seconds / DAY) + 0.5, 0) * np.where(
-        seconds % WEEK > 5 * DAY, 0.3, 1
-    )
+    by_day = np.maximum(np.sin(2 * np.pi * seconds / DAY) + 0.5, 0)
+    by_week = np.where(seconds % WEEK > 5 * DAY, 0.3, 1)
+    rate = by_day * by_week
     return seconds[rng.random(len(seconds)) < rate / 2]
 
 
-def found(seconds, values):
+def periods_of(seconds, values):
     return [period.seconds for period in find_periods(seconds * 10**6, values)]
 
 
@@ -38,28 +39,38 @@ def rush_hours(seconds):
 class TestAnyTraffic:
     def test_37_minutes_are_found_under_drift(self, traffic):
         rng = np.random.default_rng(1)
-        t = times(rng, traffic)
-        values = 0.4 * np.sin(2 * np.pi * t / 2220) + rng.normal(size=len(t)) + walk(rng, t) / 20
-        assert found(t, values) == [2220]
+        seconds = times(rng, traffic)
+        values = (
+            0.4 * np.sin(2 * np.pi * seconds / 2220)
+            + rng.normal(size=len(seconds))
+            + walk(rng, seconds) / 20
+        )
+        assert periods_of(seconds, values) == [2220]
 
     def test_a_period_is_reported_once_whatever_its_harmonics(self, traffic):
         rng = np.random.default_rng(2)
-        t = times(rng, traffic)
-        noise = 0.3 * rng.normal(size=len(t))
-        assert found(t, rush_hours(t) + noise) == [DAY]
-        assert found(t, rush_hours(t) * (t % WEEK < 5 * DAY) + noise) == [DAY, WEEK]
+        seconds = times(rng, traffic)
+        noise = 0.3 * rng.normal(size=len(seconds))
+        assert periods_of(seconds, rush_hours(seconds) + noise) == [DAY]
+        assert periods_of(seconds, rush_hours(seconds) * (seconds % WEEK < 5 * DAY) + noise) == [
+            DAY,
+            WEEK,
+        ]
 
     def test_noise_and_drift_have_no_period(self, traffic):
         for seed in range(4):
             rng = np.random.default_rng(seed)
-            t = times(rng, traffic)
-            assert found(t, rng.normal(size=len(t))) == []
-            assert found(t, walk(rng, t)) == []
-            assert found(t, (rng.normal(size=len(t)) > walk(rng, t) / 20) * 1.0) == []
+            seconds = times(rng, traffic)
+            assert periods_of(seconds, rng.normal(size=len(seconds))) == []
+            assert periods_of(seconds, walk(rng, seconds)) == []
+            assert (
+                periods_of(seconds, (rng.normal(size=len(seconds)) > walk(rng, seconds) / 20) * 1.0)
+                == []
+            )
 
 
 def test_a_constant_has_no_period():
-    assert found(np.arange(500) * 60, np.ones(500)) == []
+    assert periods_of(np.arange(500) * 60, np.ones(500)) == []
 
 
 def test_the_command_finds_the_day_and_the_week(cli, tmp_path):
