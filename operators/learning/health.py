@@ -1,6 +1,7 @@
 """What whoever is on call needs to know of a live shard: gauges, and a line in the log."""
 
 import time
+from typing import NamedTuple
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import SECOND
@@ -9,57 +10,110 @@ from fourier_beam.models.tasks.base import OBSERVED, PREDICTED
 from fourier_beam.operators.learning.chunks import Arrivals, Chunk, Stop
 from fourier_beam.operators.learning.policy import CheckpointPolicy
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.learning.summary import iso
+from fourier_beam.operators.learning.summary import iso_seconds
 
-FIRST_SECONDS, LOG_SECONDS = 5.0, 30.0
+# Until the first line of the log, and between lines.
+FIRST_SECONDS = 5.0
+LOG_SECONDS = 30.0
+_RECENT_BLOCKS = 2  # Of the timeline, over which calibration is taken.
+_LARGEST_GAUGE = 1e18  # Beam's gauges are integers of 64 bits.
+
+
+class _Reading(NamedTuple):
+    lag: float  # In seconds: the worst since the last reading.
+    checkpoint_age: float  # In seconds.
+    held: int
+    join_rate: float | None  # Since the last reading. None if no event began to wait for a label.
+    calibration: float | None
+
+    def gauges(self) -> dict[str, int]:
+        gauges = {
+            "lag_ms": round(self.lag * 1000),
+            "checkpoint_age_seconds": round(self.checkpoint_age),
+            "held": self.held,
+        }
+        if self.join_rate is not None:
+            gauges["join_rate_ppm"] = _parts_per_million(self.join_rate)
+        if self.calibration is not None:
+            gauges["calibration_ppm"] = _parts_per_million(self.calibration)
+        return gauges
 
 
 class Health:
+    """Takes a reading of a shard every LOG_SECONDS, and when it stops."""
+
     def __init__(self, shard: Shard, policy: CheckpointPolicy | None) -> None:
-        self._shard, self._policy = shard, policy
-        self._due, self._lag = time.monotonic() + FIRST_SECONDS, 0.0
+        self._shard = shard
+        self._policy = policy
         self.lag = 0.0  # Seconds from the publishing of the newest chunk's oldest message.
-        self._counts = (0, 0)  # Events that began to wait, and labels joined, at the last line.
+        self._next_reading = time.monotonic() + FIRST_SECONDS
+        self._worst_lag = 0.0  # Since the last reading.
+        # At the last reading: the events that had begun to wait, and the labels that were joined.
+        self._awaited_before = 0
+        self._joined_before = 0
 
     def note(self, chunk: Chunk) -> dict[str, int]:
         """Call it after each chunk. When it logs a line, it returns the gauges."""
-        if isinstance(chunk, Arrivals) and (oldest := _first_published(chunk)) is not None:
-            self.lag = time.time() - oldest / SECOND
-            self._lag = max(self._lag, self.lag)
-        if time.monotonic() < self._due and not isinstance(chunk, Stop):
+        published = _first_published(chunk)
+        if published is not None:
+            self.lag = time.time() - published / SECOND
+            self._worst_lag = max(self._worst_lag, self.lag)
+        if time.monotonic() < self._next_reading and not isinstance(chunk, Stop):
             return {}
-        shard, progress = self._shard, self._shard.progress
-        checkpoint_age = self._policy.age if self._policy else 0.0
-        awaited, joined = progress.awaited - self._counts[0], progress.joined - self._counts[1]
-        join_rate = joined / awaited if awaited else None
-        recent = shard.evaluator.history()[1][-2:, 0].sum(axis=0)
-        calibration = recent[PREDICTED] / recent[OBSERVED] if recent[OBSERVED] else None
-        rejected = sum(progress.rejected.values())
-        gauges = {
-            "lag_ms": self._lag * 1000,
-            "checkpoint_age_seconds": checkpoint_age,
-            "held": len(shard.buffer.held),
-            "join_rate_ppm": join_rate and join_rate * 1e6,
-            "calibration_ppm": calibration and min(max(calibration * 1e6, -1e18), 1e18),
-        }
-        reached = iso(progress.watermark)[:19] + "Z" if progress.watermark > BEFORE_ALL else "-"
+
+        reading = self._read()
+        self._log(reading)
+        self._next_reading = time.monotonic() + LOG_SECONDS
+        self._worst_lag = 0.0
+        self._awaited_before = self._shard.progress.awaited
+        self._joined_before = self._shard.progress.joined
+        return reading.gauges()
+
+    def _read(self) -> _Reading:
+        shard = self._shard
+        awaited = shard.progress.awaited - self._awaited_before
+        joined = shard.progress.joined - self._joined_before
+        main_model_sums = shard.evaluator.history().sums[:, 0]
+        recent = main_model_sums[-_RECENT_BLOCKS:].sum(axis=0)
+        return _Reading(
+            lag=self._worst_lag,
+            checkpoint_age=self._policy.age if self._policy else 0.0,
+            held=len(shard.buffer.held),
+            join_rate=joined / awaited if awaited else None,
+            calibration=recent[PREDICTED] / recent[OBSERVED] if recent[OBSERVED] else None,
+        )
+
+    def _log(self, reading: _Reading) -> None:
+        progress = self._shard.progress
         log.info(
             "shard %d: lag %.1fs, checkpoint age %.0fs, join rate %s, rejected %d, calibration %s, "
             "predicted %d, learned %d, late %d, held %d, trained to %s",
-            *(shard.number, self._lag, checkpoint_age, _ratio(join_rate), rejected),
-            *(_ratio(calibration), progress.predicted, progress.learned, progress.late),
-            *(len(shard.buffer.held), reached),
+            self._shard.number,
+            reading.lag,
+            reading.checkpoint_age,
+            _ratio_text(reading.join_rate),
+            sum(progress.rejected.values()),
+            _ratio_text(reading.calibration),
+            progress.predicted,
+            progress.learned,
+            progress.late,
+            reading.held,
+            iso_seconds(progress.watermark) if progress.watermark > BEFORE_ALL else "-",
         )
-        self._due, self._lag = time.monotonic() + LOG_SECONDS, 0.0
-        self._counts = progress.awaited, progress.joined
-        return {name: round(value) for name, value in gauges.items() if value is not None}
 
 
-def _first_published(chunk: Arrivals) -> int | None:
+def _first_published(chunk: Chunk) -> int | None:
+    """When the chunk's oldest message was published, if it tells of any."""
+    if not isinstance(chunk, Arrivals):
+        return None
     if chunk.messages:
         return int(chunk.messages.published.min())
     return chunk.bulletin.published if chunk.bulletin else None
 
 
-def _ratio(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _parts_per_million(ratio: float) -> int:
+    return round(min(max(ratio * 1e6, -_LARGEST_GAUGE), _LARGEST_GAUGE))
+
+
+def _ratio_text(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.3f}"

@@ -2,105 +2,165 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fourier_beam.models.config.flags import plain_name
+from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import DAY, WEEK
 from fourier_beam.models.features.batch import Features
-from fourier_beam.operators.learning.metrics.hours import PLACES
+from fourier_beam.operators.events.rows import Events
+from fourier_beam.operators.learning.metrics.hours import KEPT_HOURS
 from fourier_beam.operators.learning.metrics.scored import BRIEF, brief_figures
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
-_SHUFFLED_EVENTS = 4096  # Over all features, and each gets the whole sample at least once.
-_FEWEST_LABELS, _MOST_SEGMENTS = 30, 50
+# The sample is shuffled as often as makes about so many predictions over all features, from once
+# to so many times.
+_SHUFFLED_EVENTS = 4096
+_MOST_SHUFFLES = 8
+
+_FEWEST_SEGMENT_LABELS = 30
+_MOST_SEGMENTS = 50
 
 
 def feature_importance(spec: Spec, shards: Sequence[Shard]) -> dict[str, float]:
-    """By feature, largest first: how far the prediction moves, on average, when each event of the
-    sample takes another's value of it.
+    """How much each feature matters, largest first.
+
+    That is how far the prediction moves, on average, when each event of the sample takes another
+    event's value of the feature.
     """
     numeric = sorted(spec.numeric or (), key=plain_name)
-    names, count = [*numeric, *spec.token_columns], 0
+    names = [*numeric, *spec.token_columns]
+    if not names:
+        return {}
     moves = np.zeros(len(names))
-    for shard in shards if names else ():
+    event_count = 0
+    for shard in shards:
         for sample in shard.evaluator.sample.parts():
-            size = len(sample)
-            rounds = int(np.clip(_SHUFFLED_EVENTS // (size * len(names)), 1, 8))
-            events = sample[np.tile(np.arange(size), rounds)].features(spec)
-            events = events._replace(batch_start=shard.state["clock"][events.slot])
-            if (
-                spec.job_kind.has_series
-            ):  # A forecaster has no origin for old times, so they move on.
-                ahead = (events.wall - (start := shard.state["newest"].max() + DAY)) % WEEK
-                events = events._replace(wall=start + ahead)
-            # The sample is in a random order, so a neighbour is as good as a draw.
-            others = (np.arange(size) + 1 + np.arange(rounds)[:, None]).ravel() % size
-            before, count = shard.bank.predict(events), count + size * rounds
-            for index in range(len(names)):
-                if index < len(numeric):
-                    (values := events.numeric.copy())[:, index] = events.numeric[others, index]
-                    changed = events._replace(numeric=values)
+            receivers, donors = _shuffles(len(sample), len(names))
+            events = _as_of_now(spec, shard, sample[receivers])
+            event_count += len(receivers)
+            unchanged = shard.bank.predict(events)
+            for feature in range(len(names)):
+                if feature < len(numeric):
+                    changed = _with_numbers_of(events, donors, column=feature)
                 else:
-                    changed = _with_tokens_of(events, others, index - len(numeric))
-                moved = np.abs(shard.bank.predict(changed) - before)
-                moves[index] += moved.sum() / 2 if spec.classes else moved[:, 0].sum()
-    order = np.argsort(-moves, kind="stable")
-    return {names[index]: float(moves[index] / count) for index in order} if count else {}
+                    changed = _with_tokens_of(events, donors, column=feature - len(numeric))
+                moves[feature] += _total_move(spec, unchanged, shard.bank.predict(changed))
+    if not event_count:
+        return {}
+    largest_first = np.argsort(-moves, kind="stable")
+    return {names[feature]: float(moves[feature] / event_count) for feature in largest_first}
 
 
-def _with_tokens_of(events: Features, others: np.ndarray, column: int) -> Features:
-    columns = events.columns
-    rows = np.repeat(np.arange(len(others)), np.diff(events.offsets))
-    kept, own = np.flatnonzero(columns != column), np.flatnonzero(columns == column)
-    lengths = np.bincount(rows[own], minlength=len(others))
-    starts, taken = np.cumsum(lengths) - lengths, lengths[others]
-    given = own[np.arange(taken.sum()) + np.repeat(starts[others] - taken.cumsum() + taken, taken)]
-    tokens = np.append(kept, given)
-    owners = np.append(rows[kept], np.repeat(np.arange(len(others)), taken))
-    tokens = tokens[np.lexsort((columns[tokens], owners))]
-    offsets = np.append(0, np.bincount(owners, minlength=len(others)).cumsum())
+def _shuffles(sample_size: int, features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of places in the sample: an event, and the one whose values it is to take."""
+    count = min(max(_SHUFFLED_EVENTS // (sample_size * features), 1), _MOST_SHUFFLES)
+    receivers = np.tile(np.arange(sample_size), count)
+    # The sample is in a random order, so a neighbour is as good as a draw.
+    distances = np.repeat(np.arange(1, count + 1), sample_size)
+    return receivers, (receivers + distances) % sample_size
+
+
+def _as_of_now(spec: Spec, shard: Shard, sample: Events) -> Features:
+    """Old events, as if they came in their key's newest micro-batch."""
+    events = sample.features(spec)
+    events = events._replace(batch_start=shard.state["clock"][events.slot])
+    if spec.job_kind.has_series:
+        # A forecaster cannot forecast old times, so each moves to its time of a coming week.
+        week_start = shard.state["newest"].max() + DAY
+        events = events._replace(wall=week_start + (events.wall - week_start) % WEEK)
+    return events
+
+
+def _total_move(spec: Spec, before: np.ndarray, after: np.ndarray) -> float:
+    moves = np.abs(after - before)
+    if spec.classes:
+        return moves.sum() / 2  # What one class loses, the others gain.
+    return moves[:, 0].sum()
+
+
+def _with_numbers_of(events: Features, donors: np.ndarray, column: int) -> Features:
+    """In one numeric column, event i gets the value of event `donors[i]`."""
+    numeric = events.numeric.copy()
+    numeric[:, column] = events.numeric[donors, column]
+    return events._replace(numeric=numeric)
+
+
+def _with_tokens_of(events: Features, donors: np.ndarray, column: int) -> Features:
+    """In one token column, event i gets the tokens of event `donors[i]`, however many they are."""
+    size = len(donors)
+    event_of_token = np.repeat(np.arange(size), np.diff(events.offsets))
+    kept = np.flatnonzero(events.columns != column)
+    in_column = np.flatnonzero(events.columns == column)
+
+    # Each event's tokens are a run of `in_column`. Each receiver copies its donor's run.
+    run_lengths = np.bincount(event_of_token[in_column], minlength=size)
+    run_starts = run_lengths.cumsum() - run_lengths
+    copy_lengths = run_lengths[donors]
+    copy_starts = copy_lengths.cumsum() - copy_lengths
+    receiver_of_copy = np.repeat(np.arange(size), copy_lengths)
+    place_in_run = np.arange(len(receiver_of_copy)) - copy_starts[receiver_of_copy]
+    copied = in_column[run_starts[donors[receiver_of_copy]] + place_in_run]
+
+    tokens = np.append(kept, copied)
+    owners = np.append(event_of_token[kept], receiver_of_copy)
+    tokens = tokens[np.lexsort((events.columns[tokens], owners))]
     return events._replace(
-        offsets=offsets,
+        offsets=np.append(0, np.bincount(owners, minlength=size).cumsum()),
         hashes=events.hashes[tokens],
         shares=events.shares[tokens],
-        columns=columns[tokens],
+        columns=events.columns[tokens],
     )
 
 
 def segments(shards: Sequence[Shard]) -> dict[str, list[dict[str, Any]]]:
     """The categories with the highest loss, and each column's known and new categories."""
-    sums: dict[tuple[str, str | bool], np.ndarray] = defaultdict(lambda: np.zeros(len(BRIEF)))
+    totals: dict[tuple[str, str | bool], np.ndarray] = defaultdict(lambda: np.zeros(len(BRIEF)))
     for shard in shards:
-        for column, value, own in shard.evaluator.segments.read():
-            sums[column, value] += own
-    worst, by_age = [], []
-    for (column, value), own in sums.items():
-        figures = {name: json_number(one) for name, one in brief_figures(own).items()}
+        for segment in shard.evaluator.segments.read():
+            totals[segment.column, segment.value] += segment.sums
+
+    categories = []
+    new_and_known = []
+    for (column, value), sums in totals.items():
+        figures = {name: json_number(figure) for name, figure in brief_figures(sums).items()}
         if figures["loss"] is None:
             continue
         if isinstance(value, bool):
-            by_age.append({"column": column, "value": "new" if value else "known", **figures})
-        elif own[0] >= _FEWEST_LABELS:
-            worst.append({"column": column, "value": value, **figures})
-    worst.sort(key=lambda row: (-row["loss"], row["column"], row["value"]))
-    return {"segments": worst[:_MOST_SEGMENTS], "new_and_known": by_age}
+            new_and_known.append(
+                {"column": column, "value": "new" if value else "known", **figures}
+            )
+        elif figures["labelled"] >= _FEWEST_SEGMENT_LABELS:
+            categories.append({"column": column, "value": value, **figures})
+    categories.sort(key=lambda row: (-row["loss"], row["column"], row["value"]))
+    return {"segments": categories[:_MOST_SEGMENTS], "new_and_known": new_and_known}
 
 
-def last_hours(shards: Sequence[Shard]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The start of each step from the first that is kept to the last, and its figures."""
-    parts = zip(*(shard.evaluator.hours.read() for shard in shards), strict=True)
-    numbers, sums = map(np.concatenate, parts)
-    numbers, sums = (
-        own[numbers > numbers.max(initial=-(2**62)) - PLACES] for own in (numbers, sums)
-    )
-    steps = np.arange(numbers.min(), numbers.max() + 1) if len(numbers) else numbers
-    totals = np.zeros((len(steps), len(BRIEF)))
-    np.add.at(totals, np.searchsorted(steps, numbers), sums)
-    return steps * shards[0].evaluator.hours.step, brief_figures(totals)
+class LastHours(NamedTuple):
+    """Every hour from the first that is kept to the last, even if it had no events."""
+
+    starts: np.ndarray
+    figures: dict[str, np.ndarray]  # As `brief_figures` gives them.
+
+
+def last_hours(shards: Sequence[Shard]) -> LastHours:
+    by_shard = [shard.evaluator.hours.read() for shard in shards]
+    numbers = np.concatenate([hours.numbers for hours in by_shard])
+    sums = np.concatenate([hours.sums for hours in by_shard])
+    # A ring keeps an old hour until a newer one takes its place.
+    is_recent = numbers > numbers.max(initial=BEFORE_ALL) - KEPT_HOURS
+    numbers = numbers[is_recent]
+    sums = sums[is_recent]
+
+    every_hour = np.arange(numbers.min(), numbers.max() + 1) if len(numbers) else numbers
+    totals = np.zeros((len(every_hour), len(BRIEF)))
+    np.add.at(totals, np.searchsorted(every_hour, numbers), sums)
+    return LastHours(every_hour * shards[0].evaluator.hours.length, brief_figures(totals))
 
 
 def json_number(value: Any) -> Any:
+    """A NumPy number as a Python one, or None where JSON has no spelling for it."""
     return value.item() if np.isfinite(value) else None

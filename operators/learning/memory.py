@@ -1,10 +1,11 @@
-"""--max-memory: how much more the models of a job may grow."""
+"""--max-memory: how much more the models of a job may grow. Sizes are in bytes."""
 
 import functools
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -16,15 +17,20 @@ from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.queues.fragments import MEMORY_BYTES
 from fourier_beam.operators.spec import parse_size
 
-# Python with Beam, Arrow and the compiled kernel, and the blocks of rows that are in flight.
+# Python with Beam, Arrow and the compiled code, and the blocks of rows that are in flight.
 PROCESS_BYTES = 600_000_000
 # A model is in memory once, and up to three times more while checkpoints are made or read.
 MODEL_COPIES = 4
 # While a micro-batch is sorted and learned: copies of its events, and bytes beside each event.
-_EVENT_COPIES, _WORK_BYTES = 4, 350
-_DEFAULT_SHARE = 0.8
-_ROW_BYTES, _FEATURE_BYTES = 120, 12  # Of a parsed event, and of each of its features.
+_EVENT_COPIES = 4
+_WORK_BYTES = 350
+# In a queue: a parsed event, each of its features, and an id that is kept to find repeats.
+_ROW_BYTES = 120
+_FEATURE_BYTES = 12
 _ID_BYTES = 33
+
+# Without --max-memory, a job may take this share of the machine or the container.
+_DEFAULT_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Under `ulimit -v`, the address space that threads and allocators reserve later and never fill.
 _RESERVED_BYTES = 1_000_000_000
@@ -34,105 +40,191 @@ class OverMemoryError(UsageError):
     """Raised before anything has changed, so a checkpoint can still be made."""
 
 
+class _Need(NamedTuple):
+    """Memory for one purpose, with the words for a message about it."""
+
+    size: int
+    cause: str
+    remedy: str
+
+
 def size_text(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
-
-
-@functools.cache
-def _allowed() -> int:
-    """Most of what the machine, the container and `ulimit -v` allow."""
-    limits, process = [psutil.virtual_memory().total], psutil.Process()
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    allowed = int(_DEFAULT_SHARE * min(limits))
-    if hasattr(psutil, "RLIMIT_AS") and (space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        free = space - process.memory_info().vms
-        allowed = min(allowed, PROCESS_BYTES + max(free - _RESERVED_BYTES, free // 4))
-    return allowed
-
-
-def batch_bytes(rows: int, size: int) -> int:
-    """To sort and learn a micro-batch of so many rows and bytes. Small ones count as nothing."""
-    return (_EVENT_COPIES * size + _WORK_BYTES * rows) * (rows > SLICE_ROWS)
-
-
-def batch_cause(rows: int) -> tuple[str, str]:
-    return f"a micro-batch of {rows:,} events or more", "shorten --micro-batch"
 
 
 def memory_limit(max_memory: str | None) -> int:
     return parse_size(max_memory) if max_memory else _allowed()
 
 
+@functools.cache
+def _allowed() -> int:
+    """Most of what the machine, the container and `ulimit -v` allow."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    allowed = int(_DEFAULT_SHARE * min(limits))
+
+    free = _free_address_space()
+    if free is None:
+        return allowed
+    usable = max(free - _RESERVED_BYTES, free // 4)
+    return min(allowed, PROCESS_BYTES + usable)
+
+
+def _free_address_space() -> int | None:
+    """What `ulimit -v` leaves to this process, if there is such a limit."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return None
+    process = psutil.Process()
+    soft_limit, _ = process.rlimit(psutil.RLIMIT_AS)
+    return soft_limit - process.memory_info().vms if soft_limit > 0 else None
+
+
+def batch_bytes(rows: int, size: int) -> int:
+    """What it takes to sort and learn a micro-batch of so many rows and bytes."""
+    if rows <= SLICE_ROWS:
+        return 0  # PROCESS_BYTES allows for a small one.
+    return _EVENT_COPIES * size + _WORK_BYTES * rows
+
+
+def batch_cause(rows: int) -> tuple[str, str]:
+    """The cause and the remedy for `Budget.exceeded`."""
+    return f"a micro-batch of {rows:,} events or more", "shorten --micro-batch"
+
+
+def _key_bytes(shard: Shard) -> int:
+    return MODEL_COPIES * shard.state.entry_bytes("slot")
+
+
+def _series_bytes(shard: Shard) -> int:
+    return MODEL_COPIES * shard.state.entry_bytes("series")
+
+
+def _category_bytes(shard: Shard) -> int:
+    return MODEL_COPIES * shard.bank.category_bytes
+
+
+def _need_for_batches(events: Events) -> _Need:
+    rows = len(events)
+    if rows > SLICE_ROWS:  # Only one micro-batch is in memory at a time, so the largest counts.
+        _, batch_rows = np.unique(events.batch_start, return_counts=True)
+        rows = int(batch_rows.max())
+    size = events.table.nbytes * rows // max(len(events), 1)
+    cause, remedy = batch_cause(rows)
+    return _Need(batch_bytes(rows, size), cause, remedy)
+
+
+def _need_for_series(shards: Sequence[Shard], events: Events) -> _Need:
+    indexes = [shard.bank.series for shard in shards if shard.bank.series]
+    new_series = 0
+    if indexes:
+        hashes = np.unique(events.series_hash)
+        known = sum(int((index.find(hashes) > 0).sum()) for index in indexes)
+        new_series = len(hashes) - known
+    size = new_series * _series_bytes(shards[0])
+    return _Need(size, f"{new_series:,} more series", "shorten --horizon")
+
+
+def _most_for_keys_and_categories(shard: Shard, events: Events) -> int:
+    """A bound that is quick to find: as if every event's key, and every token, were new."""
+    most = len(events.features(shard.spec).hashes) * _category_bytes(shard)
+    if shard.spec.key:
+        most += len(events) * _key_bytes(shard)
+    return most
+
+
+def _needs_for_keys_and_categories(shards: Sequence[Shard], events: Events) -> list[_Need]:
+    spec = shards[0].spec
+    new_keys = 0
+    new_categories = 0
+    for shard in shards:
+        in_shard = events.in_shard(shard.number, spec.shard_count)
+        features = in_shard.features(spec)
+        new_keys += shard.bank.keys.count_new(in_shard.key_hash)
+        new_categories += shard.bank.count_new_categories(in_shard.key_hash, features)
+    return [
+        _Need(
+            size=new_keys * _key_bytes(shards[0]),
+            cause=f"{new_keys:,} more keys",
+            remedy="give the --key to --categorical",
+        ),
+        _Need(
+            size=new_categories * _category_bytes(shards[0]),
+            cause=f"{new_categories:,} more categories",
+            remedy="train with fewer --hash-bits",
+        ),
+    ]
+
+
 class Budget:
-    """One for the shards that a driver drives. `limit` is in bytes."""
+    """The memory of all the shards that one driver drives. The driver adds them to `shards`.
+
+    `require_room` stops a job before events that would not fit. A live job cannot stop, so `admit`
+    and `limit_categories` turn away the keys, series and categories that would not.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._reserve = limit // 10  # New keys leave it for the categories of those that are in.
         self.shards: weakref.WeakSet[Shard] = weakref.WeakSet()
-        self._warned = False
+        # New keys leave this much for the categories of the keys that are already in.
+        self._reserve = limit // 10
+        self._has_warned_of_categories = False
 
     def room(self) -> int:
-        shards = list(self.shards)
-        waiting = sum(queue.bytes_in_memory for s in shards for queue in s.queues().values())
-        models = MODEL_COPIES * sum(shard.state.nbytes for shard in shards)
-        return self.limit - PROCESS_BYTES - models - waiting
+        """What is left. It is below zero if the job is over the limit."""
+        used = PROCESS_BYTES
+        for shard in list(self.shards):
+            used += MODEL_COPIES * shard.state.nbytes
+            used += sum(queue.bytes_in_memory for queue in shard.queues().values())
+        return self.limit - used
 
     def require_room(self, shards: Sequence[Shard], events: Events) -> None:
         """Raise OverMemoryError unless the shards can learn these events."""
-        spec, state, room = shards[0].spec, shards[0].state, self.room()
-        key = MODEL_COPIES * state.entry_bytes("slot")
-        row = MODEL_COPIES * shards[0].bank.category_bytes
-        rows = len(events)
-        if rows > SLICE_ROWS:  # Only its largest micro-batch is in memory at once.
-            rows = int(np.unique(events.batch_start, return_counts=True)[1].max())
-        work = batch_bytes(rows, events.table.nbytes * rows // max(len(events), 1))
-        tokens = len(events.features(spec).hashes)
-        known = [index for shard in shards if (index := shard.bank.series)]
-        hashes = np.unique(events.series_hash) if known else np.empty(0, np.int64)
-        series = len(hashes) - sum(int((own.find(hashes) > 0).sum()) for own in known)
-        history = series * MODEL_COPIES * state.entry_bytes("series")
-        if work + history + len(events) * key * bool(spec.key) + tokens * row <= room:
+        room = self.room()
+        for_batches = _need_for_batches(events)
+        for_series = _need_for_series(shards, events)
+        most = for_batches.size + for_series.size + _most_for_keys_and_categories(shards[0], events)
+        if most <= room:
             return
-        keys = categories = 0
-        for shard in shards:
-            own = events.in_shard(shard.number, spec.shard_count)
-            keys += shard.bank.keys.count_new(own.key_hash)
-            categories += shard.bank.count_new_categories(own.key_hash, own.features(spec))
-        needs = [
-            (keys * key, f"{keys:,} more keys", "give the --key to --categorical"),
-            (categories * row, f"{categories:,} more categories", "train with fewer --hash-bits"),
-            (history, f"{series:,} more series", "shorten --horizon"),
-            (work, *batch_cause(rows)),
-        ]
-        if (need := sum(size for size, _, _ in needs)) > max(room, 0):
-            raise self.exceeded(need, *max(needs)[1:])
+        needs = [for_batches, for_series, *_needs_for_keys_and_categories(shards, events)]
+        total = sum(need.size for need in needs)
+        if total > max(room, 0):
+            largest = max(needs)
+            raise self.exceeded(total, largest.cause, largest.remedy)
 
     def admit(self, shard: Shard, events: Events) -> np.ndarray:
-        """Which events have a model, once new keys have got those that there is room for."""
+        """Add the new keys and series that there is room for. Returns which events have a model."""
         if not (shard.spec.key or shard.spec.series):
             return np.ones(len(events), bool)
-        room, state = max(self.room() - self._reserve, 0), shard.state
-        more = room // (MODEL_COPIES * state.entry_bytes("slot")) if shard.spec.key else 1
-        found = (slots := shard.buffer.add_keys(events, state.sizes["slot"] + more)) > 0
-        if (series := shard.buffer.series) is not None:
-            more = room // (MODEL_COPIES * state.entry_bytes("series"))
-            found[found] = series.add(events[found], slots[found], len(series) + more) > 0
-        return found
+        room = max(self.room() - self._reserve, 0)
+        # Without --key, all events have the same key, which always gets in.
+        more_keys = room // _key_bytes(shard) if shard.spec.key else 1
+        slots = shard.buffer.add_keys(events, shard.state.sizes["slot"] + more_keys)
+        has_model = slots > 0
+
+        series = shard.buffer.series
+        if series is not None:
+            most_series = len(series) + room // _series_bytes(shard)
+            entries = series.add(events[has_model], slots[has_model], most_series)
+            has_model[has_model] = entries > 0
+        return has_model
 
     def limit_categories(self, shard: Shard) -> None:
-        """A live job cannot stop, so at the limit it learns no more categories."""
-        rows, size = shard.bank.categories, MODEL_COPIES * shard.bank.category_bytes or 1
-        if rows >= shard.bank.most_categories and shard.bank.category_bytes and not self._warned:
-            self._warned = True
+        """Let the shard's models learn only as many more categories as there is room for."""
+        bank = shard.bank
+        is_full = bank.category_bytes > 0 and bank.categories >= bank.most_categories
+        if is_full and not self._has_warned_of_categories:
+            self._has_warned_of_categories = True
             log.warning("--max-memory is reached, so new categories are no longer learned")
-        shard.bank.most_categories = rows + max(self.room(), 0) // size
+        more_categories = max(self.room(), 0) // max(_category_bytes(shard), 1)
+        bank.most_categories = bank.categories + more_categories
 
     def exceeded(self, need: int, cause: str, remedy: str) -> OverMemoryError:
+        """The error for `need` more bytes that there is no room for."""
+        used = self.limit - self.room()
         return OverMemoryError(
-            f"{cause} would take the job to {size_text(self.limit - self.room() + need)}, over "
+            f"{cause} would take the job to {size_text(used + need)}, over "
             f"--max-memory {size_text(self.limit)}; allow more and --resume, or {remedy}"
         )
 
@@ -149,30 +241,35 @@ class ShardBudget(Budget):
         self._shard = shard
         self._share = (limit - PROCESS_BYTES) // shard.spec.shard_count
         self._reserve //= shard.spec.shard_count
-        self._has_refused = False
+        self._has_warned_of_keys = False
 
     def room(self) -> int:
-        shard = self._shard
-        buffer = shard.buffer
-        held_row = _ROW_BYTES + _FEATURE_BYTES * len(shard.spec.features)
+        return self._share - MODEL_COPIES * self._shard.state.nbytes - self._queue_bytes()
+
+    def _queue_bytes(self) -> int:
+        """An estimate from the number of rows, since the true size depends on checkpoints."""
+        buffer = self._shard.buffer
+        held_row = _ROW_BYTES + _FEATURE_BYTES * len(self._shard.spec.features)
         waiting_row = held_row + sum(kind.itemsize for kind in buffer.saved_types.values())
-        queues = [
+        queue_sizes = [
             len(buffer.held) * held_row,
             len(buffer.waiting) * waiting_row,
             len(buffer.join.pending) * waiting_row,
             len(buffer.repeats.archive) * _ID_BYTES,
         ]
-        unspilled = sum(min(size, MEMORY_BYTES) for size in queues)
-        return self._share - MODEL_COPIES * shard.state.nbytes - unspilled
+        # Past MEMORY_BYTES, a queue spills to the disk.
+        return sum(min(size, MEMORY_BYTES) for size in queue_sizes)
 
     def admit(self, shard: Shard, events: Events) -> np.ndarray:
-        admitted = super().admit(shard, events)
-        if not (admitted.all() or self._has_refused):
-            self._has_refused = True
+        has_model = super().admit(shard, events)
+        if not has_model.all() and not self._has_warned_of_keys:
+            self._has_warned_of_keys = True
             log.warning(
                 "shard %d has used its share of --max-memory, which is %s for each of %d shards, "
                 "so events of new keys are rejected. If the shards are spread over several "
                 "workers, give --max-memory the sum of what those may use",
-                *(shard.number, size_text(max(self._share, 0)), shard.spec.shard_count),
+                shard.number,
+                size_text(max(self._share, 0)),
+                shard.spec.shard_count,
             )
-        return admitted
+        return has_model

@@ -1,9 +1,9 @@
-"""What summary.json says, gathered from the shards of a run."""
+"""What summary.json says, gathered from the shards of a run, and the warnings that go with it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,32 +14,198 @@ from fourier_beam.models.tasks.base import EVENTS, LABELLED, LOSS, OBSERVED, WEI
 from fourier_beam.operators.events import alarms
 from fourier_beam.operators.learning import insights
 from fourier_beam.operators.learning.backtest import backtest
-from fourier_beam.operators.learning.metrics.evaluator import area_under_curve
+from fourier_beam.operators.learning.metrics.cycles import area_under_curve
 from fourier_beam.operators.learning.metrics.gain import periodic_gain
 from fourier_beam.operators.learning.metrics.timeline import regroup
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
-_FEWEST_LABELS = 10
+_FEWEST_TO_WARN = 10  # Labels, or wild values.
 
 
 def iso(micros: int) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=micros)).isoformat()
 
 
-def history(shards: Sequence[Shard]) -> tuple[np.ndarray, np.ndarray]:
-    """The first cycle of each block, and sums[block, model, term] over all keys."""
-    starts, sums, lengths = zip(*(shard.evaluator.history() for shard in shards), strict=True)
-    return regroup(np.concatenate(starts), np.concatenate(sums), max(lengths))[:2]
+def iso_seconds(micros: int) -> str:
+    """As in 2024-01-09T12:00:00Z."""
+    return iso(micros)[: len("2024-01-09T12:00:00")] + "Z"
+
+
+# Sums over the shards.
+
+
+class History(NamedTuple):
+    """A run's sums over all keys, by block of cycles."""
+
+    first_cycles: np.ndarray  # [blocks]
+    sums: np.ndarray  # [blocks, models, terms]
+
+
+def history(shards: Sequence[Shard]) -> History:
+    by_shard = [shard.evaluator.history() for shard in shards]
+    joined = regroup(
+        cycles=np.concatenate([blocks.first_cycles for blocks in by_shard]),
+        sums=np.concatenate([blocks.sums for blocks in by_shard]),
+        length=max(blocks.length for blocks in by_shard),
+    )
+    return History(joined.first_cycles, joined.sums)
 
 
 def summed(shards: Sequence[Shard], name: str) -> np.ndarray:
+    """The sum of an array of which each shard has one entry."""
     return np.sum([shard.state[name][0] for shard in shards], axis=0)
+
+
+def _added_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    """The sum for each name. Names that come to zero are left out."""
+    return sum(map(Counter, parts), Counter())
+
+
+# The summary.
+
+
+def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
+    """All of summary.json that the shards know. docs/reference.md explains the entries."""
+    block_sums = history(shards).sums
+    models = _models(spec, shards, block_sums)
+    rejected = _added_counts(shard.progress.rejected for shard in shards)
+
+    summary: dict[str, Any] = _event_counts(shards)
+    if spec.joins:
+        summary["labels"] = _label_counts(shards)
+    summary |= {
+        "skipped_too_old": sum(shard.progress.too_old for shard in shards),
+        "skipped_updates": sum(shard.bank.skipped_updates() for shard in shards),
+        "wild_values": wild_values(spec, shards),
+        "rejected_by_reason": dict(rejected.most_common()),
+        # Slot 0 belongs to no key.
+        "keys": sum(len(shard.progress.keys) - 1 for shard in shards),
+        "seconds_ahead": _seconds_ahead(spec, shards),
+        "loss_name": spec.objective.loss_name,
+        "metrics": models[spec.model],
+        "models": models,
+        "periodic_gain": _gain(spec, block_sums),
+        "withheld": sum(shard.progress.withheld for shard in shards),
+        **_alarms(shards),
+        "feature_importance": insights.feature_importance(spec, shards),
+        **insights.segments(shards),
+        "timeline": _timeline(shards),
+    }
+    if spec.job_kind.has_series:
+        summary["forecast"] = backtest(spec, shards)
+    summary["settings"] = spec.to_dict()
+    return summary
+
+
+def _event_counts(shards: Sequence[Shard]) -> dict[str, int]:
+    by_shard = [shard.progress.counts() for shard in shards]
+    return {
+        **{name: sum(counts[name] for counts in by_shard) for name in by_shard[0]},
+        "waiting": sum(len(shard.buffer.waiting) for shard in shards),
+        "held": sum(len(shard.buffer.held) for shard in shards),
+        # Every shard hears of every message, and so counts the same redeliveries.
+        "redelivered": max(shard.progress.redelivered for shard in shards),
+    }
+
+
+def _label_counts(shards: Sequence[Shard]) -> dict[str, int]:
+    given_to_all = max(shard.progress.labels for shard in shards)
+    routed_to_one = sum(shard.progress.labels_routed for shard in shards)
+    received = given_to_all + routed_to_one
+    joined = sum(shard.progress.joined for shard in shards)
+    return {"received": received, "joined": joined, "unmatched": received - joined}
+
+
+def _seconds_ahead(spec: Spec, shards: Sequence[Shard]) -> list[float]:
+    """The least and the most by which a prediction is ahead of the newest label that it can use."""
+    learned = sum(shard.progress.learned for shard in shards)
+    if learned:
+        label_wait = sum(shard.progress.label_wait for shard in shards) / learned
+    else:
+        label_wait = spec.micros("label_delay")
+    least = max(label_wait, spec.micros("horizon") - spec.width)
+    # Labels are learned between micro-batches, so a micro-batch's end is a whole width further.
+    return [least / SECOND, (least + spec.width) / SECOND]
+
+
+def _models(
+    spec: Spec, shards: Sequence[Shard], block_sums: np.ndarray
+) -> dict[str, dict[str, Any]]:
+    models = model_metrics(spec, block_sums.sum(axis=0), summed(shards, "scores/by_value"))
+    if spec.group:
+        for name, (groups, areas) in zip(models, summed(shards, "scores/groups"), strict=True):
+            models[name] |= group_figures(groups, areas)
+    return models
+
+
+def model_metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[str, dict[str, Any]]:
+    """The figures of as many of the scored models as the sums have.
+
+    `sums` are [models, terms], and `by_value` [models, CALIBRATION_TERMS, VALUE_BINS].
+    """
+    figures = spec.objective.metrics(sums.T)
+    if spec.objective.has_auc:
+        positives = by_value[:, OBSERVED]
+        negatives = by_value[:, WEIGHT] - positives
+        histograms = np.stack([negatives, positives], axis=1)
+        figures["auc"] = np.array([area_under_curve(histogram) for histogram in histograms])
+    return {
+        model: {name: insights.json_number(by_model[index]) for name, by_model in figures.items()}
+        for index, model in enumerate(spec.scored_models[: len(sums)])
+    }
+
+
+def group_figures(groups: float, areas: float) -> dict[str, Any]:
+    """From the number of groups that have both classes, and the sum of their AUCs."""
+    return {"group_auc": float(areas / groups) if groups else None, "groups": int(groups)}
+
+
+def _gain(spec: Spec, block_sums: np.ndarray) -> dict[str, Any]:
+    """It needs a baseline. The default model brings its own, and others take --compare online."""
+    baseline = COMPANIONS.get(spec.model, "online")
+    if baseline not in spec.scored_models[1:] or not spec.job_kind.has_harmonics:
+        return periodic_gain(np.empty(0), np.empty(0)) | {"baseline": None}
+    losses = dict(zip(spec.scored_models, block_sums[:, :, LOSS].T, strict=True))
+    return periodic_gain(losses[spec.model], losses[baseline]) | {"baseline": baseline}
+
+
+def _alarms(shards: Sequence[Shard]) -> dict[str, Any]:
+    by_kind = _added_counts(shard.progress.alarms_by_kind for shard in shards)
+    entries = [entry for shard in shards for entry in shard.progress.alarms]
+    entries.sort(key=alarms.order)
+    return {"alarms_by_kind": dict(sorted(by_kind.items())), "alarms": entries[-alarms.MOST_KEPT :]}
+
+
+def _timeline(shards: Sequence[Shard]) -> dict[str, list[Any]]:
+    hours = insights.last_hours(shards)
+    timeline: dict[str, list[Any]] = {"start": [iso(start) for start in hours.starts.tolist()]}
+    for name, by_hour in hours.figures.items():
+        timeline[name] = [insights.json_number(figure) for figure in by_hour]
+    return timeline
+
+
+def wild_values(spec: Spec, shards: Sequence[Shard]) -> dict[str, int]:
+    """By column, the number of values that were too far from its others to be learned."""
+    columns_by_role = {
+        "features": sorted(spec.numeric or (), key=plain_name),
+        "labels": [spec.target],
+        "weights": [spec.weight or ""],
+    }
+    totals: Counter[str] = Counter()
+    for shard in shards:
+        for role, counts in shard.bank.set_aside().items():
+            totals.update(dict(zip(columns_by_role[role], counts.tolist(), strict=True)))
+    return {column: count for column, count in totals.items() if count > 0}
+
+
+# Warnings. Each function returns None if there is nothing to warn of.
 
 
 def too_old_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     """About the rows of the latest input that were skipped for their age."""
-    if not (spans := [s.progress.too_old_in_input for s in shards if s.progress.too_old_in_input]):
+    spans = [shard.progress.too_old_in_input for shard in shards if shard.progress.too_old_in_input]
+    if not spans:
         return None
     counts, firsts, lasts = zip(*spans, strict=True)
     return (
@@ -49,24 +215,16 @@ def too_old_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     )
 
 
-def wild_values(spec: Spec, shards: Sequence[Shard]) -> dict[str, int]:
-    """By column, the values that were too far from its others to be learned."""
-    columns = {"features": sorted(spec.numeric or (), key=plain_name)}
-    columns |= {"labels": [spec.target], "weights": [spec.weight or ""]}
-    found: Counter[str] = Counter()
-    for shard in shards:
-        for role, counts in shard.bank.set_aside().items():
-            found.update(dict(zip(columns[role], counts.tolist(), strict=True)))
-    return dict(+found)
-
-
 def wild_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
-    """A heavy tail has a few wild values early on, and those do no harm."""
-    counts = Counter(wild_values(spec, shards)).most_common(1)
-    if not counts or counts[0][1] < _FEWEST_LABELS:
+    """About the column with the most wild values."""
+    counts = wild_values(spec, shards)
+    if not counts:
+        return None
+    column = max(counts, key=counts.__getitem__)
+    if counts[column] < _FEWEST_TO_WARN:  # A heavy tail has a few early on, and those do no harm.
         return None
     return (
-        f"{counts[0][1]:,} values of {counts[0][0]} were far outside its range, and were not "
+        f"{counts[column]:,} values of {column} were far outside its range, and were not "
         "learned; if they are an error code, give it to --missing"
     )
 
@@ -75,110 +233,41 @@ def one_sided_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     """About labels that never come, if a model that learns only the others is sure to be biased."""
     if spec.missing_label is not None or not (spec.label_time or spec.joins):
         return None
-    came, never = (
-        sum((Counter(getattr(shard.progress, name)) for shard in shards), Counter())
-        for name in ("labels_came", "labels_never")
+    return _unlearned_class_warning(spec, shards) or _only_positives_warning(spec, shards)
+
+
+def _unlearned_class_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
+    """About labels that are in their rows with no time, and nearly all have one value."""
+    came = _added_counts(shard.progress.labels_came for shard in shards)
+    never = _added_counts(shard.progress.labels_never for shard in shards)
+    if never.total() < _FEWEST_TO_WARN:
+        return None
+    ((label, count),) = never.most_common(1)
+    is_nearly_all = count >= 0.95 * never.total()
+    is_enough_to_bias = count >= 0.1 * came.total()
+    # If most of the labels that do come have that value too, it is merely a common one.
+    is_merely_common = came[label] / max(came.total(), 1) >= 0.8
+    is_class_or_zero = not spec.objective.scales_labels or label == "0"
+    if not (is_nearly_all and is_enough_to_bias and is_class_or_zero) or is_merely_common:
+        return None
+    name = spec.classes[int(label)] if spec.classes else label
+    return (
+        f"{never.total():,} labels have no {spec.label_time} in time, so they are "
+        f"never learned, and {count / never.total():.0%} of them are {name}. That "
+        f"biases the model; give --missing-label {name} with a --label-timeout"
     )
-    if never.total() >= _FEWEST_LABELS:
-        label, count = never.most_common(1)[0]
-        # Where as many of that class do come, the class is merely common.
-        share = came[label] / max(came.total(), 1)
-        if count >= 0.95 * never.total() and count >= 0.1 * came.total() and share < 0.8:
-            name = spec.classes[int(label)] if spec.classes else label
-            if not spec.objective.scales_labels or label == "0":
-                return (
-                    f"{never.total():,} labels have no {spec.label_time} in time, so they are "
-                    f"never learned, and {count / never.total():.0%} of them are {name}. That "
-                    f"biases the model; give --missing-label {name} with a --label-timeout"
-                )
-    sums = history(shards)[1][:, 0].sum(axis=0)
-    if spec.objective.has_auc and _FEWEST_LABELS <= sums[LABELLED] < 0.9 * sums[EVENTS]:  # noqa: SIM102
-        if sums[OBSERVED] >= 0.99 * sums[WEIGHT]:
-            return (
-                "the labels that came are nearly all positive, and many events got none. If "
-                "those are the negatives, give --missing-label 0 with a --label-timeout"
-            )
-    return None
 
 
-def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
-    def total(name: str) -> int:
-        return sum(getattr(shard.progress, name) for shard in shards)
-
-    reasons = sum((Counter(shard.progress.rejected) for shard in shards), Counter())
-    counts, learned = [shard.progress.counts() for shard in shards], total("learned")
-    sums = history(shards)[1]
-    models = model_metrics(spec, sums.sum(axis=0), summed(shards, "scores/by_value"))
-    for name, (groups, areas) in zip(models, summed(shards, "scores/groups"), strict=True):
-        models[name] |= group_figures(groups, areas) if spec.group else {}
-    # The newest label that a prediction can draw on is from the micro-batch before its own.
-    ahead = total("label_wait") / learned if learned else spec.micros("label_delay")
-    ahead = max(ahead, spec.micros("horizon") - spec.width)
-    return {
-        **{name: sum(own[name] for own in counts) for name in counts[0]},
-        "waiting": sum(len(shard.buffer.waiting) for shard in shards),
-        "held": sum(len(shard.buffer.held) for shard in shards),
-        "redelivered": max(shard.progress.redelivered for shard in shards),
-        **({"labels": _labels(shards)} if spec.joins else {}),
-        "skipped_too_old": total("too_old"),
-        "skipped_updates": sum(shard.bank.skipped_updates() for shard in shards),
-        "wild_values": wild_values(spec, shards),
-        "rejected_by_reason": dict(reasons.most_common()),
-        "keys": sum(len(shard.progress.keys) - 1 for shard in shards),
-        "seconds_ahead": [ahead / SECOND, (ahead + spec.width) / SECOND],
-        "loss_name": spec.objective.loss_name,
-        "metrics": models[spec.model],
-        "models": models,
-        "periodic_gain": _gain(spec, sums),
-        "withheld": total("withheld"),
-        **_alarms(shards),
-        "feature_importance": insights.feature_importance(spec, shards),
-        **insights.segments(shards),
-        "timeline": _timeline(shards),
-        **({"forecast": backtest(spec, shards)} if spec.job_kind.has_series else {}),
-        "settings": spec.to_dict(),
-    }
-
-
-def group_figures(groups: float, areas: float) -> dict[str, Any]:
-    return {"group_auc": float(areas / groups) if groups else None, "groups": int(groups)}
-
-
-def _alarms(shards: Sequence[Shard]) -> dict[str, Any]:
-    kinds = sum((Counter(shard.progress.alarms_by_kind) for shard in shards), Counter())
-    kept = sorted((one for shard in shards for one in shard.progress.alarms), key=alarms.order)
-    return {"alarms_by_kind": dict(sorted(kinds.items())), "alarms": kept[-alarms.MOST_KEPT :]}
-
-
-def _timeline(shards: Sequence[Shard]) -> dict[str, list[Any]]:
-    starts, figures = insights.last_hours(shards)
-    found = {name: list(map(insights.json_number, own)) for name, own in figures.items()}
-    return {"start": list(map(iso, starts.tolist())), **found}
-
-
-def _labels(shards: Sequence[Shard]) -> dict[str, int]:
-    received = max(shard.progress.labels for shard in shards)
-    received += sum(shard.progress.labels_routed for shard in shards)
-    joined = sum(shard.progress.joined for shard in shards)
-    return {"received": received, "joined": joined, "unmatched": received - joined}
-
-
-def model_metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[str, dict[str, Any]]:
-    """For as many of the scored models as the sums have."""
-    figures = spec.objective.metrics(sums.T)
-    if spec.objective.has_auc:
-        counts = np.stack([by_value[:, WEIGHT] - by_value[:, OBSERVED], by_value[:, OBSERVED]], 1)
-        figures["auc"] = np.array([area_under_curve(model) for model in counts])
-    return {
-        model: {name: insights.json_number(own[index]) for name, own in figures.items()}
-        for index, model in enumerate(spec.scored_models[: len(sums)])
-    }
-
-
-def _gain(spec: Spec, sums: np.ndarray) -> dict[str, Any]:
-    """Needs a baseline: the default model brings its own, and others take --compare online."""
-    names, baseline = spec.scored_models, COMPANIONS.get(spec.model, "online")
-    if baseline not in names[1:] or not spec.job_kind.has_harmonics:
-        return periodic_gain(np.empty(0), np.empty(0)) | {"baseline": None}
-    losses = sums[:, :, LOSS]
-    return periodic_gain(losses[:, 0], losses[:, names.index(baseline)]) | {"baseline": baseline}
+def _only_positives_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
+    """About a binary task whose negatives seem to have no label at all."""
+    if not spec.objective.has_auc:
+        return None
+    sums = history(shards).sums[:, 0].sum(axis=0)  # Of the main model.
+    many_have_none = _FEWEST_TO_WARN <= sums[LABELLED] < 0.9 * sums[EVENTS]
+    are_nearly_all_positive = sums[OBSERVED] >= 0.99 * sums[WEIGHT]
+    if not (many_have_none and are_nearly_all_positive):
+        return None
+    return (
+        "the labels that came are nearly all positive, and many events got none. If "
+        "those are the negatives, give --missing-label 0 with a --label-timeout"
+    )

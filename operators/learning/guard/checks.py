@@ -1,12 +1,18 @@
 """One check of one key: is a micro-batch's total what is usual at this phase of the cycle?
 
-A check is given a `total` over a `size`: 3 clicks of 200 labels, or 200 events in 1 micro-batch.
-What is usual comes from earlier cycles, by bin of phase. What is expected is that, moved by how the
-stream has run of late. An alarm needs a large effect, that chance would not give, against both: so
-neither a slow drift nor a return to the usual raises one.
+A check is given a total over a size: 3 clicks of 200 labels, or 200 events in 1 micro-batch. It
+compares that with two things:
+
+    usual     what earlier cycles had in this bin, which is an hour if the cycle is a day
+    expected  the usual, shifted by how the stream has run of late
+
+An alarm needs a large effect, which chance would not give, against both. So neither a slow drift
+nor a return to the usual raises one.
 
 Chance is sampling noise, and whatever more this check has been seen to vary by. Small micro-batches
 are pooled for as long as that makes the evidence stronger, as in a CUSUM chart.
+
+`judge` is the way in. What a check remembers is its `CheckState` and its `Profiles`.
 """
 
 from typing import NamedTuple
@@ -14,265 +20,390 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.runtime.jit import helper
+from fourier_beam.operators.learning.guard.families import (
+    COUNT,
+    MEAN,
+    SHARE,
+    TINY,
+    Noise,
+    Tally,
+    deviance,
+    fisher_information,
+    link,
+    observed_offset,
+    shifted,
+)
+from fourier_beam.operators.learning.guard.records import (
+    ADAPTING,
+    ALARMED,
+    NO_WEEK,
+    QUIET,
+    CheckState,
+    ProfileBin,
+)
 
-# How a total varies: as a binomial, as a Poisson count, or as a sum with a known deviation.
-SHARE, COUNT, MEAN = range(3)
-# A check's rule. EFFECT is the least that is worth an alarm: in log odds, in logs or in deviations.
-# A check with a RISE alarms only when a share rises by that part of the way to 1, or a mean by that
-# part of itself. WEEK is its row among the weekly profiles, or -1.
-FAMILY, EFFECT, RISE, WEEK = range(4)
-QUIET, ALARMED, ADAPTING = range(3)
+# The share of a bin's sums that is kept at each visit.
+_MEMORY = 0.85
+_ADAPTING_MEMORY = 0.5
+_WEEK_MEMORY = 0.75
+# A bin of the week leans on the cycle's bin with this share of that bin's size.
+_CYCLE_WEIGHT_IN_WEEK = 0.03
+# Keeps an overall share or count away from zero.
+_PSEUDO_COUNT = 1e-3
 
-# A check's state. First its fading size and total, and what was usual when its bin began.
-ALL_SIZE, ALL_TOTAL, BIN, USUAL, LOW, HIGH, BASIS = range(7)
-# How the stream has run of late, from windows that each hold enough to tell.
-OFFSET, WINDOW_SIZE, WINDOW_TOTAL, WINDOW_EXPECTED, EXCESS, WINDOWS, TYPICAL = range(7, 14)
-# The pool, with what was expected of it and the nearest that would be usual.
-POOL_SIZE, POOL_TOTAL, POOL_EXPECTED, POOL_EDGE = range(14, 18)
-# The incident: when it began or was last felt, its distance from the usual, evidence of its end.
-MODE, SINCE, LEVEL, RECOVERY = range(18, 22)
-COLUMNS = 22
+# A window closes with this information: so many expected events, or labels of the rarer class.
+_WINDOW_INFORMATION = 25.0
+# At each window the offset keeps this share of itself, and takes up to this share of the gap.
+_OFFSET_MEMORY = 0.95
+_OFFSET_RATE = 0.6
+# The excess variance starts as if so many windows had shown this much, and remembers so many.
+_PRIOR_WINDOWS = 8.0
+_PRIOR_EXCESS = 0.02
+_MOST_WINDOWS = 500.0
 
-_MEMORY, _ADAPTING_MEMORY, _WEEK_MEMORY = 0.85, 0.5, 0.75  # For each visit of a bin.
-_ENOUGH = 25.0  # Information in a window: so many expected events, or labels of the rarer class.
-_FIRST_EXCESS, _FIRST_WINDOWS, _MOST_WINDOWS = 0.02, 8.0, 500.0
-_RECOVERED = 4.0  # A log likelihood ratio.
-_JUMP = 1.5
-_TINY = 1e-9
+# Against the edge of the usual range, this share of the threshold is enough.
+_EDGE_THRESHOLD = 0.6
+# A sum of losses is taken to grow in jumps of this many times their variance over their mean.
+_LOSS_JUMP = 1.5
+# An incident ends at this log likelihood ratio.
+_RECOVERED = 4.0
+
+
+class Rule(NamedTuple):
+    """What a check measures, and which changes are worth an alarm."""
+
+    family: int
+    least_effect: float  # On the link's scale: in log odds, in logs or in deviations.
+    # If this is above zero, only a rise counts. A share must go this part of the way to 1, and a
+    # mean must grow by this part of itself.
+    least_rise: float = 0.0
+    week: int = NO_WEEK  # The check's row among the profiles of the week.
+
+
+class Tolerance(NamedTuple):
+    """What all the checks of a job share."""
+
+    patience: int  # The micro-batches after which an incident is the new normal.
+    cycle: int  # The micro-batches in a cycle.
+    threshold: float  # For an alarm, in standard deviations.
 
 
 class Moment(NamedTuple):
-    """Times are counted in micro-batches."""
+    """Where a micro-batch lies. Both numbers count from a time before all events."""
 
-    now: int
-    bin: int  # Counted from a time before all events.
-    patience: int
-    cycle: int
-    threshold: float  # In standard deviations.
+    tick: int
+    bin: int
 
 
-@helper
-def _link(family: float, value: float, deviation: float) -> float:
-    if family == MEAN:
-        return value / deviation
-    value = max(value, _TINY)
-    return np.log(value if family == COUNT else value / max(1 - value, _TINY))
+class Measurement(NamedTuple):
+    size: float
+    total: float
+    deviation: float  # Of one value, for the family MEAN. It is 1 for the others.
 
 
-@helper
-def _moved(family: float, value: float, offset: float, deviation: float) -> float:
-    if family == MEAN or offset == 0:
-        return value + offset * deviation
-    grown = value * np.exp(offset)
-    return grown if family == COUNT else grown / (grown + 1 - value)
+class Profiles(NamedTuple):
+    """A check's ProfileBin for each bin of the cycle, and of the week if its rule has one."""
 
-
-@helper
-def _observed(family: float, size: float, total: float, deviation: float) -> float:
-    """On the link's scale, and finite for a total of zero."""
-    half = 0.0 if family == MEAN else 0.5
-    return _link(family, (total + half) / (size + 2 * half * (family == SHARE)), deviation)
-
-
-@helper
-def _deviance(family: float, size: float, total: float, expected: float, deviation: float) -> float:
-    """The square of a z-score, which holds for small counts too."""
-    if family == MEAN:
-        return (total - expected) ** 2 / (size * deviation**2)
-    expected = max(expected, _TINY)
-    found = total * np.log(total / expected) if total > 0 else 0.0
-    if family == COUNT:
-        return 2 * (found + expected - total)
-    rest = size - total
-    return 2 * (found + (rest * np.log(rest / max(size - expected, _TINY)) if rest > 0 else 0.0))
-
-
-@helper
-def _information(family: float, size: float, expected: float) -> float:
-    if family == MEAN:
-        return size
-    return expected if family == COUNT else expected * (1 - expected / size)
-
-
-@helper
-def _excess(own: np.ndarray) -> float:
-    """The variance of a window beyond its sampling noise, on the link's scale."""
-    first = _FIRST_EXCESS * _FIRST_WINDOWS
-    return max(own[EXCESS] + first, 0.0) / (own[WINDOWS] + _FIRST_WINDOWS)
-
-
-@helper
-def _surprise(
-    own: np.ndarray, family: float, size: float, total: float, expected: float, deviation: float
-) -> float:
-    information = _information(family, size, expected)
-    # Over several windows, part of the excess averages out.
-    windows = max(information / max(own[TYPICAL], _ENOUGH), 1.0)
-    noise = 1 + min(size / own[BASIS], 1.0) + _excess(own) * information / np.sqrt(windows)
-    return _deviance(family, size, total, expected, deviation) / noise
-
-
-@helper
-def _enter(own: np.ndarray, rule: np.ndarray, day: np.ndarray, week: np.ndarray, at: int) -> None:
-    """Fix what is usual for a bin. A bin with little in it leans on the rest of the cycle."""
-    family, count, tiny = rule[FAMILY], len(day), 1e-3 * (rule[FAMILY] != MEAN)
-    overall = (own[ALL_TOTAL] + tiny) / max(own[ALL_SIZE] + 2 * tiny, _TINY)
-    lean = 0.05
-    if family == SHARE:
-        lean = min(2 / max(min(overall, 1 - overall), _TINY), 200.0)
-    elif family == COUNT:
-        lean = min(0.05 / overall, 1.0)
-    low, high, has_week = np.inf, -np.inf, rule[WEEK] >= 0
-    for near in range(at - 1, at + 2):
-        size = day[near % count, 0]
-        usual = (day[near % count, 1] + lean * overall) / (size + lean)
-        low, high = min(low, usual), max(high, usual)
-        if has_week:
-            weight, place = 0.03 * size + lean, near % len(week)
-            usual = (week[place, 1] + weight * usual) / (week[place, 0] + weight)
-            low, high = min(low, usual), max(high, usual)
-        if near == at:
-            own[USUAL], own[BASIS] = usual, size + lean if size > 0 else 0.0
-    if has_week and week[at % len(week), 0] == 0 and family == COUNT:
-        low, high = low / 2, high * 2  # This may be the first weekend.
-    own[BIN], own[LOW], own[HIGH] = at, low, high
-    if own[MODE] != ALARMED:
-        memory = _ADAPTING_MEMORY if own[MODE] == ADAPTING else _MEMORY
-        for column in range(2):
-            own[ALL_SIZE + column] *= 1 - (1 - memory) / count
-            day[at % count, column] *= memory
-            if has_week:
-                week[at % len(week), column] *= min(memory, _WEEK_MEMORY)
-
-
-@helper
-def _close_window(own: np.ndarray, family: float, deviation: float) -> None:
-    size, total, expected = own[WINDOW_SIZE], own[WINDOW_TOTAL], own[WINDOW_EXPECTED]
-    information = _information(family, size, (total + expected) / 2)
-    if information < _ENOUGH:
-        return
-    deviance, excess = _deviance(family, size, total, expected, deviation), _excess(own)
-    gap = _observed(family, size, total, deviation) - _link(family, expected / size, deviation)
-    own[OFFSET] = 0.95 * own[OFFSET] + 0.6 * gap * excess / (excess + 1 / information)
-    kept = 1 - 1 / _MOST_WINDOWS
-    own[EXCESS] = own[EXCESS] * kept + (deviance - 1) / information
-    own[WINDOWS] = own[WINDOWS] * kept + 1
-    own[TYPICAL] += (information - own[TYPICAL]) / own[WINDOWS]
-    own[WINDOW_SIZE] = own[WINDOW_TOTAL] = own[WINDOW_EXPECTED] = 0
-
-
-@helper
-def _is_large(rule: np.ndarray, value: float, usual: float, deviation: float) -> bool:
-    family = rule[FAMILY]
-    if rule[RISE] and value - usual < rule[RISE] * (1 - usual if family == SHARE else usual):
-        return False
-    return abs(_link(family, value, deviation) - _link(family, usual, deviation)) >= rule[EFFECT]
-
-
-@helper
-def _pool_is_unusual(
-    own: np.ndarray,
-    rule: np.ndarray,
-    batch: tuple[float, float, float],
-    deviation: float,
-    threshold: float,
-) -> bool:
-    family, (size, total, expected) = rule[FAMILY], batch
-    edge = size * (own[HIGH] if total > expected else own[LOW])
-    gap, pooled_gap = total - expected, own[POOL_TOTAL] - own[POOL_EXPECTED]
-    # The pool goes on while it lies far from what was expected, and gains by its earlier part.
-    surprise = _surprise(own, family, size, total, expected, deviation)
-    if own[POOL_SIZE] > 0 and pooled_gap * (pooled_gap + gap) > 0:
-        all_size, all_total = own[POOL_SIZE] + size, own[POOL_TOTAL] + total
-        all_expected = own[POOL_EXPECTED] + expected
-        pooled = _surprise(own, family, all_size, all_total, all_expected, deviation)
-        if pooled > surprise:
-            edge = own[POOL_EDGE] + size * (own[HIGH] if pooled_gap > 0 else own[LOW])
-            size, total, expected, surprise = all_size, all_total, all_expected, pooled
-    if not _is_large(rule, total / size, expected / size, deviation):
-        own[POOL_SIZE] = 0
-        return False
-    own[POOL_SIZE], own[POOL_TOTAL], own[POOL_EXPECTED], own[POOL_EDGE] = (
-        size,
-        total,
-        expected,
-        edge,
-    )
-    if family == MEAN and rule[RISE] and expected > 0:
-        # Losses are skewed: a few rare labels in a row make a large sum. So count it in such jumps.
-        jump = _JUMP * deviation**2 * size / expected
-        surprise = min(surprise, _deviance(COUNT, size, total / jump, expected / jump, 1.0))
-    return (
-        surprise > threshold**2
-        and (total - edge) * (total - expected) > 0
-        and _is_large(rule, total / size, edge / size, deviation)
-        and _surprise(own, family, size, total, edge, deviation) > (0.6 * threshold) ** 2
-    )
-
-
-@helper
-def _has_recovered(
-    own: np.ndarray, family: float, batch: tuple[float, float, float], deviation: float
-) -> bool:
-    size, total, expected = batch
-    bad = size * _moved(family, own[USUAL], own[LEVEL], deviation)
-    gain = _deviance(family, size, total, bad, deviation)
-    gain -= _deviance(family, size, total, expected, deviation)
-    own[RECOVERY] = max(own[RECOVERY] + gain / 2, 0.0)
-    return own[RECOVERY] > _RECOVERED
+    cycle: np.ndarray
+    week: np.ndarray
 
 
 @helper
 def judge(
-    own: np.ndarray,
-    rule: np.ndarray,
-    profiles: tuple[np.ndarray, np.ndarray],
+    check: CheckState,
+    rule: Rule,
+    profiles: Profiles,
+    tolerance: Tolerance,
     moment: Moment,
-    size: float,
-    total: float,
-    deviation: float,
+    measurement: Measurement,
 ) -> bool:
     """Take in a micro-batch. Returns whether an incident begins: the pool then has its figures.
 
-    `profiles` have a size and a total for each bin of the cycle, and of the week. While the MODE is
-    ALARMED, nothing is taken for usual. Past the patience it is ADAPTING: all is taken for usual,
-    and no alarm is raised until a whole cycle would have had none.
+    The mode goes from QUIET to ALARMED at an alarm, and back when the stream has recovered. Past
+    the patience it goes to ADAPTING instead, until a whole cycle would have had no alarm.
     """
-    family, (day, week) = rule[FAMILY], profiles
-    if own[MODE] == ALARMED and moment.now - own[SINCE] >= moment.patience:
-        own[MODE], own[SINCE] = ADAPTING, moment.now
-    if own[BIN] != moment.bin:
-        _enter(own, rule, day, week, moment.bin)
-    if own[BASIS] > 0 and deviation > 0:
-        expected = size * _moved(family, own[USUAL], own[OFFSET], deviation)
-        batch = size, total, expected
-        if own[MODE] == ALARMED and _has_recovered(own, family, batch, deviation):
-            own[MODE], own[POOL_SIZE] = QUIET, 0
-        if own[MODE] == ALARMED:
-            return False
-        is_idle = rule[RISE] > 0 and total <= expected and own[POOL_SIZE] == 0
-        if not is_idle and _pool_is_unusual(own, rule, batch, deviation, moment.threshold):
-            own[SINCE] = moment.now
-            if own[MODE] == QUIET:
-                level = _observed(family, own[POOL_SIZE], own[POOL_TOTAL], deviation)
-                level -= _link(family, own[POOL_EXPECTED] / own[POOL_SIZE], deviation)
-                own[MODE], own[LEVEL], own[RECOVERY] = ALARMED, level + own[OFFSET], 0
-                return True
-            own[POOL_SIZE] = 0
-        elif own[MODE] == ADAPTING and moment.now - own[SINCE] > moment.cycle:
-            own[MODE] = QUIET
-        if own[MODE] == QUIET:
-            own[WINDOW_SIZE] += size
-            own[WINDOW_TOTAL] += total
-            own[WINDOW_EXPECTED] += expected
-            _close_window(own, family, deviation)
-    elif own[MODE] == ALARMED:
-        return False
-    own[ALL_SIZE] += size
-    own[ALL_TOTAL] += total
-    day[moment.bin % len(day), 0] += size
-    day[moment.bin % len(day), 1] += total
-    if rule[WEEK] >= 0:
-        week[moment.bin % len(week), 0] += size
-        week[moment.bin % len(week), 1] += total
+    if check.mode == ALARMED and moment.tick - check.incident_tick >= tolerance.patience:
+        check.mode = ADAPTING
+        check.incident_tick = moment.tick
+
+    if check.bin != moment.bin:
+        _fix_usual(check, rule, profiles, moment.bin)
+        if check.mode != ALARMED:
+            _fade_profiles(check, rule, profiles, moment.bin)
+
+    can_compare = check.usual_size > 0 and measurement.deviation > 0
+    if can_compare and _begins_incident(check, rule, tolerance, moment.tick, measurement):
+        return True
+
+    if check.mode != ALARMED:
+        _add_to_profiles(check, rule, profiles, moment.bin, measurement)
     return False
+
+
+@helper
+def _begins_incident(
+    check: CheckState, rule: Rule, tolerance: Tolerance, tick: int, measurement: Measurement
+) -> bool:
+    """Compare a micro-batch with what is expected of it, and change the mode to suit."""
+    noise = Noise(rule.family, measurement.deviation)
+    expected = measurement.size * shifted(noise, check.usual, check.offset)
+    batch = Tally(measurement.size, measurement.total, expected)
+
+    if check.mode == ALARMED:
+        if not _has_recovered(check, noise, batch):
+            return False
+        check.mode = QUIET
+        check.pool_size = 0
+
+    # Most micro-batches of a check that minds only rises need none of the logarithms below.
+    is_harmless = rule.least_rise > 0 and batch.total <= expected and check.pool_size == 0
+    if not is_harmless and _pool_is_unusual(check, rule, noise, batch, tolerance.threshold):
+        check.incident_tick = tick
+        if check.mode == QUIET:
+            check.mode = ALARMED
+            check.incident_offset = observed_offset(noise, _pool(check)) + check.offset
+            check.recovery = 0
+            return True
+        check.pool_size = 0
+    elif check.mode == ADAPTING and tick - check.incident_tick > tolerance.cycle:
+        check.mode = QUIET
+
+    if check.mode == QUIET:
+        _add_to_window(check, noise, batch)
+    return False
+
+
+@helper
+def _has_recovered(check: CheckState, noise: Noise, batch: Tally) -> bool:
+    """Add up the evidence that totals are as expected again, and not as in the incident."""
+    in_incident = batch.size * shifted(noise, check.usual, check.incident_offset)
+    gain = deviance(noise, Tally(batch.size, batch.total, in_incident)) - deviance(noise, batch)
+    check.recovery = max(check.recovery + gain / 2, 0.0)
+    return check.recovery > _RECOVERED
+
+
+# What is usual.
+
+
+@helper
+def _fix_usual(check: CheckState, rule: Rule, profiles: Profiles, new_bin: int) -> None:
+    """Work out what is usual in a bin that begins.
+
+    A bin with little in it leans on the whole cycle, and a bin of the week leans on that of the
+    cycle.
+    """
+    has_week = rule.week != NO_WEEK
+    overall = _overall_rate(check, rule.family)
+    prior_size = _prior_size(rule.family, overall)
+    low = np.inf
+    high = -np.inf
+    for near_bin in range(new_bin - 1, new_bin + 2):
+        of_cycle = profiles.cycle[near_bin % len(profiles.cycle)]
+        usual = _shrunk_rate(of_cycle, overall, prior_size)
+        low = min(low, usual)
+        high = max(high, usual)
+        if has_week:
+            of_week = profiles.week[near_bin % len(profiles.week)]
+            usual = _shrunk_rate(of_week, usual, _CYCLE_WEIGHT_IN_WEEK * of_cycle.size + prior_size)
+            low = min(low, usual)
+            high = max(high, usual)
+        if near_bin == new_bin:
+            check.usual = usual
+            check.usual_size = of_cycle.size + prior_size if of_cycle.size > 0 else 0.0
+
+    if has_week and rule.family == COUNT and profiles.week[new_bin % len(profiles.week)].size == 0:
+        # This may be the first weekend, so the volume is allowed to halve or double.
+        low /= 2
+        high *= 2
+    check.bin = new_bin
+    check.usual_low = low
+    check.usual_high = high
+
+
+@helper
+def _overall_rate(check: CheckState, family: int) -> float:
+    pseudo_count = 0.0 if family == MEAN else _PSEUDO_COUNT
+    return (check.overall_total + pseudo_count) / max(check.overall_size + 2 * pseudo_count, TINY)
+
+
+@helper
+def _prior_size(family: int, overall: float) -> float:
+    """The size with which the overall rate counts in each bin."""
+    if family == SHARE:  # Enough to expect two of the rarer outcome, up to 200 labels.
+        return min(2 / max(min(overall, 1 - overall), TINY), 200.0)
+    if family == COUNT:  # Enough to expect a twentieth of an event, up to one micro-batch.
+        return min(0.05 / overall, 1.0)
+    return 0.05  # A twentieth of a value.
+
+
+@helper
+def _shrunk_rate(sums: ProfileBin, prior_rate: float, prior_size: float) -> float:
+    return (sums.total + prior_size * prior_rate) / (sums.size + prior_size)
+
+
+@helper
+def _fade_profiles(check: CheckState, rule: Rule, profiles: Profiles, new_bin: int) -> None:
+    memory = _ADAPTING_MEMORY if check.mode == ADAPTING else _MEMORY
+    # The overall sums fade at every bin, and so by about `memory` in a cycle.
+    overall_memory = 1 - (1 - memory) / len(profiles.cycle)
+    check.overall_size *= overall_memory
+    check.overall_total *= overall_memory
+    _fade_bin(profiles.cycle[new_bin % len(profiles.cycle)], memory)
+    if rule.week != NO_WEEK:
+        _fade_bin(profiles.week[new_bin % len(profiles.week)], min(memory, _WEEK_MEMORY))
+
+
+@helper
+def _fade_bin(sums: ProfileBin, memory: float) -> None:
+    sums.size *= memory
+    sums.total *= memory
+
+
+@helper
+def _add_to_profiles(
+    check: CheckState, rule: Rule, profiles: Profiles, current_bin: int, measurement: Measurement
+) -> None:
+    check.overall_size += measurement.size
+    check.overall_total += measurement.total
+    _add_to_bin(profiles.cycle[current_bin % len(profiles.cycle)], measurement)
+    if rule.week != NO_WEEK:
+        _add_to_bin(profiles.week[current_bin % len(profiles.week)], measurement)
+
+
+@helper
+def _add_to_bin(sums: ProfileBin, measurement: Measurement) -> None:
+    sums.size += measurement.size
+    sums.total += measurement.total
+
+
+# How the stream has run of late, and how much it varies.
+
+
+@helper
+def _add_to_window(check: CheckState, noise: Noise, batch: Tally) -> None:
+    check.window_size += batch.size
+    check.window_total += batch.total
+    check.window_expected += batch.expected
+    window = Tally(check.window_size, check.window_total, check.window_expected)
+    information = fisher_information(noise, window.size, (window.total + window.expected) / 2)
+    if information < _WINDOW_INFORMATION:
+        return
+    _learn_from_window(check, noise, window, information)
+    check.window_size = 0
+    check.window_total = 0
+    check.window_expected = 0
+
+
+@helper
+def _learn_from_window(check: CheckState, noise: Noise, window: Tally, information: float) -> None:
+    # As in a Kalman filter, the offset follows the part of the gap that is not sampling noise.
+    gap = observed_offset(noise, window)
+    excess = _excess_variance(check)
+    correction = _OFFSET_RATE * gap * excess / (excess + 1 / information)
+    check.offset = _OFFSET_MEMORY * check.offset + correction
+
+    # Sampling noise alone gives a deviance of 1 on average.
+    memory = 1 - 1 / _MOST_WINDOWS
+    check.excess_sum = check.excess_sum * memory + (deviance(noise, window) - 1) / information
+    check.window_count = check.window_count * memory + 1
+    check.typical_information += (information - check.typical_information) / check.window_count
+
+
+@helper
+def _excess_variance(check: CheckState) -> float:
+    """The variance of a window beyond its sampling noise, on the link's scale."""
+    excess_sum = check.excess_sum + _PRIOR_EXCESS * _PRIOR_WINDOWS
+    return max(excess_sum, 0.0) / (check.window_count + _PRIOR_WINDOWS)
+
+
+@helper
+def _surprise(check: CheckState, noise: Noise, tally: Tally) -> float:
+    """A squared z-score that allows for all the ways in which this check's totals vary."""
+    information = fisher_information(noise, tally.size, tally.expected)
+    windows = max(information / max(check.typical_information, _WINDOW_INFORMATION), 1.0)
+    # These two variances are in units of the sampling noise. The usual is itself an estimate, and
+    # over several windows a part of the excess averages out.
+    of_usual = min(tally.size / check.usual_size, 1.0)
+    of_stream = _excess_variance(check) * information / np.sqrt(windows)
+    return deviance(noise, tally) / (1 + of_usual + of_stream)
+
+
+# The pool of micro-batches that look wrong.
+
+
+@helper
+def _pool(check: CheckState) -> Tally:
+    return Tally(check.pool_size, check.pool_total, check.pool_expected)
+
+
+@helper
+def _pool_is_unusual(
+    check: CheckState, rule: Rule, noise: Noise, batch: Tally, threshold: float
+) -> bool:
+    """Add a micro-batch to the pool, or start the pool from it. Is the pool worth an alarm?"""
+    pool, edge, surprise = _strongest_pool(check, noise, batch)
+    if not _is_large(rule, noise, pool):
+        check.pool_size = 0
+        return False
+    check.pool_size = pool.size
+    check.pool_total = pool.total
+    check.pool_expected = pool.expected
+    check.pool_edge = edge
+
+    if rule.family == MEAN and rule.least_rise > 0 and pool.expected > 0:
+        surprise = min(surprise, _surprise_in_jumps(noise, pool))
+    is_beyond_edge = (pool.total - edge) * (pool.total - pool.expected) > 0
+    against_edge = Tally(pool.size, pool.total, edge)
+    return (
+        surprise > threshold**2
+        and is_beyond_edge
+        and _is_large(rule, noise, against_edge)
+        and _surprise(check, noise, against_edge) > (_EDGE_THRESHOLD * threshold) ** 2
+    )
+
+
+@helper
+def _strongest_pool(check: CheckState, noise: Noise, batch: Tally) -> tuple[Tally, float, float]:
+    """The micro-batch alone, or the pool with it if that is stronger evidence of the same change.
+
+    Returns that tally, the edge of its usual range, and its surprise.
+    """
+    surprise = _surprise(check, noise, batch)
+    batch_gap = batch.total - batch.expected
+    pool_gap = check.pool_total - check.pool_expected
+    keeps_its_side = pool_gap * (pool_gap + batch_gap) > 0
+    if check.pool_size > 0 and keeps_its_side:
+        joined = Tally(
+            size=check.pool_size + batch.size,
+            total=check.pool_total + batch.total,
+            expected=check.pool_expected + batch.expected,
+        )
+        joined_surprise = _surprise(check, noise, joined)
+        if joined_surprise > surprise:
+            edge = check.pool_edge + batch.size * _edge_rate(check, pool_gap)
+            return joined, edge, joined_surprise
+    return batch, batch.size * _edge_rate(check, batch_gap), surprise
+
+
+@helper
+def _edge_rate(check: CheckState, gap: float) -> float:
+    return check.usual_high if gap > 0 else check.usual_low
+
+
+@helper
+def _is_large(rule: Rule, noise: Noise, tally: Tally) -> bool:
+    """Whether the effect is one that the rule minds, however sure or unsure it is."""
+    rate = tally.total / tally.size
+    expected_rate = tally.expected / tally.size
+    if rule.least_rise > 0:
+        whole_rise = 1 - expected_rate if rule.family == SHARE else expected_rate
+        if rate - expected_rate < rule.least_rise * whole_rise:
+            return False
+    return abs(link(noise, rate) - link(noise, expected_rate)) >= rule.least_effect
+
+
+@helper
+def _surprise_in_jumps(noise: Noise, pool: Tally) -> float:
+    """Losses are skewed: a few rare labels in a row make a large sum. So count it in such jumps."""
+    jump = _LOSS_JUMP * noise.deviation**2 * pool.size / pool.expected
+    return deviance(Noise(COUNT, 1.0), Tally(pool.size, pool.total / jump, pool.expected / jump))

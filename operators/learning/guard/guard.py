@@ -1,6 +1,6 @@
 """The Guard: which checks a shard has, and what becomes of their alarms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,40 +9,94 @@ from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import EARLIEST, to_wall
 from fourier_beam.models.cycles.durations import DAY
 from fourier_beam.models.features.plan import StepPlan
-from fourier_beam.models.state import Role, State
+from fourier_beam.models.state import State
 from fourier_beam.operators.events.alarms import SCHEMA
 from fourier_beam.operators.events.tokens import blank_hash
 from fourier_beam.operators.learning.batches import MicroBatches
-from fourier_beam.operators.learning.guard import checks, measures
-from fourier_beam.operators.learning.guard.checks import COUNT, MEAN, SHARE
+from fourier_beam.operators.learning.guard.checklist import RULE, Alarm, Checklist
+from fourier_beam.operators.learning.guard.checks import Rule, Tolerance
+from fourier_beam.operators.learning.guard.events import judge_events
+from fourier_beam.operators.learning.guard.families import COUNT, MEAN, SHARE
+from fourier_beam.operators.learning.guard.labels import judge_labels
+from fourier_beam.operators.learning.guard.records import (
+    ALARMED,
+    EVENT_VOLUME_WEEK,
+    LABEL_VOLUME_WEEK,
+    LABEL_WEEK,
+    Arrays,
+    declare_arrays,
+)
 from fourier_beam.operators.spec import GuardSettings
 
-_BINS, _CYCLES = 24, 7  # Of a cycle, and of a week.
-# In standard deviations. Many keys make many checks.
-_THRESHOLD, _KEYED_THRESHOLD = 5.0, 6.0
+_MOST_BINS = 24  # Of a cycle.
+# In standard deviations. Many keys make many checks, and so more chances of a false alarm.
+_THRESHOLD = 5.0
+_KEYED_THRESHOLD = 6.0
+
+_EVENT_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=EVENT_VOLUME_WEEK)
+_LABEL_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=LABEL_VOLUME_WEEK)
+_LOSS_RULE = Rule(MEAN, least_effect=0.5, least_rise=0.5)
+_MISSING_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.2)
+_UNSEEN_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.6)
+_BINARY_RATE_RULE = Rule(SHARE, least_effect=np.log(2), week=LABEL_WEEK)
+_CLASS_RATE_RULE = Rule(SHARE, least_effect=np.log(2.5))
+_LABEL_MEAN_RULE = Rule(MEAN, least_effect=1.0, week=LABEL_WEEK)
+_LABEL_ZEROS_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.5)
+_LABEL_RANGE_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.01)
 
 
 class _Check(NamedTuple):
+    """A rule, with the `kind` and the `column` that its alarms show."""
+
     kind: str
     column: str | None
-    family: int
-    effect: float
-    rise: float = 0.0
-    week: int = -1
+    rule: Rule
+
+
+def _event_checks(settings: GuardSettings, counts_categories: bool) -> list[_Check]:
+    """In the order in which checklist.py numbers them."""
+    checks = [
+        _Check("event_volume", None, _EVENT_VOLUME_RULE),
+        _Check("label_volume", settings.target, _LABEL_VOLUME_RULE),
+        _Check("loss", settings.target, _LOSS_RULE),
+    ]
+    features = sorted(settings.numeric or (), key=plain_name) + settings.token_columns
+    checks += [_Check("missing", name, _MISSING_RULE) for name in features]
+    if counts_categories:
+        checks += [_Check("unseen", name, _UNSEEN_RULE) for name in settings.token_columns]
+    return checks
 
 
 def _label_checks(settings: GuardSettings) -> list[_Check]:
+    """In the order in which labels.py numbers them."""
     target = settings.target
     if settings.classes:
         names = settings.classes[1:] if len(settings.classes) == 2 else settings.classes
-        return [_Check("label_rate", f"{target}={name}", SHARE, np.log(2.5)) for name in names]
+        return [_Check("label_rate", f"{target}={name}", _CLASS_RATE_RULE) for name in names]
     if not settings.objective.scales_labels:
-        return [_Check("label_rate", target, SHARE, np.log(2), week=2)]
+        return [_Check("label_rate", target, _BINARY_RATE_RULE)]
     return [
-        _Check("label_mean", target, MEAN, 1.0, week=2),
-        _Check("label_zeros", target, SHARE, np.log(4), rise=0.5),
-        _Check("label_range", target, SHARE, np.log(4), rise=0.01),
+        _Check("label_mean", target, _LABEL_MEAN_RULE),
+        _Check("label_zeros", target, _LABEL_ZEROS_RULE),
+        _Check("label_range", target, _LABEL_RANGE_RULE),
     ]
+
+
+def _tolerance(settings: GuardSettings) -> Tolerance:
+    # A period of whole days, such as a week, is checked day by day.
+    cycle_length = settings.cycle_length
+    if cycle_length % DAY == 0 and DAY % settings.width == 0:
+        cycle_length = DAY
+    return Tolerance(
+        patience=-(-settings.micros("guard_patience") // settings.width),  # Rounded up.
+        cycle=cycle_length // settings.width,
+        threshold=_KEYED_THRESHOLD if settings.key else _THRESHOLD,
+    )
+
+
+def _before_downsampling(rate: float, kept_share: float) -> float:
+    """The rate of positives in the stream, from that among the labels that were kept."""
+    return rate * kept_share / (rate * kept_share + 1 - rate)
 
 
 class Guard:
@@ -50,94 +104,121 @@ class Guard:
 
     Call `before` with micro-batches that are about to be learned, and `after` once they have been
     predicted. Labels are judged in the first, so that suspect ones can be kept out of the model.
-    Like the models, it knows a label only once it is due, and its alarms do not depend on how the
-    stream is cut into calls. It owns the arrays `guard/` of `state`.
+    Like the models, the guard knows a label only once it is due, and its alarms do not depend on
+    how the stream is cut into calls.
 
-    Unseen categories are checked only if the models count categories: `counts_categories`.
+    It keeps all that it has seen in the arrays of `state` that `array_names` lists. Unseen
+    categories are checked only if the models count categories, which `counts_categories` says.
     """
 
     def __init__(self, settings: GuardSettings, state: State, counts_categories: bool) -> None:
-        self._settings, self._state, self._clock = settings, state, settings.clock
-        self._numeric = sorted(settings.numeric or (), key=plain_name)
-        others = settings.token_columns
-        self._blanks = np.array([blank_hash(name) for name in others], np.int64)
-        self._checks = [
-            _Check("event_volume", None, COUNT, np.log(3), week=0),
-            _Check("label_volume", settings.target, COUNT, np.log(3), week=1),
-            _Check("loss", settings.target, MEAN, 0.5, rise=0.5),
-            *(_Check("missing", name, SHARE, np.log(4), 0.2) for name in self._numeric + others),
-            *(_Check("unseen", name, SHARE, np.log(4), 0.6) for name in others * counts_categories),
-        ]
-        first_label, width = len(self._checks), settings.width
-        self._checks += _label_checks(settings)
-        # A week is seven days, and a stream with no day in it has seven of its own cycles.
-        shortest = settings.cycle_length
-        self._cycle = DAY if shortest % DAY == 0 and DAY % width == 0 else shortest
-        self._bins = min(_BINS, self._cycle // width)
-        self._terms = measures.Terms(
-            np.array([check[2:] for check in self._checks], float),
-            first_label,
-            0 if settings.objective.scales_labels else max(settings.objective.outputs, 2),
-            -(-settings.micros("guard_patience") // width),
-            self._cycle // width,
-            _KEYED_THRESHOLD if settings.key else _THRESHOLD,
+        self._settings = settings
+        self._state = state
+        self._clock = settings.clock
+        self._blank_hashes = np.array(list(map(blank_hash, settings.token_columns)), np.int64)
+
+        event_checks = _event_checks(settings, counts_categories)
+        self._checks = event_checks + _label_checks(settings)
+        task = settings.objective
+        self._checklist = Checklist(
+            rules=np.array([tuple(check.rule) for check in self._checks], RULE),
+            first_label_check=len(event_checks),
+            classes=0 if task.scales_labels else max(task.outputs, 2),
+            tolerance=_tolerance(settings),
         )
-        count = len(self._checks)
-        blanks = measures.Arrays(
-            checks=np.zeros((count, checks.COLUMNS)),
-            days=np.zeros((count, self._bins, 2), np.float32),
-            weeks=np.zeros((3, self._bins * _CYCLES, 2), np.float32),
-            scales=np.zeros((2, measures.SCALE)),
-            open=np.zeros(first_label),
-            clocks=np.zeros(3, np.int64),
+        self._bins_in_cycle = min(_MOST_BINS, self._checklist.tolerance.cycle)
+        self.array_names = declare_arrays(
+            state,
+            checks=len(self._checks),
+            event_checks=len(event_checks),
+            bins=self._bins_in_cycle,
         )
-        for name, blank in blanks._asdict().items():
-            state.declare(f"guard/{name}", "slot", Role.STREAM, blank, optional=True)
-        self.array_names = frozenset(f"guard/{name}" for name in blanks._fields)
 
     def before(self, batches: MicroBatches, keys: list[str]) -> tuple[StepPlan, pa.Table | None]:
         """The plan that the models are to run, and the alarms about labels. `keys` are by slot."""
-        plan, holds = batches.plan, self._settings.guard == "hold"
-        found, suspect = measures.judge_labels(*self._arguments(plan), plan.label)
-        plan = plan.without(suspect) if holds and suspect.any() else plan
-        return plan, self._table(found, keys, holds)
+        plan = batches.plan
+        ticks, bins = self._ticks_and_bins(plan)
+        alarms, is_suspect = judge_labels(
+            Arrays.of(self._state), self._checklist, plan.steps, ticks, bins, plan.label
+        )
+        withholds = self._settings.guard == "hold"
+        if withholds and is_suspect.any():
+            plan = plan.without(is_suspect)
+        return plan, self._table(alarms, keys, is_withheld=withholds)
 
     def after(self, batches: MicroBatches, unseen: np.ndarray, keys: list[str]) -> pa.Table | None:
-        """The other alarms. `unseen` says which categories of the pool's events were unseen."""
-        plan, pool, first = batches.plan, batches.pool, len(batches.events)
-        values = batches.saved[f"{self._settings.model}/values"][plan.event[first:]]
-        losses = np.full(len(plan.event), np.nan)
-        with np.errstate(all="ignore"):
-            losses[first:] = self._settings.objective.losses(values, plan.label[first:])
-        # An event that waited in an older checkpoint has no saved prediction.
-        losses[first:][~values.any(axis=1) | np.isinf(losses[first:])] = np.nan
-        blank = batches.categories == self._blanks
-        flags = [np.isnan(pool.numeric[:, : len(self._numeric)]), blank]
-        flags += [unseen & ~blank] if unseen.size else []
-        found = measures.judge_events(*self._arguments(plan), plan.event, np.hstack(flags), losses)
-        return self._table(found, keys, False)
+        """The other alarms. `unseen` [B, C] says which categories of the pool's events were new."""
+        plan = batches.plan
+        ticks, bins = self._ticks_and_bins(plan)
+        alarms = judge_events(
+            Arrays.of(self._state),
+            self._checklist,
+            plan.steps,
+            ticks,
+            bins,
+            plan.event,
+            self._feature_flags(batches, unseen),
+            self._losses(batches),
+        )
+        return self._table(alarms, keys, is_withheld=False)
 
     def open_incidents(self) -> dict[str, int]:
         """By kind, the incidents that have neither ended nor outlasted the patience."""
-        counts = (self._state["guard/checks"][:, :, checks.MODE] == checks.ALARMED).sum(axis=0)
-        found = dict.fromkeys((check.kind for check in self._checks), 0)
-        for check, count in zip(self._checks, counts.tolist(), strict=True):
-            found[check.kind] += count
-        return found
+        is_alarmed = Arrays.of(self._state).checks["mode"] == ALARMED
+        by_kind = dict.fromkeys((check.kind for check in self._checks), 0)
+        for check, count in zip(self._checks, is_alarmed.sum(axis=0).tolist(), strict=True):
+            by_kind[check.kind] += count
+        return by_kind
 
-    def _arguments(self, plan: StepPlan) -> tuple[object, ...]:
-        arrays = measures.Arrays(*(self._state[f"guard/{n}"] for n in measures.Arrays._fields))
-        width, wall = self._clock.width, to_wall(self._clock.zone, plan.batch_start)
-        bins = (wall - EARLIEST) // width * self._bins // (self._cycle // width)
-        return arrays, self._terms, plan.steps, (plan.batch_start - EARLIEST) // width, bins
+    def _ticks_and_bins(self, plan: StepPlan) -> tuple[np.ndarray, np.ndarray]:
+        """For each step. Ticks follow real time, and bins follow the wall clock."""
+        width = self._clock.width
+        ticks = (plan.batch_start - EARLIEST) // width
+        wall_ticks = (to_wall(self._clock.zone, plan.batch_start) - EARLIEST) // width
+        return ticks, wall_ticks * self._bins_in_cycle // self._checklist.tolerance.cycle
 
-    def _table(self, found: np.ndarray, keys: list[str], held: bool) -> pa.Table | None:
-        rows, width = [], self._clock.width
-        for slot, place, number, *figures in found.tolist():
-            check = self._checks[int(place)]
-            if check.kind == "label_rate" and (kept := self._settings.downsample) < 1:
-                figures = [rate * kept / (rate * kept + 1 - rate) for rate in figures]
-            start = self._clock.bounds(EARLIEST + (int(number) + 1) * width - 1)[0]
-            row = (start, keys[int(slot)], check.kind, check.column, *figures, held)
-            rows.append(dict(zip(SCHEMA.names, row, strict=True)))
+    def _feature_flags(self, batches: MicroBatches, unseen: np.ndarray) -> np.ndarray:
+        """For each event of the pool, a column for each check of a feature."""
+        numeric = batches.pool.numeric[:, : len(self._settings.numeric or ())]
+        is_blank = batches.categories == self._blank_hashes
+        flags = [np.isnan(numeric), is_blank]
+        if unseen.size:
+            flags.append(unseen & ~is_blank)
+        return np.hstack(flags)
+
+    def _losses(self, batches: MicroBatches) -> np.ndarray:
+        """For each example of the plan that is learned, the loss of its earlier prediction."""
+        plan = batches.plan
+        learned = slice(len(batches.events), None)  # The examples to predict come first.
+        values = batches.saved[f"{self._settings.model}/values"][plan.event[learned]]
+        with np.errstate(all="ignore"):
+            learned_losses = self._settings.objective.losses(values, plan.label[learned])
+        # An event that waited in an older checkpoint has zeros in place of a saved prediction.
+        is_usable = values.any(axis=1) & ~np.isinf(learned_losses)
+        losses = np.full(len(plan.event), np.nan)
+        losses[learned] = np.where(is_usable, learned_losses, np.nan)
+        return losses
+
+    def _table(self, records: np.ndarray, keys: list[str], is_withheld: bool) -> pa.Table | None:
+        rows = [self._row(Alarm(*fields), keys, is_withheld) for fields in records.tolist()]
         return pa.Table.from_pylist(rows, SCHEMA) if rows else None
+
+    def _row(self, alarm: Alarm, keys: list[str], is_withheld: bool) -> dict[str, Any]:
+        check = self._checks[alarm.check]
+        observed = alarm.observed
+        expected = alarm.expected
+        if check.kind == "label_rate" and self._settings.downsample < 1:
+            observed = _before_downsampling(observed, self._settings.downsample)
+            expected = _before_downsampling(expected, self._settings.downsample)
+        # A micro-batch may start anywhere within its tick, so it is found by the tick's end.
+        end_of_tick = EARLIEST + (alarm.tick + 1) * self._clock.width - 1
+        start, _ = self._clock.bounds(end_of_tick)
+        return {
+            "start": start,
+            "key": keys[alarm.slot],
+            "kind": check.kind,
+            "column": check.column,
+            "observed": observed,
+            "expected": expected,
+            "held": is_withheld,
+        }

@@ -1,177 +1,178 @@
 """Running metrics in bounded memory: per key for its open cycle, and per shard for the whole run.
 
 An event is scored when it is predicted, by the label in its row. A joined label is scored when it
-is learned, towards the cycle in which that is. Nothing here feeds a model.
+is learned, towards the cycle in which that happens. Nothing here feeds a model.
+
+`terms` are what each event adds to the sums. models/tasks/base.py names them.
 """
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.cycles.calendar import phases
-from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.models.cycles.calendar import phase_in
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role, State
-from fourier_beam.models.tasks.base import COVERED, EVENTS, LABELLED, VALUE_BINS, WEIGHT
+from fourier_beam.models.tasks.base import (
+    CALIBRATION_TERMS,
+    EVENTS,
+    LABELLED,
+    OBSERVED,
+    PREDICTED,
+    VALUE_BINS,
+    WEIGHT,
+)
+from fourier_beam.operators.learning.metrics.cycles import CycleSums, OpenCycles
 from fourier_beam.operators.learning.metrics.days import Days
 from fourier_beam.operators.learning.metrics.groups import Groups
 from fourier_beam.operators.learning.metrics.hours import Hours
 from fourier_beam.operators.learning.metrics.sample import Sample
 from fourier_beam.operators.learning.metrics.scored import Pool, Scored
 from fourier_beam.operators.learning.metrics.segments import Segments
-from fourier_beam.operators.learning.metrics.timeline import Timeline
+from fourier_beam.operators.learning.metrics.timeline import Blocks, Timeline
 from fourier_beam.operators.scoring.predictions import TIMESTAMP
 
-PHASE_BINS, CYCLE_BINS = 168, 256
-
-
-@compiled
-def area_under_curve(counts: np.ndarray) -> float:
-    """From the negatives and the positives in ordered bins. Pairs within a bin count as ties."""
-    below, positives, area = 0.0, 0.0, 0.0
-    for place in range(counts.shape[1]):
-        area += counts[1, place] * (below + counts[0, place] / 2)
-        below += counts[0, place]
-        positives += counts[1, place]
-    return area / (below * positives) if below * positives > 0 else np.nan
-
-
-@compiled
-def _accumulate(
-    open_cycles: tuple[np.ndarray, np.ndarray, np.ndarray],
-    slots: np.ndarray,
-    cycles: np.ndarray,
-    terms: np.ndarray,
-    classes: tuple[np.ndarray, np.ndarray],
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Add terms[model, term, event] in order. Returns the cycles that this closes."""
-    cycle, sums, counts = open_cycles
-    positive, places = classes
-    most = 0
-    for i in range(len(slots)):
-        most += i == 0 or slots[i] != slots[i - 1] or cycles[i] != cycles[i - 1]
-    closed_slots, closed_cycles = np.empty(most, np.int64), np.empty(most, np.int64)
-    closed, areas = np.empty((most, *sums.shape[1:])), np.full((most, len(terms)), np.nan)
-    n = 0
-    for i in range(len(slots)):
-        slot = slots[i]
-        if cycles[i] > cycle[slot]:
-            if cycle[slot] != BEFORE_ALL:
-                closed_slots[n], closed_cycles[n], closed[n] = slot, cycle[slot], sums[slot]
-                for model in range(len(places)):
-                    areas[n, model] = area_under_curve(counts[slot, model])
-                n += 1
-            cycle[slot], sums[slot], counts[slot] = cycles[i], 0, 0
-        for model in range(len(terms)):
-            for term in range(terms.shape[1]):
-                sums[slot, model, term] += terms[model, term, i]
-        for model in range(len(places)):
-            counts[slot, model, positive[i], places[model, i]] += terms[model, WEIGHT, i]
-    return closed_slots[:n], closed_cycles[:n], closed[:n], areas[:n]
+_FEWEST_PHASE_BINS = 7
+_MOST_PHASE_BINS = 168
+_MAIN_MODEL = 0  # Its place among the scored models.
 
 
 def phase_bins(spec: Problem) -> list[int]:
-    return [int(np.clip(period.length // spec.width, 7, PHASE_BINS)) for period in spec.periods]
+    """For each period, the bins that it is cut into: one for each micro-batch, within limits."""
+    return [
+        min(max(period.length // spec.width, _FEWEST_PHASE_BINS), _MOST_PHASE_BINS)
+        for period in spec.periods
+    ]
 
 
 class Evaluator:
     """Keeps the metrics of one shard, as sums in `state`, and a sample of its events.
 
     Sums add up over shards, so a run's figures are made from them only when they are asked for.
-    A late event counts towards its key's open cycle, since its own has been written.
+    `array_names` lists the arrays of the evaluator and of its parts. These two it fills itself:
+
+        scores/by_value  [models, CALIBRATION_TERMS, VALUE_BINS]  by the size of the prediction
+        scores/by_phase  [periods, CALIBRATION_TERMS, bins]       by phase, of the main model
     """
 
     def __init__(self, spec: Problem, state: State) -> None:
-        self._spec, self._state, self._clock = spec, state, spec.clock
+        self._spec = spec
+        self._state = state
+        self._clock = spec.clock
+        self._task = spec.objective
+        self._phase_bins = phase_bins(spec)
+        models = len(spec.scored_models)
+        terms = self._task.term_count
+        self._ranked_models = models if self._task.has_auc else 0
+
         declared_by_others = frozenset(state.arrays())
-        models, size = len(spec.scored_models), COVERED + len(spec.quantiles or ())
-        self._ranked, self.sample = models * spec.objective.has_auc, Sample()
-        state.declare("scores/cycle", "slot", Role.STREAM, np.array(BEFORE_ALL))
-        state.declare("scores/sums", "slot", Role.STREAM, np.zeros((models, size)))
-        state.declare("scores/counts", "slot", Role.STREAM, np.zeros((self._ranked, 2, CYCLE_BINS)))
-        # Sums of weight, prediction and label: by the size of the prediction, and by phase.
-        state.declare("scores/by_value", "shard", Role.STREAM, np.zeros((models, 3, VALUE_BINS)))
-        state.declare(
-            "scores/by_phase", "shard", Role.STREAM, np.zeros((len(spec.periods), 3, PHASE_BINS))
-        )
-        self._timeline = Timeline(state, (models, size))
-        self.hours, self.segments = Hours(spec, state), Segments(spec, state)
+        self._open_cycles = OpenCycles(state, models, terms, self._ranked_models)
+        by_value = np.zeros((models, CALIBRATION_TERMS, VALUE_BINS))
+        by_phase = np.zeros((len(spec.periods), CALIBRATION_TERMS, _MOST_PHASE_BINS))
+        state.declare("scores/by_value", "shard", Role.STREAM, by_value)
+        state.declare("scores/by_phase", "shard", Role.STREAM, by_phase)
+        self._timeline = Timeline(state, models, terms)
+        self.hours = Hours(spec, state)
+        self.segments = Segments(spec, state)
         self._groups = Groups(spec, state)
         self._days = Days(spec, state) if spec.job_kind.has_series else None
         self.array_names = frozenset(state.arrays()) - declared_by_others
 
+        self.sample = Sample()
+
     def add(self, scored: Scored, pool: Pool, keys: list[str]) -> pa.Table:
         """Returns a row per model for each cycle that these close. `keys` are by slot."""
-        spec, state, task = self._spec, self._state, self._spec.objective
-        slots, values, labelled = scored.slot, scored.values, ~np.isnan(scored.label)
+        is_labelled = ~np.isnan(scored.label)
         if self._days:
-            self._days.add(scored, labelled := labelled & task.is_made(values[spec.model]))
-        label, weight = np.where(labelled, scored.label, 0), labelled * scored.weight
-        all_terms = np.stack([task.terms(values[n], label, weight) for n in spec.scored_models])
-        all_terms[:, EVENTS], all_terms[:, LABELLED] = scored.is_event, labelled
-        places = np.empty((self._ranked, len(slots)), np.int64)
-        for model, name in enumerate(spec.scored_models):
-            place = task.bins(task.outcomes(values[name], label)[0])
-            self._add_by_place(state["scores/by_value"][0, model], place, all_terms[model])
-            if self._ranked:
-                places[model] = place // (VALUE_BINS // CYCLE_BINS)
-        self.hours.add(scored.time, all_terms[0])
-        self.segments.add(scored, pool, all_terms[0])
-        self._groups.add(scored, pool)
-        # Classes have no mean: their shape over the cycle is that of the first class's share.
-        shape = all_terms[0]
-        if spec.classes:
-            shape = weight * np.stack([labelled, values[spec.model][:, 0], label == 0])
-        for index, (period, count) in enumerate(zip(spec.periods, phase_bins(spec), strict=True)):
-            place = (scored.wall - self._clock.origin) % period.length * count // period.length
-            if period.follows_calendar:
-                place = (phases(scored.wall, 0, (period.length,))[:, 0] * count).astype(int)
-            self._add_by_place(state["scores/by_phase"][0, index], place, shape)
-        open_cycles = tuple(state[f"scores/{name}"] for name in ("cycle", "sums", "counts"))
-        cycles, classes = self._clock.cycle(scored.time), ((label == 1).astype(np.int8), places)
-        closed = _accumulate(open_cycles, slots, cycles, all_terms, classes)
-        self._timeline.add(closed[1], closed[2])
-        return self._table(keys, *closed)
+            is_labelled &= self._task.is_made(scored.values[self._spec.model])
+            self._days.add(scored, is_labelled)
+        labels = np.where(is_labelled, scored.label, 0)
+        terms = self._terms(scored, labels, is_labelled)
+        main_terms = terms[_MAIN_MODEL]
 
-    def _add_by_place(self, sums: np.ndarray, place: np.ndarray, terms: np.ndarray) -> None:
-        for row in range(3):
-            np.add.at(sums[row], place, terms[row])
+        value_bins = self._add_by_value(scored, labels, terms)
+        self._add_by_phase(scored, labels, main_terms)
+        self.hours.add(scored.time, main_terms)
+        self.segments.add(scored, pool, main_terms)
+        self._groups.add(scored, pool)
+
+        closed = self._open_cycles.add(
+            slots=scored.slot,
+            cycles=self._clock.cycle(scored.time),
+            terms=terms,
+            labels=labels,
+            value_bins=value_bins[: self._ranked_models],
+        )
+        self._timeline.add(closed.cycle, closed.sums)
+        return self._table(closed, keys)
 
     def open_cycles(self, keys: list[str]) -> pa.Table:
         """The rows of the cycles that are still open, as they stand."""
-        state = self._state
-        slots = np.flatnonzero(state["scores/cycle"] != BEFORE_ALL)
-        areas = np.array([[area_under_curve(c) for c in state["scores/counts"][s]] for s in slots])
-        return self._table(
-            keys, slots, state["scores/cycle"][slots], state["scores/sums"][slots], areas
-        )
+        return self._table(self._open_cycles.read(), keys)
 
-    def history(self) -> tuple[np.ndarray, np.ndarray, int]:
-        """The timeline's blocks with the open cycles added: first cycles, sums, cycles a block."""
-        slots = self._state["scores/cycle"] != BEFORE_ALL
-        cycles, sums = self._state["scores/cycle"][slots], self._state["scores/sums"][slots]
+    def history(self) -> Blocks:
+        """The timeline's blocks, with the open cycles added."""
+        cycles, sums = self._open_cycles.sums()
         return self._timeline.joined(cycles, sums)
 
-    def _table(
-        self,
-        keys: list[str],
-        slots: np.ndarray,
-        cycles: np.ndarray,
-        sums: np.ndarray,
-        areas: np.ndarray,
-    ) -> pa.Table:
+    def _terms(self, scored: Scored, labels: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+        """[models, terms, B]. An event with no label has the weight zero."""
+        weights = np.where(is_labelled, scored.weight, 0.0)
+        by_model = [
+            self._task.terms(scored.values[name], labels, weights)
+            for name in self._spec.scored_models
+        ]
+        terms = np.stack(by_model)
+        terms[:, EVENTS] = scored.is_event
+        terms[:, LABELLED] = is_labelled
+        return terms
+
+    def _add_by_value(self, scored: Scored, labels: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """Returns [models, B]: the bin of each prediction."""
+        value_bins = np.empty((len(terms), len(labels)), np.int64)
+        for model, name in enumerate(self._spec.scored_models):
+            predicted, _ = self._task.outcomes(scored.values[name], labels)
+            value_bins[model] = self._task.bins(predicted)
+            _add_by_bin(self._state["scores/by_value"][0, model], value_bins[model], terms[model])
+        return value_bins
+
+    def _add_by_phase(self, scored: Scored, labels: np.ndarray, terms: np.ndarray) -> None:
+        if self._spec.classes:
+            # Classes have no mean. Their shape over the cycle is that of the first class's share.
+            weights = terms[WEIGHT]
+            terms = terms[:CALIBRATION_TERMS].copy()
+            terms[PREDICTED] = weights * scored.values[self._spec.model][:, 0]
+            terms[OBSERVED] = weights * (labels == 0)
+        for index, period in enumerate(self._spec.periods):
+            bin_count = self._phase_bins[index]
+            if period.follows_calendar:
+                bins = (phase_in(period.length, scored.wall) * bin_count).astype(int)
+            else:
+                time_in_turn = (scored.wall - self._clock.origin) % period.length
+                bins = time_in_turn * bin_count // period.length
+            _add_by_bin(self._state["scores/by_phase"][0, index], bins, terms)
+
+    def _table(self, cycles: CycleSums, keys: list[str]) -> pa.Table:
+        """The rows of metrics/: one for each model in each of the cycles."""
         models = self._spec.scored_models
-        columns = self._spec.objective.metrics(sums.reshape(-1, sums.shape[2]).T)
-        if self._ranked:
-            columns["auc"] = areas.ravel()
-        key_names = pa.array([keys[slot] for slot in slots.tolist()], pa.string())
-        each = np.repeat(np.arange(len(slots)), len(models))
-        return pa.table(
-            {
-                "key": key_names.take(each),
-                "cycle": cycles[each],
-                "start": pa.array(self._clock.cycle_start(cycles)[each], TIMESTAMP),
-                "model": pa.array(models).take(np.tile(np.arange(len(models)), len(slots))),
-                **{name: pa.array(values, from_pandas=True) for name, values in columns.items()},
-            }
-        )
+        entry_of_row = np.repeat(np.arange(len(cycles.slot)), len(models))
+        model_of_row = np.tile(np.arange(len(models)), len(cycles.slot))
+        key_names = pa.array([keys[slot] for slot in cycles.slot.tolist()], pa.string())
+        starts = self._clock.cycle_start(cycles.cycle)
+        columns = {
+            "key": key_names.take(entry_of_row),
+            "cycle": cycles.cycle[entry_of_row],
+            "start": pa.array(starts[entry_of_row], TIMESTAMP),
+            "model": pa.array(models).take(model_of_row),
+        }
+        figures = self._task.metrics(cycles.sums.reshape(-1, self._task.term_count).T)
+        if self._task.has_auc:
+            figures["auc"] = cycles.auc.ravel()
+        for name, values in figures.items():
+            columns[name] = pa.array(values, from_pandas=True)  # NaN becomes null.
+        return pa.table(columns)
+
+
+def _add_by_bin(sums: np.ndarray, bins: np.ndarray, terms: np.ndarray) -> None:
+    """Add each event's terms of calibration to its bin of `sums` [CALIBRATION_TERMS, bins]."""
+    for term in range(CALIBRATION_TERMS):
+        np.add.at(sums[term], bins, terms[term])

@@ -1,4 +1,4 @@
-"""A few events, from which a report draws the learned shape."""
+"""A few events, from which a report draws the learned shape and the importance of features."""
 
 import numpy as np
 
@@ -10,15 +10,22 @@ SIZE = 128
 
 
 class Sample(Queue[Events]):
-    """The events with the lowest hashes, which are the same in whatever order they come."""
+    """The SIZE events with the lowest hashes, which are the same in whatever order events come.
+
+    They are in one fragment, sorted by that hash, which is their field `draw`.
+    """
 
     def __init__(self) -> None:
         super().__init__(Events, "draw")
 
     def offer(self, events: Events) -> None:
-        events, kept = events.replace(draw=combine(events.content, events.time)), self.parts()
+        candidates = events.replace(draw=combine(events.content, events.time))
+        kept = self.parts()
         if len(self) == SIZE:
-            events = events[events.draw < kept[0].draw[-1]]
-        if len(events):
-            events, self.entries = Events.concat([*kept, events]), []
-            self.add(events[np.argsort(events.draw, kind="stable")[:SIZE]])
+            highest_draw = kept[0].draw[-1]
+            candidates = candidates[candidates.draw < highest_draw]
+        if len(candidates):
+            candidates = Events.concat([*kept, candidates])
+            lowest = np.argsort(candidates.draw, kind="stable")[:SIZE]
+            self.entries = []
+            self.add(candidates[lowest])

@@ -1,4 +1,4 @@
-"""What the Evaluator is given."""
+"""What the Evaluator is given, and the short list of terms that its finer parts keep."""
 
 from typing import NamedTuple
 
@@ -7,34 +7,38 @@ import numpy as np
 from fourier_beam.models.tasks.base import LABELLED, LOSS, OBSERVED, PREDICTED, WEIGHT
 from fourier_beam.operators.events.rows import Events
 
-# The terms that are kept by the hour and by fragment, in this order.
+# The terms that are kept by the hour and by segment, in this order.
 BRIEF = np.array([LABELLED, WEIGHT, PREDICTED, OBSERVED, LOSS])
 
 
 class Scored(NamedTuple):
-    """Predictions beside their labels, grouped by slot."""
+    """B predictions beside their labels, grouped by slot. Each array has an entry for each."""
 
-    row: np.ndarray  # Of the Pool.
+    row: np.ndarray  # The event's row in the Pool.
     slot: np.ndarray
-    time: np.ndarray  # Which says the cycle that it counts towards.
-    wall: np.ndarray
-    label: np.ndarray
+    time: np.ndarray  # The real time that decides which cycle it counts towards.
+    wall: np.ndarray  # The event's wall time, which gives its phase.
+    label: np.ndarray  # NaN where there is none.
     weight: np.ndarray
-    is_event: np.ndarray  # False for a joined label, whose event has been counted.
-    values: dict[str, np.ndarray]  # By model.
+    is_event: np.ndarray  # False for a joined label, whose event has been counted before.
+    values: dict[str, np.ndarray]  # By model: [B, Task.width].
 
 
 class Pool(NamedTuple):
-    """The events behind them. The last are `new`, and those have all their fields."""
+    """The events behind those predictions."""
 
     events: Events
-    new: Events
-    categories: np.ndarray  # By event and column: the token, or zero for a list of several.
-    unseen: np.ndarray  # Likewise, and with no columns unless the model counts categories.
+    new: Events  # The last rows of `events`, with all their fields.
+    categories: np.ndarray  # [events, C]: the token, or zero for a list of several.
+    unseen: np.ndarray  # [events, C], or [events, 0] unless the model counts categories.
+
+    @property
+    def first_new(self) -> int:
+        return len(self.events) - len(self.new)
 
 
 def brief_figures(sums: np.ndarray) -> dict[str, np.ndarray]:
-    """From sums[..., BRIEF]. NaN where there was no label."""
+    """Figures from sums whose last dimension has the BRIEF terms. NaN where there was no label."""
     labelled, weight, predicted, observed, loss = np.moveaxis(sums, -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         return {

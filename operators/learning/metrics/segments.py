@@ -1,102 +1,191 @@
 """The main model's loss and calibration for each column's commonest categories."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role, State
 from fourier_beam.operators.events import names
 from fourier_beam.operators.learning.metrics.scored import BRIEF, Pool, Scored
 
-_SETS, _WAYS = 16, 8
-_TOKEN, _WEIGHT = range(2)  # An entry's category, and its claim to stay.
+# A column's table is set-associative: a category may have any of the places of one set.
+_SETS = 16
+_PLACES_IN_SET = 8
+_SET_SHIFT = 8  # The token's bits from this one up choose the set.
+
+# The fields of an entry: its category's token, and the events that this place has counted.
+_TOKEN, _COUNT = range(2)
+_NO_TOKEN = 0
+# The bytes of a spelling: whether the name is known yet, and from the next byte on the name.
+_HAS_NAME, _NAME = range(2)
+_NO_ROW = -1
 
 
-@compiled
-def _add(
-    table: tuple[np.ndarray, ...],
-    order: np.ndarray,
-    rows: np.ndarray,
-    named: np.ndarray,
-    pool: tuple[np.ndarray, np.ndarray],
-    terms: np.ndarray,
-) -> np.ndarray:
-    """Returns, for each entry that lacks its name, a row that has it, or -1."""
-    (entries, spelt, sums, by_age), (categories, unseen) = table, pool
-    sources = np.full(entries.shape[:2], -1)
-    for i in order:
-        row = rows[i]
-        for column in range(len(entries)):
-            if unseen.shape[1]:
-                for term in range(terms.shape[1]):
-                    by_age[column, int(unseen[row, column]), term] += terms[i, term]
-            token = categories[row, column]
-            if not token:
-                continue
-            first = (token >> 8) % _SETS * _WAYS
-            place = first
-            while place < first + _WAYS - 1 and entries[column, place, _TOKEN] not in (token, 0):
-                place += 1
-            if entries[column, place, _TOKEN] != token:
-                if entries[column, place, _TOKEN]:
-                    if not named[i]:
-                        continue
-                    place = first + np.argmin(entries[column, first : first + _WAYS, _WEIGHT])
-                    sums[column, place], spelt[column, place, 0] = 0, 0
-                entries[column, place, _TOKEN] = token
-            entries[column, place, _WEIGHT] += 1
-            if named[i] and not spelt[column, place, 0]:
-                sources[column, place] = row
-            for term in range(terms.shape[1]):
-                sums[column, place, term] += terms[i, term]
-    return sources
+class _Table(NamedTuple):
+    entries: np.ndarray  # [C, places, fields]
+    spellings: np.ndarray  # [C, places, bytes]
+    sums: np.ndarray  # [C, places, BRIEF]
+    known_and_new: np.ndarray  # [C, 2, BRIEF]: of the categories that the model knew, and the rest.
+
+
+# In a checkpoint, in the order of the fields above.
+_STORED_NAMES = (
+    "scores/segments",
+    "scores/segment_names",
+    "scores/segment_sums",
+    "scores/known_and_new",
+)
+
+
+class Segment(NamedTuple):
+    column: str
+    value: str | bool  # A category, or True for all the new ones and False for all the known ones.
+    sums: np.ndarray  # [BRIEF]
 
 
 class Segments:
     """Each column keeps sums for 128 categories, and for its known and its new ones.
 
-    While there is room a category is counted from its first event. After that one gets in when an
-    event that carries its name has it, in place of the rarest, as in Space-Saving (Metwally et al.,
-    2005). Its sums then begin there.
+    While there is room, a category is counted from its first event. After that it gets in only
+    with an event that carries its name, and takes the place of the rarest category, as in
+    Space-Saving (Metwally et al., 2005). Its sums then begin with that event.
     """
 
     def __init__(self, spec: Problem, state: State) -> None:
-        self._columns, self._state, self._keyed = names.named_columns(spec), state, bool(spec.key)
-        shape = len(self._columns), _SETS * _WAYS
-        self._blanks: dict[str, np.ndarray] = {
-            "scores/segments": np.zeros((*shape, 2), np.int64),
-            "scores/segment_names": np.zeros((*shape, 1 + names.MOST_BYTES), np.uint8),
-            "scores/segment_sums": np.zeros((*shape, len(BRIEF))),
-            "scores/known_and_new": np.zeros((len(self._columns), 2, len(BRIEF))),
-        }
-        for name, blank in self._blanks.items() if self._columns else ():
+        self._state = state
+        self._columns = names.named_columns(spec)
+        self._has_keys = bool(spec.key)
+        if not self._columns:
+            return
+        columns = len(self._columns)
+        places = _SETS * _PLACES_IN_SET
+        blanks = _Table(
+            entries=np.zeros((columns, places, 2), np.int64),
+            spellings=np.zeros((columns, places, _NAME + names.MOST_BYTES), np.uint8),
+            sums=np.zeros((columns, places, len(BRIEF))),
+            known_and_new=np.zeros((columns, 2, len(BRIEF))),
+        )
+        for name, blank in zip(_STORED_NAMES, blanks, strict=True):
             state.declare(name, "shard", Role.STREAM, blank, optional=True)
 
     def add(self, scored: Scored, pool: Pool, terms: np.ndarray) -> None:
+        """`terms` are [terms, B]."""
         if not self._columns:
             return
-        first_new, named = len(pool.events) - len(pool.new), np.zeros(len(pool.events), bool)
-        named[first_new:] = names.is_named(pool.new)
-        order = np.arange(len(scored.row))
-        if self._keyed:  # Keys share the table, and a call must not decide which comes first.
+        if self._has_keys:
+            # Keys share the table, and how the stream is cut must not decide which comes first.
             order = np.lexsort((pool.events.id_hash[scored.row], scored.time))
-        table = tuple(self._state[name][0] for name in self._blanks)
-        given = tuple(np.array(own, order="C") for own in (pool.categories, pool.unseen))
-        brief = np.ascontiguousarray(terms[BRIEF].T)
-        sources = _add(table, order, scored.row, named[scored.row] & scored.is_event, given, brief)
-        columns, places = np.nonzero(sources >= 0)
-        if len(columns):
-            table[1][columns, places, 0] = 1
-            table[1][columns, places, 1:] = names.read(
-                pool.new, sources[columns, places] - first_new, columns
-            )
+        else:
+            order = np.arange(len(scored.row))
+        row_has_names = np.zeros(len(pool.events), bool)
+        row_has_names[pool.first_new :] = names.is_named(pool.new)
 
-    def read(self) -> Iterator[tuple[str, str | bool, np.ndarray]]:
-        """A column, a category or whether the categories are new, and the sums."""
+        table = self._table()
+        # The copies have one layout and are writable, so that Numba compiles the loop once.
+        naming_rows = _add_events(
+            table,
+            order,
+            scored.row,
+            row_has_names[scored.row] & scored.is_event,
+            np.array(pool.categories, order="C"),
+            np.array(pool.unseen, order="C"),
+            np.ascontiguousarray(terms[BRIEF].T),
+        )
+
+        columns, places = np.nonzero(naming_rows != _NO_ROW)
+        if len(columns):
+            new_rows = naming_rows[columns, places] - pool.first_new
+            table.spellings[columns, places, _HAS_NAME] = 1
+            table.spellings[columns, places, _NAME:] = names.read(pool.new, new_rows, columns)
+
+    def read(self) -> Iterator[Segment]:
+        """For each column: the categories whose names are known, the known ones, and the new."""
+        if not self._columns:
+            return
+        table = self._table()
         for index, column in enumerate(self._columns):
-            _, spelt, sums, by_age = (self._state[name][0, index] for name in self._blanks)
-            for place in np.flatnonzero(spelt[:, 0]):
-                yield column, names.text(spelt[place, 1:]), sums[place]
-            yield from ((column, bool(is_new), own) for is_new, own in enumerate(by_age))
+            spellings = table.spellings[index]
+            for place in np.flatnonzero(spellings[:, _HAS_NAME]):
+                yield Segment(
+                    column, names.text(spellings[place, _NAME:]), table.sums[index, place]
+                )
+            for is_new in (False, True):
+                yield Segment(column, is_new, table.known_and_new[index, int(is_new)])
+
+    def _table(self) -> _Table:
+        return _Table(*(self._state[name][0] for name in _STORED_NAMES))
+
+
+@compiled
+def _add_events(
+    table: _Table,
+    order: np.ndarray,
+    rows: np.ndarray,
+    has_names: np.ndarray,
+    categories: np.ndarray,
+    unseen: np.ndarray,
+    terms: np.ndarray,
+) -> np.ndarray:
+    """Add each event's `terms` [B, BRIEF] to its category in every column, in the given `order`.
+
+    `rows` [B] index `categories` and `unseen`, which are the Pool's. Returns [C, places]: for each
+    entry that lacks its name, a row that has it, or _NO_ROW.
+    """
+    entries, spellings, sums, known_and_new = table
+    naming_rows = np.full(entries.shape[:2], _NO_ROW)
+    knows_unseen = unseen.shape[1] > 0
+    for i in order:
+        row = rows[i]
+        for column in range(len(entries)):
+            if knows_unseen:
+                for term in range(terms.shape[1]):
+                    known_and_new[column, int(unseen[row, column]), term] += terms[i, term]
+            token = categories[row, column]
+            if token == _NO_TOKEN:
+                continue
+            place = _find_place(entries, column, token)
+            occupant = entries[column, place, _TOKEN]
+            if occupant != token:
+                if occupant != _NO_TOKEN:
+                    if not has_names[i]:
+                        continue
+                    place = _evict_rarest(table, column, token)
+                entries[column, place, _TOKEN] = token
+            entries[column, place, _COUNT] += 1
+            if has_names[i] and not spellings[column, place, _HAS_NAME]:
+                naming_rows[column, place] = row
+            for term in range(terms.shape[1]):
+                sums[column, place, term] += terms[i, term]
+    return naming_rows
+
+
+@helper
+def _first_place(token: int) -> int:
+    return (token >> _SET_SHIFT) % _SETS * _PLACES_IN_SET
+
+
+@helper
+def _find_place(entries: np.ndarray, column: int, token: int) -> int:
+    """The token's place, or else the first free one of its set, or else the last of its set."""
+    place = _first_place(token)
+    last = place + _PLACES_IN_SET - 1
+    while place < last and entries[column, place, _TOKEN] not in (token, _NO_TOKEN):
+        place += 1
+    return place
+
+
+@helper
+def _evict_rarest(table: _Table, column: int, token: int) -> int:
+    """Clear the place of the token's set that has the lowest count. The newcomer inherits that."""
+    first = _first_place(token)
+    rarest = first
+    for place in range(first + 1, first + _PLACES_IN_SET):
+        if table.entries[column, place, _COUNT] < table.entries[column, rarest, _COUNT]:
+            rarest = place
+    for term in range(table.sums.shape[2]):
+        table.sums[column, rarest, term] = 0
+    table.spellings[column, rarest, _HAS_NAME] = 0
+    return rarest

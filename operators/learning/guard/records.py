@@ -1,0 +1,141 @@
+"""The guard's stored arrays, and the names of their fields.
+
+A checkpoint holds plain arrays of numbers. Compiled code sees the last dimension of each as a
+record, whose fields are those of a class below. So the order of the fields is a stored format.
+The classes only describe records, and have no instances.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fourier_beam.models.state import Role, State
+
+# The modes of a check.
+QUIET = 0  # All is as usual.
+ALARMED = 1  # An incident is open, and nothing that comes is taken for usual.
+ADAPTING = 2  # The incident outlasted the patience. All is taken for usual, with no new alarm.
+
+# The checks that follow the week as well as the cycle: their rows in `Arrays.weeks`.
+EVENT_VOLUME_WEEK, LABEL_VOLUME_WEEK, LABEL_WEEK = range(3)
+NO_WEEK = -1
+_WEEKLY_CHECKS = 3
+# A week is seven days. A stream with no day in it has weeks of seven of its own cycles.
+_CYCLES_IN_WEEK = 7
+
+# The rows of `Arrays.spreads`.
+LABEL_SPREAD, LOSS_SPREAD = range(2)
+_SPREADS = 2
+
+
+class CheckState:
+    """What one check of one key has seen. checks.py explains the terms."""
+
+    # Fading sums over every phase of the cycle.
+    overall_size: float
+    overall_total: float
+    # The current bin, and what was usual for a unit of size when it began.
+    bin: float
+    usual: float
+    usual_low: float  # The range of what is usual in this bin and its two neighbours.
+    usual_high: float
+    usual_size: float  # The size that `usual` rests on. It is zero on the first visit to a bin.
+    # How far the stream has lately run from the usual, on the link's scale.
+    offset: float
+    # The open window: quiet micro-batches, gathered until they are enough to move `offset`.
+    window_size: float
+    window_total: float
+    window_expected: float
+    # Of the closed windows: the fading sum of their variance beyond sampling noise, their fading
+    # count, and their mean information.
+    excess_sum: float
+    window_count: float
+    typical_information: float
+    # The pool: the newest micro-batches that together lie far from what was expected.
+    pool_size: float  # Zero if the pool is empty, and then the other three mean nothing.
+    pool_total: float
+    pool_expected: float
+    pool_edge: float  # The edge of the usual range, on the side where the total lies.
+    # The incident.
+    mode: float
+    incident_tick: float  # When it began or, while ADAPTING, when it was last felt.
+    incident_offset: float  # Its distance from the usual, on the link's scale.
+    recovery: float  # The log likelihood ratio that it has ended.
+
+
+class ProfileBin:
+    """Fading sums over the visits to one bin of the cycle, or of the week. Stored as float32."""
+
+    size: float
+    total: float
+
+
+class Spread:
+    """Running figures of a key's labels, or of its losses."""
+
+    count: float
+    mean: float
+    variance: float
+    lowest: float
+    highest: float
+
+
+class NewestBatch:
+    """Where a key's newest micro-batch lies in time."""
+
+    tick: int  # Zero until the key has had one.
+    bin: int
+    is_open: int  # 1 until its totals have been judged.
+
+
+def record_type(fields: type, number_type: type | None = None) -> np.dtype:
+    """The dtype with a class's fields. They have their annotated types, or all `number_type`."""
+    return np.dtype([(name, number_type or kind) for name, kind in fields.__annotations__.items()])
+
+
+_CHECK_STATE = record_type(CheckState)
+_PROFILE_BIN = record_type(ProfileBin, np.float32)
+_SPREAD = record_type(Spread)
+_NEWEST_BATCH = record_type(NewestBatch)
+
+
+class Arrays(NamedTuple):
+    """Views of a State's arrays. They hold until the State grows."""
+
+    checks: np.ndarray  # [slots, checks] of CheckState
+    cycles: np.ndarray  # [slots, checks, bins of a cycle] of ProfileBin
+    weeks: np.ndarray  # [slots, weekly checks, bins of a week] of ProfileBin
+    spreads: np.ndarray  # [slots, 2] of Spread
+    newest: np.ndarray  # [slots] of NewestBatch
+    open_totals: np.ndarray  # [slots, checks of events]: the newest micro-batch's totals so far
+
+    @classmethod
+    def of(cls, state: State) -> "Arrays":
+        return cls(
+            checks=state["guard/checks"].view(_CHECK_STATE)[..., 0],
+            cycles=state["guard/days"].view(_PROFILE_BIN)[..., 0],
+            weeks=state["guard/weeks"].view(_PROFILE_BIN)[..., 0],
+            spreads=state["guard/scales"].view(_SPREAD)[..., 0],
+            newest=state["guard/clocks"].view(_NEWEST_BATCH)[..., 0],
+            open_totals=state["guard/open"],
+        )
+
+
+def declare_arrays(state: State, checks: int, event_checks: int, bins: int) -> frozenset[str]:
+    """Declare the arrays behind `Arrays`, for a cycle of so many bins. Returns their names."""
+    week_bins = bins * _CYCLES_IN_WEEK
+    blanks: dict[str, np.ndarray] = {
+        "guard/checks": np.zeros((checks, _field_count(CheckState))),
+        "guard/days": np.zeros((checks, bins, _field_count(ProfileBin)), np.float32),
+        "guard/weeks": np.zeros((_WEEKLY_CHECKS, week_bins, _field_count(ProfileBin)), np.float32),
+        "guard/scales": np.zeros((_SPREADS, _field_count(Spread))),
+        "guard/open": np.zeros(event_checks),
+        "guard/clocks": np.zeros(_field_count(NewestBatch), np.int64),
+    }
+    for name, blank in blanks.items():
+        state.declare(name, "slot", Role.STREAM, blank, optional=True)
+    return frozenset(blanks)
+
+
+def _field_count(fields: type) -> int:
+    return len(fields.__annotations__)
