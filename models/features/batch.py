@@ -110,7 +110,7 @@ class Steps(NamedTuple):
 
     def by_example(self, values: np.ndarray) -> np.ndarray:
         """[B] Each example's entry of `values`, which has one for each step."""
-        order = np.argsort(self.start)
+        order = np.argsort(self.start, kind="stable")
         return np.repeat(values[order], (self.end - self.start)[order])
 
 

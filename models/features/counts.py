@@ -12,9 +12,11 @@ by that. So a gap in the stream, or a checkpoint that is a week old, does not ma
 look idle.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from fourier_beam.models.features.records import Array
 
 # Every sum is kept at this many time scales, from short to long. Shapes call it S.
 SCALES = 3
@@ -61,8 +63,8 @@ CODES_PER_UNIT = 8
 LARGEST_CODE = 127
 # A network gets each code less its mean over about this many learned examples.
 MEAN_WINDOW = 100_000
-
-Array = Any  # A NumPy array where it is looked up, and a torch tensor in definition.py.
+# An eviction leaves a key this share of its capacity.
+KEPT_SHARE = 0.75
 
 
 class CountRules(NamedTuple):

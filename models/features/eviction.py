@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from fourier_beam.models.features.counts import KEPT_SHARE
 from fourier_beam.models.features.counts_fused import Counts
 from fourier_beam.models.state import State
-
-KEPT_SHARE = 0.75  # An eviction leaves this share of the capacity.
 
 
 def evict(state: State, counts: Counts, slot: int) -> None:

@@ -1,143 +1,149 @@
-"""From events and labels as they are given to what models learn from, and back."""
+"""From events and labels as they came to what models learn from.
+
+Each class here prepares a whole batch: its features, its weights and its labels. It does so with
+scalers of one kind, from plain_scaler.py or robust_scaler.py, which know only columns of numbers.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.features.batch import Batch, Steps
+from fourier_beam.models.features.base_rates import BaseRates
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.plain_scaler import Scaler
 from fourier_beam.models.features.robust_scaler import RobustScaler
-from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import ModelSettings
-from fourier_beam.models.state import Role, State
+from fourier_beam.models.state import State
 from fourier_beam.models.tasks.base import standardised
-
-# --base-rate counts for as much as so many labels of the rarer class.
-_PRIOR_LABELS = 5.0
-_RATE_MEMORY = 1 - 1e-4  # For each update.
 
 
 class Scaled(NamedTuple):
+    """A batch that is ready for the models."""
+
     inputs: ModelInputs
-    is_trained: np.ndarray  # Per example, where labels are numbers: whether one has been learned.
-    # Per example, the least and the most that may be predicted. None for no limit.
+    # [B] Whether the example's key has learned a label. It may be empty unless labels are scaled.
+    is_trained: np.ndarray
+    # The least and the most that may be predicted, each [B]. None for no limit.
     bounds: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class NoScaling:
-    """For a model that scales its own inputs."""
+    """Leaves a batch as it is, for a model that scales its own inputs."""
 
     def __init__(self, settings: ModelSettings, state: State) -> None:
         pass
 
-    def apply(self, given: ModelInputs) -> Scaled:
-        return Scaled(given, np.empty(0, bool))
+    def apply(self, inputs: ModelInputs) -> Scaled:
+        return Scaled(inputs, is_trained=np.empty(0, bool))
 
 
 class Scaling:
-    """For version 1 of every recipe: scales that remember all values."""
+    """Prepares a batch for version 1 of any recipe, with scales that remember every value."""
 
     def __init__(self, settings: ModelSettings, state: State) -> None:
-        self._settings, self._task = settings, settings.objective
+        self._settings = settings
+        self._task = settings.objective
         self._features = Scaler(state, "features", len(settings.numeric or ()))
-        self._labels, self._weights = Scaler(state, "labels"), Scaler(state, "weights")
+        self._labels = Scaler(state, "labels")
+        self._weights = Scaler(state, "weights")
 
-    def apply(self, given: ModelInputs) -> Scaled:
-        """Fill in the inputs and the weights of `given.raw`, and scale its labels."""
-        raw, events, weight = given.raw, given.events, given.raw.weight
-        if events.weight is not None:
-            own = events.weight[raw.event]
-            weight = standardised(own, 0.0, self._weights.moments(raw.steps, own)[1])
-        inputs = self._features.inputs(raw.steps, raw.event, events.numeric)
-        raw = replace(raw, inputs=inputs, weight=_upweighted(weight, raw, self._settings))
+    def apply(self, inputs: ModelInputs) -> Scaled:
+        """Fill in the network's inputs and the weights of `inputs.raw`, and scale its labels."""
+        raw = inputs.raw
+        raw = replace(
+            raw,
+            inputs=self._features.inputs(raw.steps, raw.event, inputs.events.numeric),
+            weight=_upweighted(self._relative_weights(inputs), raw, self._settings),
+        )
         if not self._task.scales_labels:
-            return Scaled(replace(given, raw=raw, scaled=raw), np.empty(0, bool))
+            return Scaled(replace(inputs, raw=raw, scaled=raw), is_trained=np.empty(0, bool))
+
         count, mean, deviation = self._labels.moments(raw.steps, raw.target)
         target, centre, scale = self._task.scaled(raw.target, count, mean, deviation)
         scaled = replace(raw, target=target)
-        return Scaled(replace(given, raw=raw, scaled=scaled, centre=centre, scale=scale), count > 0)
+        inputs = replace(inputs, raw=raw, scaled=scaled, centre=centre, scale=scale)
+        return Scaled(inputs, is_trained=count > 0)
+
+    def _relative_weights(self, inputs: ModelInputs) -> np.ndarray:
+        """[B] Each weight over its key's mean weight."""
+        raw = inputs.raw
+        if inputs.events.weight is None:
+            return raw.weight
+        weight = inputs.events.weight[raw.event]
+        return standardised(weight, 0.0, self._weights.moments(raw.steps, weight).mean)
 
 
 class RobustScaling:
-    """For later versions. A wild label is not learned, and a wild feature or weight is missing."""
+    """Prepares a batch for the later versions of the recipes, with scales that resist bad values.
+
+    A wild label is not learned, and a wild feature or weight counts as missing.
+    """
 
     def __init__(self, settings: ModelSettings, state: State) -> None:
-        self._settings, self._task, self._state = settings, settings.objective, state
+        self._settings = settings
+        self._task = settings.objective
         self.features = RobustScaler(state, "features", len(settings.numeric or ()))
-        self.labels, self.weights = RobustScaler(state, "labels"), RobustScaler(state, "weights")
-        state.declare(
-            "labels/classes", "slot", Role.STATISTIC, np.zeros(max(self._task.outputs, 2))
+        self.labels = RobustScaler(state, "labels")
+        self.weights = RobustScaler(state, "weights")
+        self._base_rates = BaseRates(settings, state)
+
+    def apply(self, inputs: ModelInputs) -> Scaled:
+        """Fill in the network's inputs and the weights of `inputs.raw`, and scale its labels.
+
+        Examples with a wild label are dropped. Those to predict come first, and keep their places.
+        """
+        raw = inputs.raw
+        raw = replace(
+            raw,
+            inputs=self.features.inputs(raw.steps, raw.cycles, raw.event, inputs.events.numeric),
+            weight=_upweighted(self._relative_weights(inputs), raw, self._settings),
         )
+        if self._task.scales_labels:
+            return self._with_scaled_labels(inputs, raw)
+        prior, is_trained = self._base_rates.run(raw)
+        inputs = replace(inputs, raw=raw, scaled=raw, prior=prior, is_trained=is_trained)
+        return Scaled(inputs, is_trained)
 
-    def apply(self, given: ModelInputs) -> Scaled:
-        """As `Scaling.apply`. The examples to predict keep their places."""
-        raw, events, weight, task = given.raw, given.events, given.raw.weight, self._task
-        cycles = raw.cycles
-        if events.weight is not None:
-            own = self.weights.scales(raw.steps, cycles, weight := events.weight[raw.event])
-            weight = np.where(own.is_wild, 1.0, standardised(weight, 0.0, own.mean))
-        inputs = self.features.inputs(raw.steps, cycles, raw.event, events.numeric)
-        raw = replace(raw, inputs=inputs, weight=_upweighted(weight, raw, self._settings))
-        if not task.scales_labels:
-            prior, is_trained = self._base_rates(raw)
-            given = replace(given, raw=raw, scaled=raw, prior=prior, is_trained=is_trained)
-            return Scaled(given, is_trained)
+    def _relative_weights(self, inputs: ModelInputs) -> np.ndarray:
+        """[B] Each weight over its key's mean weight, or 1 if it is wild."""
+        raw = inputs.raw
+        if inputs.events.weight is None:
+            return raw.weight
+        weight = inputs.events.weight[raw.event]
+        scales = self.weights.scales(raw.steps, raw.cycles, weight)
+        return np.where(scales.is_wild, 1.0, standardised(weight, 0.0, scales.mean))
 
-        labels = self.labels.scales(raw.steps, cycles, raw.target)
-        if (wild := labels.is_wild & raw.learning()).any():
-            raw, labels = raw.only(~wild), labels.only(~wild)
-        count, mean, is_trained = labels.count, labels.mean, labels.count > 0
-        if (start := self._settings.base_rate) is not None:
-            count, mean = np.where(is_trained, count, np.inf), np.where(is_trained, mean, start)
-        target, centre, scale = task.scaled(raw.target, count, mean, labels.deviation)
-        scaled, prior = replace(raw, target=target), np.zeros((len(target), 1))
-        given = replace(
-            given,
+    def _with_scaled_labels(self, inputs: ModelInputs, raw: Batch) -> Scaled:
+        scales = self.labels.scales(raw.steps, raw.cycles, raw.target)
+        is_dropped = scales.is_wild & raw.learning()
+        if is_dropped.any():
+            raw = raw.only(~is_dropped)
+            scales = scales.only(~is_dropped)
+
+        is_trained = scales.count > 0
+        count = scales.count
+        mean = scales.mean
+        if self._settings.base_rate is not None:
+            # Until a label comes, --base-rate is the mean, and is taken as certain.
+            count = np.where(is_trained, count, np.inf)
+            mean = np.where(is_trained, mean, self._settings.base_rate)
+        target, centre, scale = self._task.scaled(raw.target, count, mean, scales.deviation)
+        inputs = replace(
+            inputs,
             raw=raw,
-            scaled=scaled,
+            scaled=replace(raw, target=target),
             centre=centre,
             scale=scale,
-            prior=prior,
+            prior=np.zeros((len(target), 1)),  # In scaled units, the base rate is zero.
             is_trained=is_trained,
         )
-        return Scaled(given, is_trained, task.sane(labels.low, labels.high))
-
-    def _base_rates(self, raw: Batch) -> tuple[np.ndarray, np.ndarray]:
-        counts, rate = self._state["labels/classes"], self._settings.base_rate
-        prior = np.full(counts.shape[1], 0.5)
-        if rate is not None:
-            prior = np.array([1 if self._task.learn_early else 1 - rate, rate])
-            prior *= _PRIOR_LABELS / prior.min()
-        return _log_odds(raw.steps, raw.target, raw.weight, prior, counts, self._task.outputs)
+        return Scaled(inputs, is_trained, bounds=self._task.sane(scales.low, scales.high))
 
 
 def _upweighted(weight: np.ndarray, examples: Batch, settings: ModelSettings) -> np.ndarray:
-    """The negatives that --downsample kept stand for the others."""
-    share = settings.downsample
-    return np.where(examples.target == 0, weight / share, weight) if share < 1 else weight
-
-
-@compiled
-def _log_odds(
-    steps: Steps,
-    labels: np.ndarray,
-    weight: np.ndarray,
-    prior: np.ndarray,
-    counts: np.ndarray,
-    outputs: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Per example: of the last `outputs` classes against the first, and whether any has come."""
-    found, is_trained = np.empty((len(labels), outputs)), np.empty(len(labels), np.bool_)
-    for step in range(len(steps.slot)):
-        own, start, end = counts[steps.slot[step]], steps.start[step], steps.end[step]
-        if steps.is_update[step]:
-            own *= _RATE_MEMORY
-            for example in range(start, end):
-                own[int(labels[example])] += weight[example]
-        for c in range(len(own) - outputs, len(own)):
-            odds = (own[c] + prior[c]) / (own[0] + prior[0])
-            found[start:end, c - len(own) + outputs] = np.log(odds)
-        is_trained[start:end] = own.sum() > 0
-    return found, is_trained
+    """Raise the weights of the negatives that --downsample kept, which stand for the others."""
+    if settings.downsample < 1:
+        return np.where(examples.target == 0, weight / settings.downsample, weight)
+    return weight

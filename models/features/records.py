@@ -1,7 +1,12 @@
 """Named fields for arrays that a checkpoint stores as rows of plain numbers."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
+
+# One field of some records: a NumPy array as it is looked up, and a torch tensor in definition.py.
+Array = Any
 
 
 def blank_record(record: np.dtype, stored_as: DTypeLike) -> np.ndarray:

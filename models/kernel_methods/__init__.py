@@ -1,1 +1,1 @@
-"""Learning in the Hilbert space of a Gaussian kernel."""
+"""Learning in the Hilbert space of a Gaussian kernel. Start from definition.py."""

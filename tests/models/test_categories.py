@@ -18,13 +18,13 @@ def log_loss(frame, predictions):
     return -np.log(np.abs(1 - frame.y.to_numpy() - np.asarray(predictions))).mean()
 
 
-def learned(stream, **more):
+def predictions_for(stream, **more):
     columns = {"numeric": stream.numeric, "categorical": stream.categorical}
     learner = Learner(
         Spec(time="t", target="y", id="id", period="1d", micro_batch="5m", **columns | more)
     )
-    found = learner.learn(stream.frame.rename_axis("id"))
-    return found.sort_values("id").prediction.to_numpy(), learner
+    results = learner.learn(stream.frame.rename_axis("id"))
+    return results.sort_values("id").prediction.to_numpy()
 
 
 def state(learner):
@@ -33,32 +33,38 @@ def state(learner):
 
 @pytest.mark.parametrize("useless", [0, 2])
 def test_it_learns_which_user_likes_which_item(useless):
-    stream, late = clicks.planted(3, useless, 150_000, seed=5, values=60), slice(120_000, None)
+    stream = clicks.planted(3, useless, 150_000, seed=5, values=60)
+    late = slice(120_000, None)
     ours, additive, oracle = (
-        log_loss(stream.frame[late], own[late])
-        for own in (learned(stream)[0], clicks.additive(stream), stream.frame.oracle)
+        log_loss(stream.frame[late], predictions[late])
+        for predictions in (predictions_for(stream), clicks.additive(stream), stream.frame.oracle)
     )
     assert (additive - ours) / (additive - oracle) > 0.7
 
 
 def test_who_likes_what_may_change_over_the_day():
-    stream, rng = clicks.planted(1, size=80_000, values=20), np.random.default_rng(0)
-    frame, sides = stream.frame, rng.choice([-1, 1], (2, 20))
+    rng = np.random.default_rng(0)
+    stream = clicks.planted(1, size=80_000, values=20)
+    frame = stream.frame
+    sides = rng.choice([-1, 1], (2, 20))
     logit = sides[0, frame.user] * sides[1, frame.item] * (1 + 2 * np.cos(frame.t.dt.hour / 3.82))
     frame = frame.assign(y=(rng.logistic(size=len(frame)) < logit).astype(float))
-    found = learned(replace(stream, frame=frame))[0]
-    assert np.corrcoef(np.log(found / (1 - found))[60_000:], logit[60_000:])[0, 1] > 0.95
+    chances = predictions_for(replace(stream, frame=frame))
+    predicted_logit = np.log(chances / (1 - chances))
+    assert np.corrcoef(predicted_logit[60_000:], logit[60_000:])[0, 1] > 0.95
 
 
 def test_counts_gain_on_items_that_come_and_go():
     stream = clicks.news(seed=2, visits=15_000)
-    new, old = (learned(stream, model=name)[0] for name in ("default", "default-1"))
+    new, old = (predictions_for(stream, model=name) for name in ("default", "default-1"))
     assert log_loss(stream.frame, new) < 0.985 * log_loss(stream.frame, old)
 
 
 def test_a_new_ad_on_a_new_site_gets_the_base_rate():
-    rng, frame = np.random.default_rng(0), events(200_000, days=7)[["id", "ts"]]
-    ads, sites = rng.integers(0, 200, len(frame)), rng.integers(0, 20, len(frame))
+    rng = np.random.default_rng(0)
+    frame = events(200_000, days=7)[["id", "ts"]]
+    ads = rng.integers(0, 200, len(frame))
+    sites = rng.integers(0, 20, len(frame))
     learner = Learner(spec(numeric=(), categorical="ad,site", micro_batch="15m"))
     learner.learn(frame.assign(ad=ads, site=sites, y=rng.random(len(frame)) < 0.01))
     unseen = frame[::9000].assign(ts=frame.ts + pd.Timedelta("7D"), ad=-1, site=-1)
@@ -69,9 +75,9 @@ def test_a_new_ad_on_a_new_site_gets_the_base_rate():
     "more", [{}, {"downsample": 0.5}, TASKS["regression"], TASKS["count"], TASKS["quantile"]]
 )
 def test_the_base_rate_is_predicted_until_labels_come(more):
-    found = learn(events(1500), label_delay="7d", base_rate=0.02, **more)
-    np.testing.assert_allclose(found.prediction[found.model_version == 0], 0.02, rtol=1e-5)
-    assert found.prediction[-200:].mean() == pytest.approx(found.label[-200:].mean(), rel=0.3)
+    results = learn(events(1500), label_delay="7d", base_rate=0.02, **more)
+    np.testing.assert_allclose(results.prediction[results.model_version == 0], 0.02, rtol=1e-5)
+    assert results.prediction[-200:].mean() == pytest.approx(results.label[-200:].mean(), rel=0.3)
 
 
 @pytest.mark.parametrize(
@@ -89,18 +95,21 @@ def test_a_base_rate_that_cannot_apply_is_refused(more, words):
 
 def churn(size):
     """Items that live for 400 events, each good or bad, beside an id that never comes again."""
-    rng, frame = np.random.default_rng(0), events(size, days=10)[["id", "ts", "shop", "x"]]
+    rng = np.random.default_rng(0)
+    frame = events(size, days=10)[["id", "ts", "shop", "x"]]
     item = (frame.id + rng.integers(0, 400, size)) // 20
     chance = np.where(rng.random(item.max() + 1) < 0.5, 0.1, 0.9)[item]
     return frame.assign(c=item, visit=frame.id, y=(rng.random(size) < chance).astype(float))
 
 
 def test_ever_new_ids_keep_the_accuracy_in_bounded_memory():
-    frame, losses, sizes = churn(60_000), [], []
+    frame = churn(60_000)
+    losses = []
+    sizes = []
     for bits in (8, 18):
         learner = Learner(spec(categorical="c,visit", micro_batch="5m", hash_bits=bits))
-        found = learner.learn(frame).sort_values("id")
-        losses.append(log_loss(frame[40_000:], found.prediction[40_000:]))
+        results = learner.learn(frame).sort_values("id")
+        losses.append(log_loss(frame[40_000:], results.prediction[40_000:]))
         sizes.append((state(learner).sizes["category"], state(learner).sizes["factors"]))
     assert losses[0] < 1.01 * losses[1] < 0.55
     assert sizes[0][0] < 2 * 2**8 + 100
@@ -112,13 +121,16 @@ def test_ever_new_ids_keep_the_accuracy_in_bounded_memory():
 @settings(max_examples=10)
 @given(st.lists(st.integers(1, 2999), max_size=4), st.sampled_from(["0s", "9h"]), st.booleans())
 def test_evictions_do_not_depend_on_where_a_run_is_resumed(tmp_path_factory, cuts, delay, keyed):
-    frame, parts = churn(3000), []
+    frame = churn(3000)
+    parts = []
     more = {"categorical": "c,visit", "hash_bits": 4, "label_delay": delay, "shards": 1}
-    whole = Learner(own := spec(key="shop" if keyed else None, **more))
-    learner = Learner(own)
+    job = spec(key="shop" if keyed else None, **more)
+    whole = Learner(job)
+    learner = Learner(job)
     for first, last in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         parts.append(learner.learn(frame[first:last]))
-        learner.save(folder := tmp_path_factory.mktemp("model"))
+        folder = tmp_path_factory.mktemp("model")
+        learner.save(folder)
         learner = Learner.load(folder)
     assert_same(pd.concat(parts), whole.learn(frame))
     assert state(whole).sizes["category"] < 300
@@ -126,28 +138,28 @@ def test_evictions_do_not_depend_on_where_a_run_is_resumed(tmp_path_factory, cut
 
 @pytest.mark.parametrize("task", ["binary", "count"])
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch, task):
-    frame, found = churn(40_000).assign(visits=lambda frame: frame.y + 1), []
+    frame = churn(40_000).assign(visits=lambda frame: frame.y + 1)
+    runs = []
     for count in (1, 2, 7):
         monkeypatch.setattr(threads, "count", lambda count=count: count)
         learner = Learner(spec(categorical="c,visit", hash_bits=12, **TASKS[task]))
-        found.append(pd.concat([learner.learn(frame), learner.predict(frame)], ignore_index=True))
-    pd.testing.assert_frame_equal(found[0], found[1], check_exact=True)
-    pd.testing.assert_frame_equal(found[0], found[2], check_exact=True)
+        runs.append(pd.concat([learner.learn(frame), learner.predict(frame)], ignore_index=True))
+    pd.testing.assert_frame_equal(runs[0], runs[1], check_exact=True)
+    pd.testing.assert_frame_equal(runs[0], runs[2], check_exact=True)
 
 
 def test_a_stale_checkpoint_does_not_take_its_categories_for_idle(tmp_path):
-    frame, learner = events(6000), Learner(spec(**TASKS["regression"]))
+    frame = events(6000)
+    learner = Learner(spec(**TASKS["regression"]))
     learner.learn(frame)
     learner.save(tmp_path)
     scorer = Scorer.load(tmp_path)
-    fresh, stale = (
-        (
-            scorer.predict(frame.assign(ts=frame.ts + pd.Timedelta(weeks=n))).prediction
-            - frame.amount
-        )
-        for n in (0, 20)
-    )
-    assert (stale**2).mean() < 1.1 * (fresh**2).mean()
+
+    def squared_error(weeks_later):
+        later = frame.assign(ts=frame.ts + pd.Timedelta(weeks=weeks_later))
+        return ((scorer.predict(later).prediction - frame.amount) ** 2).mean()
+
+    assert squared_error(20) < 1.1 * squared_error(0)
 
 
 def test_version_1_has_a_name_of_its_own(run):
