@@ -144,17 +144,19 @@ def _code(total: float, length: int) -> float:
 
 
 @helper
-def _encode_column(counts: Counts, token_entries: np.ndarray, now: _Now, codes: np.ndarray) -> None:
-    """Write the INPUTS codes of one column of one example, from the entries of its tokens."""
-    length = max(len(token_entries), 1)
+def _encode_column(
+    counts: Counts, token_entries: np.ndarray, token_count: int, now: _Now, codes: np.ndarray
+) -> None:
+    """Write the INPUTS codes of one column of one example, from the first `token_count` entries."""
+    length = max(token_count, 1)
     newness = 0.0
-    for t in range(len(token_entries)):
+    for t in range(token_count):
         newness += _newness(counts, counts.entries[token_entries[t]], now)
     codes[NEWNESS] = _code(newness, length)
     for scale in range(SCALES):
         volume = 0.0
         lift = 0.0
-        for t in range(len(token_entries)):
+        for t in range(token_count):
             entry = counts.entries[token_entries[t]]
             volume += _volume(counts, entry, now, scale)
             lift += _lift(counts, entry, now, scale)
@@ -173,7 +175,11 @@ def _encode(
         start = end
         while end < len(columns) and columns[end] == column:
             end += 1
-        _encode_column(counts, token_entries[start:end], now, codes[column * INPUTS :])
+        column_codes = codes[column * INPUTS :]
+        if end == start + 1:  # The usual case gets a copy of its own, which has no loops.
+            _encode_column(counts, token_entries[start:], 1, now, column_codes)
+        else:
+            _encode_column(counts, token_entries[start:], end - start, now, column_codes)
 
 
 @helper
