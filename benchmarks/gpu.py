@@ -2,8 +2,8 @@
 
     python -m benchmarks.gpu [--device cuda]
 
-Needs only torch and NumPy. Where Numba and pandas are installed, it also times the CPU kernel, to
-find the size from which a GPU pays, and the whole learner.
+Needs only torch and NumPy. Where Numba and pandas are installed, it also times the fused form on
+the CPU, to find the size from which a GPU pays, and the whole learner.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,59 +20,101 @@ import torch
 from benchmarks.chunks import CATEGORIES, Eager, chunk, network
 from benchmarks.commands import row
 
-# Hidden layers, harmonics, events to a micro-batch, micro-batches to a chunk.
-CASES = [((32,), 7, 256, 128), ((512, 256), 112, 256, 128), ((512, 256), 112, 16_384, 4)]
-SIZES = [(32,), (128, 64), (192, 128), (256, 192), (512, 256)]
+
+class Case(NamedTuple):
+    hidden: tuple[int, ...]
+    harmonics: int
+    size: int  # The events of a micro-batch.
+    micro_batches: int  # In a chunk.
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The median, after two calls that compile and capture."""
-    times = []
-    for _ in range(2 + repeats):
+CASES = [
+    Case(hidden=(32,), harmonics=7, size=256, micro_batches=128),
+    Case(hidden=(512, 256), harmonics=112, size=256, micro_batches=128),
+    Case(hidden=(512, 256), harmonics=112, size=16_384, micro_batches=4),
+]
+HIDDEN_LAYERS = [(32,), (128, 64), (192, 128), (256, 192), (512, 256)]
+WARM_UP_CALLS = 2  # These compile, and capture the CUDA graphs.
+
+
+def events_per_second(work: Callable[[], object], events: int, repeats: int) -> float:
+    """By the median time of a call that works through so many events."""
+    seconds = []
+    for _ in range(WARM_UP_CALLS + repeats):
         start = time.perf_counter()
         work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[2:])
+        seconds.append(time.perf_counter() - start)
+    return events / statistics.median(seconds[WARM_UP_CALLS:])
 
 
 def against_eager(device: str, repeats: int) -> None:
     row("Hidden", "Harmonics", "Micro-batch", "Events/s", "Eager", "Ratio")
-    for hidden, harmonics, size, batches in CASES:
-        examples, ours = chunk(batches, size), network(hidden, harmonics, device)
-        runs = (ours.run, Eager(ours, device).run)
-        rates = [batches * size / seconds(partial(run, examples), repeats) for run in runs]
-        row(hidden, harmonics, size, *rates, f"{rates[0] / rates[1]:.1f}")
+    for case in CASES:
+        examples = chunk(case.micro_batches, case.size)
+        events = case.micro_batches * case.size
+        ours = network(case.hidden, case.harmonics, device)
+        eager = Eager(ours, device)
+        our_speed = events_per_second(partial(ours.run, examples), events, repeats)
+        eager_speed = events_per_second(partial(eager.run, examples), events, repeats)
+        ratio = f"{our_speed / eager_speed:.1f}"
+        row(case.hidden, case.harmonics, case.size, our_speed, eager_speed, ratio)
 
 
-def against_the_kernel(device: str, repeats: int) -> None:
-    row("Hidden", "Weights", "Micro-batch", "Events/s", "CPU kernel", "Ratio")
-    for hidden in SIZES:
+def against_the_fused_form(device: str, repeats: int) -> None:
+    row("Hidden", "Weights", "Micro-batch", "Events/s", "Fused, CPU", "Ratio")
+    micro_batches = 64
+    for hidden in HIDDEN_LAYERS:
         for size in (16, 256):
-            examples, both = chunk(64, size), [network(hidden, 7, d) for d in (device, None)]
-            rates = [64 * size / seconds(partial(one.run, examples), repeats) for one in both]
-            row(hidden, len(both[0].rates), size, *rates, f"{rates[0] / rates[1]:.2f}")
+            examples = chunk(micro_batches, size)
+            events = micro_batches * size
+            in_torch = network(hidden, harmonics=7, device=device)
+            fused = network(hidden, harmonics=7, device=None)
+            torch_speed = events_per_second(partial(in_torch.run, examples), events, repeats)
+            fused_speed = events_per_second(partial(fused.run, examples), events, repeats)
+            ratio = f"{torch_speed / fused_speed:.2f}"
+            row(hidden, in_torch.shape.weight_count, size, torch_speed, fused_speed, ratio)
 
 
 def whole_learner(device: str, repeats: int) -> None:
-    """With parsing, the rules of time and the metrics, which run on one CPU core."""
+    """The last case with parsing, the rules of time and the metrics, which run on one CPU core."""
     import pyarrow as pa
 
     from fourier_beam import Learner, Spec
 
-    random, size, events = np.random.default_rng(0), 16_384, 16 * 16_384
-    names = [f"c{n}" for n in range(len(CATEGORIES))]
-    columns = {n: random.integers(c, size=events) for n, c in zip(names, CATEGORIES, strict=True)}
-    table = pa.table(columns | {"x": random.normal(size=events), "y": random.random(events) < 0.3})
-    clock = {"time": "t", "period": "28d:112", "micro_batch": "15m", "time_format": "epoch-s"}
-    roles = {"target": "y", "task": "binary", "id": "id", "numeric": "x", "categorical": names}
-    spec = Spec(**clock, **roles, model="fmlp", hidden=(512, 256), backend="torch", device=device)  # type: ignore[arg-type]
-    learner, numbers = Learner(spec), iter(np.arange((2 + repeats) * events).reshape(-1, events))
+    case = CASES[-1]
+    events = 16 * case.size
+    random = np.random.default_rng(0)
+    categories = {
+        f"c{number}": random.integers(size, size=events) for number, size in enumerate(CATEGORIES)
+    }
+    table = pa.table(
+        categories | {"x": random.normal(size=events), "y": random.random(events) < 0.3}
+    )
+    settings: dict[str, Any] = {
+        "time": "t",
+        "time_format": "epoch-s",
+        "period": f"28d:{case.harmonics}",
+        "micro_batch": "15m",
+        "target": "y",
+        "task": "binary",
+        "id": "id",
+        "numeric": "x",
+        "categorical": list(categories),
+        "model": "fmlp",
+        "hidden": case.hidden,
+        "backend": "torch",
+        "device": device,
+    }
+    learner = Learner(Spec(**settings))
+    ids_by_call = iter(np.arange((WARM_UP_CALLS + repeats) * events).reshape(-1, events))
 
     def learn() -> None:
-        ids = next(numbers)
-        learner.learn(table.append_column("id", [ids]).append_column("t", [ids // size * 900]))
+        ids = next(ids_by_call)
+        times = ids // case.size * (15 * 60)
+        learner.learn(table.append_column("id", [ids]).append_column("t", [times]))
 
-    print(f"The whole learner on the last case: {events / seconds(learn, repeats):,.0f} events/s")
+    speed = events_per_second(learn, events, repeats)
+    print(f"The whole learner on the last case: {speed:,.0f} events/s")
 
 
 def main() -> None:
@@ -85,7 +128,7 @@ def main() -> None:
     print(f"torch {torch.__version__} on {name}")
     against_eager(arguments.device, arguments.repeats)
     if find_spec("numba") and find_spec("pandas"):
-        against_the_kernel(arguments.device, arguments.repeats)
+        against_the_fused_form(arguments.device, arguments.repeats)
         whole_learner(arguments.device, arguments.repeats)
 
 

@@ -23,14 +23,18 @@ class Towers(nn.Module):
 
 
 class Scaled(nn.Module):
+    """It asks for the scaled features, and not for those that came."""
+
     def __init__(self, numeric, outputs):
         super().__init__()
         self.embedding = nn.Embedding(97, 16)
-        self.first, self.last = nn.Linear(2 * numeric, 16), nn.Linear(16, outputs)
+        self.first = nn.Linear(2 * numeric, 16)
+        self.last = nn.Linear(16, outputs)
         nn.init.zeros_(self.embedding.weight)
 
     def forward(self, scaled, categories):
-        return self.last((self.first(scaled) + self.embedding(categories % 97).sum(1)).relu())
+        hidden = self.first(scaled) + self.embedding(categories % 97).sum(1)
+        return self.last(hidden.relu())
 
 
 class Tied(nn.Module):
@@ -38,7 +42,9 @@ class Tied(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first, self.second, self.last = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 1)
+        self.first = nn.Linear(2, 2)
+        self.second = nn.Linear(2, 2)
+        self.last = nn.Linear(2, 1)
         self.second.weight = self.first.weight
 
     def forward(self, x, mask=None):

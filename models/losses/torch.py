@@ -1,14 +1,25 @@
-"""Slopes of the losses, and the running size of residuals."""
+"""The definition of each loss's slope and curvature, and of the running size of residuals.
+
+`outputs` is [B, K] and `target` is [B]. An output is a logit, the logarithm of a mean, or a value
+in the target's units.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fourier_beam.models.losses import LOG_LIMIT, LOGISTIC, POISSON, SQUARED
+from fourier_beam.models.losses import (
+    BOUNDED_FROM_COUNT,
+    LEAST_BOUND,
+    LOG_LIMIT,
+    LOGISTIC,
+    POISSON,
+    SQUARED,
+)
 
 
 def slope(loss: int, outputs: Tensor, target: Tensor) -> Tensor:
-    """The loss's slope in each output: a logit, a log-mean, or a value in the target's units."""
+    """The derivative of the loss in each output, [B, K]. For PINBALL, see `pinball_slope`."""
     if loss == SQUARED:
         return outputs - target[:, None]
     if loss == POISSON:
@@ -18,25 +29,41 @@ def slope(loss: int, outputs: Tensor, target: Tensor) -> Tensor:
     return outputs.softmax(1) - functional.one_hot(target.long(), outputs.shape[1])
 
 
-def curvature(loss: int, outputs: Tensor, target: Tensor) -> Tensor:
-    """For Newton steps: the mean of the true curvature and an estimate of it from the label.
+def pinball_slope(levels: Tensor, outputs: Tensor, target: Tensor) -> Tensor:
+    """The derivative of the pinball loss, [B, K], where output k is the quantile at `levels[k]`."""
+    return (outputs > target[:, None]).double() - levels
 
-    Where the model is sure and wrong the true one vanishes, and a step by it alone would fly off.
+
+def curvature(loss: int, outputs: Tensor, target: Tensor) -> Tensor:
+    """For Newton's method, [B, K]: the mean of the second derivative and its estimate by the label.
+
+    Where the model is sure and wrong, the second derivative vanishes. An update that divided by it
+    alone would be far too large.
     """
     if loss == SQUARED:
         return torch.ones_like(outputs)
     if loss == POISSON:
         return (outputs.clamp(max=LOG_LIMIT).exp() + target[:, None]) / 2
-    chance = outputs.sigmoid() if loss == LOGISTIC else outputs.softmax(1)
-    return (chance * (1 - chance) + slope(loss, outputs, target) ** 2) / 2
+    probability = outputs.sigmoid() if loss == LOGISTIC else outputs.softmax(1)
+    return (probability * (1 - probability) + slope(loss, outputs, target) ** 2) / 2
 
 
 def updated_mean_square(running: Tensor, squares: Tensor, counted: Tensor, window: float) -> Tensor:
-    """The next (mean square, count). One event at most doubles the mean."""
-    mean, seen = running
-    most = seen.clamp(min=64) * mean
-    squares = torch.where((seen >= 8) & (most > 0), squares.minimum(most), squares)
-    total, count = torch.where(counted, squares, 0).sum(), counted.sum()
-    seen = (seen + count).clamp(max=window)
-    mean = mean + (total / count - mean) * (count / seen).clamp(max=1)
-    return torch.where((count > 0) & total.isfinite(), torch.stack([mean, seen]), running)
+    """`running`, which is (mean square, count), after those of `squares` [B] that are `counted`.
+
+    The count stops at `window`, and from then on older residuals fade. Nothing changes if no square
+    is counted, or if their sum is not finite.
+    """
+    mean_square, count = running
+    bound = count.clamp(min=LEAST_BOUND) * mean_square
+    is_bounded = (count >= BOUNDED_FROM_COUNT) & (bound > 0)
+    squares = torch.where(is_bounded, squares.minimum(bound), squares)
+
+    added_sum = torch.where(counted, squares, 0).sum()
+    added_count = counted.sum()
+    new_count = (count + added_count).clamp(max=window)
+    share = (added_count / new_count).clamp(max=1)
+    new_mean_square = mean_square + (added_sum / added_count - mean_square) * share
+
+    is_usable = (added_count > 0) & added_sum.isfinite()
+    return torch.where(is_usable, torch.stack([new_mean_square, new_count]), running)

@@ -1,4 +1,4 @@
-"""Which back end computes, and where."""
+"""Which back end runs a network, and on which device."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,13 @@ from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.params import Params
 from fourier_beam.models.settings import ModelSettings
 
-# An estimate of where a GPU wins even on small micro-batches. benchmarks/gpu.py would measure it.
+# From about this many weights, a GPU wins even on small micro-batches. The number is an estimate,
+# which benchmarks/gpu.py would measure.
 GPU_WEIGHTS = 50_000
 
 
 def _gpu_fault() -> str | None:
+    """Why no GPU can be used, or None if one can. Asking loads torch."""
     from fourier_beam.models.networks.gpu_check import gpu_verdict
 
     verdict = gpu_verdict()
@@ -19,24 +21,33 @@ def _gpu_fault() -> str | None:
 
 
 def torch_device(settings: ModelSettings, weights: int, fused: bool) -> str | None:
-    """For so many weights: a torch device, or None for the kernel if the network is `fused`."""
-    if settings.device == "cuda" and (fault := _gpu_fault()):
-        raise UsageError(f"--device cuda: {fault}; use --device cpu")
-    pays = settings.device == "auto" and settings.backend != "kernel" and weights >= GPU_WEIGHTS
-    if settings.device == "cuda" or (pays and not _gpu_fault()):
+    """The torch device for a network of so many weights, or None if its fused form is to run it.
+
+    `fused` says whether the network has a fused form.
+    """
+    if settings.device == "cuda":
+        fault = _gpu_fault()
+        if fault:
+            raise UsageError(f"--device cuda: {fault}; use --device cpu")
         return "cuda"
-    return None if fused and settings.backend != "torch" else "cpu"
+    may_choose_gpu = settings.device == "auto" and settings.backend != "kernel"
+    if may_choose_gpu and weights >= GPU_WEIGHTS and not _gpu_fault():
+        return "cuda"
+    if fused and settings.backend != "torch":
+        return None
+    return "cpu"
 
 
 def device_sentence(networks: Sequence[Params | FactorParams]) -> str:
-    """What --device auto chose, and why."""
+    """A line for the user that says what --device auto chose, and why."""
     if not networks:
         return "Device: cpu (a forecaster needs no GPU)"
     largest = max(networks, key=lambda network: len(network.rates))
-    size, device = len(largest.rates), largest.device or "cpu"
-    why = None
+    weights = len(largest.rates)
+    device = largest.device or "cpu"
+    reason = f"{weights:,} weights; auto takes a GPU from {GPU_WEIGHTS:,}"
     if isinstance(largest, FactorParams):
-        why = "auto takes no GPU for the default model"
-    elif device == "cpu" and size >= GPU_WEIGHTS:
-        why = _gpu_fault()
-    return f"Device: {device} ({why or f'{size:,} weights; auto takes a GPU from {GPU_WEIGHTS:,}'})"
+        reason = "auto takes no GPU for the default model"
+    elif device == "cpu" and weights >= GPU_WEIGHTS:
+        reason = _gpu_fault() or reason
+    return f"Device: {device} ({reason})"

@@ -1,7 +1,7 @@
 """A torch module in the place of the F-MLP, under the same step rule and the same checkpoints."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,37 +12,48 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fourier_beam.models.cycles.basis import Basis
+from fourier_beam.models.networks.definition import Examples, Forward
 from fourier_beam.models.networks.layer import FourierLayer
-from fourier_beam.models.networks.padding import PaddedBatch
-from fourier_beam.models.networks.params import Params, Shape, StepRule
+from fourier_beam.models.networks.params import Params, Shape
+from fourier_beam.models.networks.step_rule import StepRule
 
-_generator = threading.Lock()
+_generator_lock = threading.Lock()
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """For drawing first weights, without moving the user's generator."""
-    with _generator, torch.random.fork_rng(devices=[]):
+    """Seed torch's generator for drawing first weights, and then give the user's state back."""
+    with _generator_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModuleShape(Shape):
-    """The module takes a batch's pooled token rows, of width `embeds`, its inputs and its basis."""
+    """The shape of a network whose parameters are those of a torch module.
+
+    Attributes:
+        module: Its `forward` takes the embeddings, the inputs and the basis of `Examples`, and
+            gives [B, K]. Each key's weights are passed in for the module's own, which never change.
+        embedding_width: The width of a token's row, or 0 if the module uses no embeddings of ours.
+        allows_cuda_graphs: False for a user's code, which may read values back to the host.
+        learns_scaled_labels: False if its outputs are in the target's own units.
+    """
 
     module: nn.Module
-    embeds: int = 0
-    replays: bool = True  # False for code that may not be fit for a CUDA graph.
-    scaled: bool = True  # Whether it learns standardised labels.
+    embedding_width: int = 0
+    allows_cuda_graphs: bool = True
+    learns_scaled_labels: bool = True
 
     @property
     def limit(self) -> float:
-        return super().limit if self.scaled else float(np.finfo(np.float32).max)
+        if self.learns_scaled_labels:
+            return super().limit
+        return float(np.finfo(np.float32).max)
 
     @property
-    def row(self) -> int:
-        return self.embeds
+    def row_width(self) -> int:
+        return self.embedding_width
 
     def blocks(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(weight.shape) for name, weight in self.module.named_parameters()}
@@ -50,46 +61,56 @@ class ModuleShape(Shape):
     def first_weights(self) -> np.ndarray:
         return nn.utils.parameters_to_vector(self.module.parameters()).detach().numpy()
 
-    def buffers(self) -> dict[str, np.ndarray]:
-        return {name: buffer.numpy() for name, buffer in self._buffers().items()}
+    def row_rates(self, rule: StepRule) -> np.ndarray:
+        return np.full(self.row_width, rule.rate, np.float32)
 
-    def _buffers(self) -> dict[str, Tensor]:
-        saved = self.module.state_dict().keys()
-        return {name: buffer for name, buffer in self.module.named_buffers() if name in saved}
+    def weight_rates(self, rule: StepRule) -> np.ndarray:
+        """A parameter that the module has frozen gets a rate of zero."""
+        rates = [
+            np.full(parameter.numel(), rule.rate if parameter.requires_grad else 0.0, np.float32)
+            for parameter in self.module.parameters()
+        ]
+        return np.concatenate(rates)
 
-    def step_sizes(self, rule: StepRule) -> tuple[np.ndarray, np.ndarray]:
-        """Frozen weights stay frozen."""
-        rates = [np.full(w.numel(), rule.rate * w.requires_grad) for w in self.module.parameters()]
-        return np.concatenate(rates).astype(np.float32), np.full(self.row, rule.rate, np.float32)
+    def stored_buffers(self) -> dict[str, Tensor]:
+        """The buffers that belong in a checkpoint, such as the statistics of a batch norm."""
+        persistent = self.module.state_dict().keys()
+        return {name: buffer for name, buffer in self.module.named_buffers() if name in persistent}
 
-    def function(self, network: Params, device: str) -> Callable[..., Tensor]:
-        for name, buffer in self._buffers().items():
+    def forward_on(self, network: Params, device: str) -> Forward:
+        """Give the module the network's stored buffers, and move it to the device."""
+        for name, buffer in self.stored_buffers().items():
             buffer.copy_(torch.as_tensor(network[f"buffers/{name}"][0]))
         # Without dropout or batch statistics, a prediction depends on its own event alone.
-        module, terms = self.module.to(device).eval(), len(self.basis)
+        module = self.module.to(device).eval()
+        terms = len(self.basis)
 
-        def call(blocks: dict[str, Tensor], pooled: Tensor, batch: PaddedBatch) -> Tensor:
-            return functional_call(module, blocks, (pooled, batch.inputs, batch.basis[:, :terms]))
+        def forward(parameters: dict[str, Tensor], examples: Examples) -> Tensor:
+            unpadded_basis = examples.basis[:, :terms]
+            arguments = (examples.embeddings, examples.inputs, unpadded_basis)
+            return functional_call(module, parameters, arguments)
 
-        return call
+        return forward
 
 
 class VectorMLP(nn.Module):
-    """An MLP whose every layer after the first is the Fourier layer of Appendix H."""
+    """An MLP whose every layer after the first is the Fourier layer of the paper's Appendix H."""
+
+    FIRST_LAYER_SPREAD = 0.125  # Relative to He's initialisation.
 
     def __init__(self, inputs: int, hidden: tuple[int, ...], basis: Basis, outputs: int) -> None:
         super().__init__()
-        widths = hidden if len(hidden) > 1 else hidden * 2
-        self.inputs = nn.Parameter(
-            torch.randn(inputs, widths[0]) * 0.125 * (2 / (1 + inputs)) ** 0.5
-        )
+        if len(hidden) == 1:  # Repeat the layer, so that one hidden layer is a Fourier layer.
+            hidden = (*hidden, *hidden)
+        draws = torch.randn(inputs, hidden[0])
+        self.inputs = nn.Parameter(draws * self.FIRST_LAYER_SPREAD * (2 / (1 + inputs)) ** 0.5)
         self.layers = nn.ModuleList(
-            FourierLayer(before, basis, after, shared=True)
-            for before, after in pairwise((*widths, outputs))
+            FourierLayer(fan_in, basis, fan_out, shared=True)
+            for fan_in, fan_out in pairwise((*hidden, outputs))
         )
 
-    def forward(self, pooled: Tensor, inputs: Tensor, basis: Tensor) -> Tensor:
-        units = torch.addmm(pooled, inputs, self.inputs)
+    def forward(self, embeddings: Tensor, inputs: Tensor, basis: Tensor) -> Tensor:
+        units = torch.addmm(embeddings, inputs, self.inputs)
         for layer in self.layers:
             units = layer(units.relu(), basis=basis)
         return units

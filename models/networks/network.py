@@ -1,4 +1,4 @@
-"""An F-MLP that runs: in the fused kernel, or in torch."""
+"""A network that runs, in the fused form or in torch."""
 
 import threading
 from typing import Any
@@ -14,16 +14,26 @@ _first_use = threading.Lock()
 class Network(Params):
     """Each back end is imported on first use, so that neither needs the other's library."""
 
-    _trainer: Any = None
+    _trainer: Any = None  # The torch back end.
+    _fused_network: Any = None  # What the fused form needs to know of the shape and the rule.
 
     def run(self, examples: Batch) -> np.ndarray:
-        """Take the steps. Returns each example's outputs, from before its own step's update."""
+        """Take the steps. Returns the outputs [B, K], each from before its own step's update."""
         if self.device is None:
-            from fourier_beam.models.networks.fused import run_kernel
+            return self._run_fused(examples)
+        return self._run_in_torch(examples)
 
-            return run_kernel(self, examples)
+    def _run_fused(self, examples: Batch) -> np.ndarray:
+        from fourier_beam.models.networks import fused
+
+        if self._fused_network is None:
+            self._fused_network = fused.describe(self)
+        return fused.run(self._fused_network, self, examples)
+
+    def _run_in_torch(self, examples: Batch) -> np.ndarray:
         from fourier_beam.models.networks.torch import Trainer
 
         with _first_use:
-            self._trainer = self._trainer or Trainer(self)
+            if self._trainer is None:
+                self._trainer = Trainer(self)
         return self._trainer.run(examples)

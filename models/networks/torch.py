@@ -1,8 +1,11 @@
-"""The F-MLP in torch, and streaming SGD by autograd. No step reads a value back to the host."""
+"""The torch back end: it runs `definition.py` on a device, step by step, for a batch of steps.
+
+This file only moves data: it looks up a key's weights, calls the definition, and writes the result
+back. No step reads a value back to the host, so on a GPU each can be launched as a CUDA graph.
+"""
 
 import functools
-import math
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,185 +13,199 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fourier_beam.models.features.batch import Batch
-from fourier_beam.models.losses import PINBALL, POISSON, SQUARED
-from fourier_beam.models.losses import torch as losses
+from fourier_beam.models.networks import definition
+from fourier_beam.models.networks.definition import Examples, Iterate, Labels, Objective
 from fourier_beam.models.networks.layer import FourierLayer
 from fourier_beam.models.networks.modules import ModuleShape
-from fourier_beam.models.networks.padding import Group, Layout, PaddedBatch, Size
-from fourier_beam.models.networks.params import (
-    ARRAYS,
-    AVERAGING,
-    RESIDUAL_WINDOW,
-    SQUARE,
-    Params,
-    Shape,
-    padded,
-)
-from fourier_beam.models.runtime.devices import Device, Mirror, Replay
+from fourier_beam.models.networks.padded_step import PaddedStep, StepSize
+from fourier_beam.models.networks.padding import StepGroup, StepPadder, Stretch
+from fourier_beam.models.networks.params import RESIDUALS, UPDATES, Params, padded
+from fourier_beam.models.runtime.cuda_graphs import GraphedFunction
+from fourier_beam.models.runtime.devices import Device
+from fourier_beam.models.runtime.mirror import Mirror
+
+# For each field of an `Iterate`, the stored arrays of its two parts: by key, and by token's row.
+_ITERATE_ARRAYS = {
+    "weights": ("weights", "rows"),
+    "squares": ("weights_squares", "rows_squares"),
+    "lag": ("weights_lag", "rows_lag"),
+}
 
 
-def fourier_mlp(
-    shape: Shape, blocks: dict[str, Tensor], pooled: Tensor, batch: PaddedBatch
-) -> Tensor:
-    """`pooled` is the sum of each example's token rows. Padding is zero, and stays so."""
-    sums, basis = torch.addmm(pooled, batch.inputs, blocks["inputs"]), batch.basis
-    outputs = basis @ blocks["level"].T
+class _StepRunner(NamedTuple):
+    """Takes any step of one size: copy the step's bytes to `input_bytes`, and call `run`."""
 
-    def series(coefficients: Tensor) -> Tensor:
-        terms = coefficients.unflatten(1, (shape.outputs, -1))
-        return (terms * basis[:, None, : terms.shape[2]]).sum(-1)
+    input_bytes: Tensor
+    run: GraphedFunction
 
-    if shape.wide_terms:
-        outputs = outputs + series(sums[:, shape.first :])
-    if shape.hidden:
-        hidden = sums[:, : shape.first].relu()
-        for depth, width in enumerate(shape.hidden[:-1]):
-            bias, weight = blocks[f"layer{depth}"].split([1, width])
-            hidden = torch.addmm(bias, hidden[:, :width], weight).relu()
-        outputs = outputs + series(hidden @ blocks["head"].flatten(0, 1).T)
-    return outputs
+
+class _Part(NamedTuple):
+    """Some entries of a stored array, and the part of an iterate's vector that holds them."""
+
+    array: Tensor
+    entries: Tensor
+    view: Tensor
 
 
 class Trainer:
-    """Runs one network, for every key of its shard."""
+    """Runs one network for every key of its shard. Its arrays stay on the device."""
 
     def __init__(self, network: Params) -> None:
-        self._shape = shape = network.shape
-        self._rule, self._device = network.rule, Device.named(str(network.device))
-        parts = (*ARRAYS, *AVERAGING * self._rule.average)
-        self._mirror = Mirror(
-            self._device, network.state, {p: f"{network.name}/{p}" for p in parts}
-        )
-        self._state = self._mirror.tensors
-        self._pool: object = None
-        self._steps: dict[Size, tuple[Tensor, Replay]] = {}
-        self._function: Callable[..., Tensor] = functools.partial(fourier_mlp, shape)
-        self._replays = self._device.is_gpu
-        with self._device.held():
-            self._series = FourierLayer(0, shape.basis).to(self._device.name)
-            self._rates = self._device.put(network.rates), self._device.put(network.row_rates)
-            self._quantiles = self._device.put(np.array(shape.quantiles, float))
+        shape = network.shape
+        device = Device.named(str(network.device))
+        self._shape = shape
+        self._rule = network.rule
+        self._device = device
+        self._mirror = Mirror(device, network.state, network.stored_names)
+        self._arrays = self._mirror.tensors
+        self._runners: dict[StepSize, _StepRunner] = {}
+        self._uses_graphs = device.is_gpu
+        self._graph_memory: Any = None
+        self._forward: definition.Forward = functools.partial(definition.fourier_mlp, shape)
+        with device.held():
+            # A layer without inputs, of which only the basis is used.
+            self._fourier_layer = FourierLayer(0, shape.basis).to(device.name)
+            self._weight_rates = device.put(network.rates)
+            self._row_rates = device.put(network.row_rates)
+            quantiles = device.put(np.array(shape.quantiles, float))
+            self._objective = Objective(shape.loss, quantiles, network.rule.clip)
             if isinstance(shape, ModuleShape):
-                self._function = shape.function(network, self._device.name)
-                self._replays &= shape.replays
+                self._forward = shape.forward_on(network, device.name)
+                self._uses_graphs = device.is_gpu and shape.allows_cuda_graphs
 
     def run(self, examples: Batch) -> np.ndarray:
-        shape, device, steps = self._shape, self._device, examples.steps
+        """Take the steps. Returns the outputs [B, K], each from before its own step's update."""
+        device = self._device
         paces = self._rule.paces(examples)
-        if not self._rule.adaptive:
-            paces = paces / (steps.end - steps.start)
         with device.held():
-            if self._mirror.grow():
-                self._steps.clear()
-                self._pool = torch.cuda.graph_pool_handle() if self._replays else None
-            layout = Layout(device, examples, paces, self._state["rows"].shape, self._basis)
-            result = torch.empty(len(examples.event) + 1, shape.outputs, device=device.name)
-            for groups, order in layout.stretches():
-                self._take(groups, order, result)
-            if steps.is_update.any():
-                self._mirror.changed()
-            return device.get(result[:-1].double().nan_to_num().clamp(-shape.limit, shape.limit))
+            has_moved = self._mirror.send_new_entries()
+            if has_moved:
+                self._drop_runners()
+            basis = self._basis(device.put(examples.phase))
+            padder = StepPadder(device, examples, paces, basis, table=self._arrays["rows"])
+            # The examples that are only padding all write to one further row.
+            outputs = torch.empty(len(examples.event) + 1, self._shape.outputs, device=device.name)
+            for stretch in padder.stretches():
+                self._take_steps(stretch, outputs)
+            if examples.steps.is_update.any():
+                self._mirror.mark_changed()
+            limit = self._shape.limit
+            return device.get(outputs[:-1].double().nan_to_num().clamp(-limit, limit))
+
+    def _drop_runners(self) -> None:
+        """Their graphs hold the addresses that the arrays had before they moved."""
+        self._runners.clear()
+        if self._uses_graphs:
+            self._graph_memory = torch.cuda.graph_pool_handle()
 
     def _basis(self, phase: Tensor) -> Tensor:
-        basis = self._series.basis(phase)
-        return pad(basis, (0, padded(basis.shape[1]) - basis.shape[1]))
+        """Each event's terms, padded to whole vectors."""
+        basis = self._fourier_layer.basis(phase)
+        terms = basis.shape[1]
+        return pad(basis, (0, padded(terms) - terms))
 
-    def _take(
-        self, groups: dict[Size, Group], order: list[tuple[Size, int]], result: Tensor
-    ) -> None:
-        outputs = {}
-        for size, group in groups.items():
-            outputs[size] = result.new_empty(*group.places.shape, result.shape[1])
-            if size not in self._steps:
-                self._steps[size] = self._step(size, group)
-        for size, row in order:
-            data, step = self._steps[size]
-            data.copy_(groups[size].bytes[row])
-            outputs[size][row] = step()
-        for size, group in groups.items():
-            result[group.places] = outputs[size]
+    def _take_steps(self, stretch: Stretch, outputs: Tensor) -> None:
+        outputs_by_size = {}
+        for size, group in stretch.groups.items():
+            outputs_by_size[size] = outputs.new_empty(*group.output_rows.shape, outputs.shape[1])
+            if size not in self._runners:
+                self._runners[size] = self._new_runner(size, group)
 
-    def _step(self, size: Size, group: Group) -> tuple[Tensor, Replay]:
-        """Where a batch of this size is put, and the step that reads it there."""
-        batch = group.batch(data := torch.empty_like(group.bytes[0]))
-        if not size.learn:
-            return data, Replay(lambda: self._predict(batch), self._pool)
-        rates = torch.cat([self._rates[0], self._rates[1].repeat(len(batch.touched))])
-        return data, Replay(lambda: self._learn(batch, rates), self._pool)
+        for size, member in stretch.order:
+            runner = self._runners[size]
+            runner.input_bytes.copy_(stretch.groups[size].packed.bytes[member])
+            outputs_by_size[size][member] = runner.run()
 
-    def _own(self, part: str, batch: PaddedBatch) -> Tensor:
-        return self._state[part].index_select(0, batch.slot)[0]
+        for size, group in stretch.groups.items():
+            outputs[group.output_rows] = outputs_by_size[size]
 
-    def _predict(self, batch: PaddedBatch) -> Tensor:
-        weights, pooled = self._own("weights", batch), batch.pooled(self._state["rows"])
+    def _new_runner(self, size: StepSize, group: StepGroup) -> _StepRunner:
+        input_bytes = torch.empty_like(group.packed.bytes[0])
+        step = group.step_within(input_bytes)
+        if size.is_update:
+            rates = torch.cat([self._weight_rates, self._row_rates.repeat(len(step.touched_rows))])
+            function = functools.partial(self._learn, step, rates)
+        else:
+            function = functools.partial(self._predict, step)
+        return _StepRunner(input_bytes, GraphedFunction(function, self._graph_memory))
+
+    def _of_key(self, name: str, step: PaddedStep) -> Tensor:
+        """The key's entry of an array. Indexing by the slot would read it back to the host."""
+        return self._arrays[name].index_select(0, step.slot)[0]
+
+    def _predict(self, step: PaddedStep) -> Tensor:
+        weights = self._of_key("weights", step)
+        embeddings = step.pool(self._arrays["rows"])
         if self._rule.average:
-            iterates = self._own("count", batch) + 1
-            weights = weights - self._own("weights_lag", batch) / iterates
-            pooled = pooled - batch.pooled(self._state["rows_lag"]) / iterates
-        return self._function(self._shape.views(weights), pooled, batch)
+            updates = self._of_key(UPDATES, step)
+            weights_lag = self._of_key("weights_lag", step)
+            embeddings_lag = step.pool(self._arrays["rows_lag"])
+            weights = definition.mean_of_iterates(weights, weights_lag, updates)
+            embeddings = definition.mean_of_iterates(embeddings, embeddings_lag, updates)
+        examples = Examples(step.inputs, embeddings, step.basis)
+        return self._forward(self._shape.views(weights), examples)
 
-    def _learn(self, batch: PaddedBatch, rates: Tensor) -> Tensor:
-        # The key's weights and the touched rows lie in one vector, so that one update serves both.
-        kinds = ("", "_squares", *["_lag"] * self._rule.average)
-        before = rates.new_empty(len(kinds), len(rates))
-        for array, rows, view in self._places(batch, kinds, before):
-            torch.index_select(array, 0, rows, out=view)
-        blocks = {n: v.detach().requires_grad_() for n, v in self._shape.views(before[0]).items()}
-        pooled = batch.pooled(self._state["rows"]).requires_grad_()
-        with torch.enable_grad():
-            outputs = self._function(blocks, pooled, batch)
-        slope, stats = self._slope(outputs.double(), batch)
-        *dense, by_example = torch.autograd.grad(
-            outputs, [*blocks.values(), pooled], slope, materialize_grads=True
+    def _learn(self, step: PaddedStep, rates: Tensor) -> Tensor:
+        rule = self._rule
+        before = self._read_iterate(step, like=rates)
+        residuals = None
+        if rule.clips_residuals(self._shape.loss):
+            residuals = self._of_key(RESIDUALS, step)
+
+        gradient = definition.gradient(
+            self._forward,
+            self._objective,
+            parameters=self._shape.views(before.weights),
+            examples=Examples(step.inputs, step.pool(self._arrays["rows"]), step.basis),
+            labels=Labels(step.target, step.weight, step.is_real),
+            residuals=residuals,
         )
-        gradient = torch.cat([g.to_dense().flatten() for g in (*dense, batch.spread(by_example))])
-        squares = gradient.square()
-        finite = squares.sum() < math.inf
-        after = self._stepped(before, gradient * (rates * batch.pace), squares, batch)
-        for array, rows, view in self._places(batch, kinds, torch.where(finite, after, before)):
-            array.index_copy_(0, rows, view)
-        if stats is not None:
-            stats = torch.where(finite, stats, self._own("tally", batch))
-            self._state["tally"].index_copy_(0, batch.slot, stats[None])
-        if self._rule.average:
-            self._state["count"].index_add_(0, batch.slot, finite.long()[None])
-        self._state["skipped"].index_add_(0, batch.slot, (~finite).long()[None])
-        return outputs.detach()
+        parts = [*gradient.by_parameter, step.spread(gradient.by_embeddings)]
+        after, is_finite = definition.update(
+            rule,
+            before,
+            # A user's network may have an embedding whose gradient is sparse.
+            summed_gradient=torch.cat([part.to_dense().flatten() for part in parts]),
+            rates=rates,
+            pace=step.pace,
+            example_count=step.example_count,
+            earlier_updates=self._of_key(UPDATES, step) if rule.average else None,
+        )
 
-    def _places(
-        self, batch: PaddedBatch, kinds: tuple[str, ...], vectors: Tensor
-    ) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each array, its rows that the batch updates, and their place in `vectors`."""
-        size, places = len(self._rates[0]), []
-        for kind, vector in zip(kinds, vectors, strict=True):
-            places.append((self._state[f"weights{kind}"], batch.slot, vector[None, :size]))
-            if count := len(batch.touched):
-                rows = vector[size:].view(count, -1)
-                places.append((self._state[f"rows{kind}"], batch.touched, rows))
-        return places
-
-    def _slope(self, outputs: Tensor, batch: PaddedBatch) -> tuple[Tensor, Tensor | None]:
-        """The weighted slope of the loss, and the next stats if one is kept."""
-        loss, stats = self._shape.loss, None
-        if loss == PINBALL:
-            slope = (outputs > batch.target[:, None]).double() - self._quantiles
-        else:
-            slope = losses.slope(loss, outputs, batch.target)
-        if self._rule.adaptive and loss in (SQUARED, POISSON):
-            stats, squares = self._own("tally", batch), slope[:, 0] ** 2
-            clip, counted = self._rule.clip * stats[SQUARE].sqrt(), squares.isfinite() & batch.real
-            stats = losses.updated_mean_square(stats, squares, counted, RESIDUAL_WINDOW)
-            slope = torch.where(slope.isfinite(), slope.clamp(-clip, clip), slope)
-        return (slope * batch.weight[:, None]).float(), stats
-
-    def _stepped(self, before: Tensor, step: Tensor, squares: Tensor, batch: PaddedBatch) -> Tensor:
-        rule, after = self._rule, torch.empty_like(before)
-        if rule.adaptive:
-            torch.add(squares, before[1], alpha=1 - rule.forget, out=after[1])
-            step /= (after[1] + rule.prior).sqrt()
-        else:
-            after[1] = before[1]
-        torch.sub(before[0], step, out=after[0])
+        self._write_iterate(step, after)
+        if residuals is not None and gradient.residuals is not None:
+            residuals = torch.where(is_finite, gradient.residuals, residuals)
+            self._arrays[RESIDUALS].index_copy_(0, step.slot, residuals[None])
         if rule.average:
-            torch.sub(before[2], step * (self._own("count", batch) + 1), out=after[2])
-        return after
+            self._arrays[UPDATES].index_add_(0, step.slot, is_finite.long()[None])
+        self._arrays["skipped"].index_add_(0, step.slot, (~is_finite).long()[None])
+        return gradient.outputs
+
+    def _read_iterate(self, step: PaddedStep, like: Tensor) -> Iterate:
+        """The key's weights and the touched rows lie in one vector, so one update serves both."""
+        iterate = Iterate(
+            weights=torch.empty_like(like),
+            squares=torch.empty_like(like),
+            lag=torch.empty_like(like) if self._rule.average else None,
+        )
+        for part in self._parts(step, iterate):
+            torch.index_select(part.array, 0, part.entries, out=part.view)
+        return iterate
+
+    def _write_iterate(self, step: PaddedStep, iterate: Iterate) -> None:
+        for part in self._parts(step, iterate):
+            part.array.index_copy_(0, part.entries, part.view)
+
+    def _parts(self, step: PaddedStep, iterate: Iterate) -> list[_Part]:
+        weight_count = len(self._weight_rates)
+        row_count = len(step.touched_rows)
+        parts = []
+        for field, (by_key, by_row) in _ITERATE_ARRAYS.items():
+            vector = getattr(iterate, field)
+            if vector is None:
+                continue
+            parts.append(_Part(self._arrays[by_key], step.slot, vector[None, :weight_count]))
+            if row_count:
+                rows = vector[weight_count:].view(row_count, -1)
+                parts.append(_Part(self._arrays[by_row], step.touched_rows, rows))
+        return parts

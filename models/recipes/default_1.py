@@ -1,4 +1,8 @@
-"""Version 1 of the default model: eight networks, two mixers and a blend of those."""
+"""Version 1 of the default model: eight networks, two mixers and a blend of those.
+
+Four networks are periodic, and four are the same without time. One mixer weighs all eight, and
+another only those without time. Both also track drift. The model's output is a blend of the two.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -9,89 +13,139 @@ from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.cycles.periods import many_harmonics
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.networks.params import Shape, StepRule
+from fourier_beam.models.networks.params import Shape
+from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.recipes.builder import Builder
 from fourier_beam.models.runtime import threads
 from fourier_beam.models.settings import COMPANIONS
 
 
 class Expert(NamedTuple):
-    """A network of the default model. `scale` and `decay` shape its basis; see `Basis.of`."""
+    """One of the networks. `scale` and `decay` shape its basis; see `Basis.of`."""
 
-    deep: bool
+    is_deep: bool
     scale: float
     decay: float
     rule: StepRule
 
 
-# No one step size suits all streams, so a slow and a fast network of each kind are mixed.
+# No one learning rate suits all streams, so a slow and a fast network of each kind are mixed.
 EXPERTS = {
-    "slow": Expert(True, 0.3, 0.25, StepRule(0.03, wide_rate=0.25, level_rate=8)),
-    "fast": Expert(True, 0.15, 0.5, StepRule(0.3, wide_rate=0.5, forget=2.5e-5, clip=2.5)),
-    "wide-slow": Expert(False, 0.2, 0.25, StepRule(0.1, level_rate=0.5, clip=2.5)),
-    "wide-fast": Expert(False, 0.15, 0.2, StepRule(0.5, level_rate=0.5, prior=0.1, clip=2.5)),
+    "slow": Expert(
+        is_deep=True,
+        scale=0.3,
+        decay=0.25,
+        rule=StepRule(rate=0.03, wide_rate=0.25, level_rate=8),
+    ),
+    "fast": Expert(
+        is_deep=True,
+        scale=0.15,
+        decay=0.5,
+        rule=StepRule(rate=0.3, wide_rate=0.5, forget=2.5e-5, clip=2.5),
+    ),
+    "wide-slow": Expert(
+        is_deep=False,
+        scale=0.2,
+        decay=0.25,
+        rule=StepRule(rate=0.1, level_rate=0.5, clip=2.5),
+    ),
+    "wide-fast": Expert(
+        is_deep=False,
+        scale=0.15,
+        decay=0.2,
+        rule=StepRule(rate=0.5, level_rate=0.5, prior=0.1, clip=2.5),
+    ),
 }
-# The frequencies whose coefficients depend on the features. With the constant: two vectors.
+# The coefficients of so many frequencies depend on the features. With the constant that is 31
+# terms, which fill two vectors.
 FEATURE_WAVES = 15
 LONG_PERIOD_SCALE = 0.5
-
-
-def _expert(build: Builder, name: str, expert: Expert, periodic: bool, number: int) -> Network:
-    settings, basis = build.settings, build.no_time
-    harmonics = many_harmonics(settings.periods, settings.width)
-    if periodic and (settings.harmonic_scale or settings.basis == "gaussian"):
-        basis = build.basis(harmonics, expert.scale)
-    elif periodic:
-        basis = Basis.of(harmonics, expert.scale, expert.decay, LONG_PERIOD_SCALE)
-    # Bumps have no order of importance.
-    terms = len(basis if settings.basis == "gaussian" else basis.first(FEATURE_WAVES))
-    hidden = tuple(settings.hidden) if expert.deep else ()
-    shape = Shape(build.inputs, hidden, basis, terms, terms, build.outputs, build.loss)
-    rule = build.rule(expert.rule, expert.rule.rate / EXPERTS["fast"].rule.rate)
-    return build.network(name, shape, rule, number)
+# For a batch of up to so many examples, threads cost more than they save.
+_MOST_EXAMPLES_ON_ONE_THREAD = 2000
 
 
 class Default:
-    """Periodic experts under a drift tracker, mixed with the same learner without time."""
+    """Gives the outputs of the model, and of its companion: the same learner without time."""
 
     def __init__(self, model: str, build: Builder) -> None:
-        self._names = model, no_time = model, COMPANIONS[model]
+        self._name = model
+        self._companion = COMPANIONS[model]
+        self._outputs = build.outputs
         self._networks = [
-            _expert(build, f"{owner}/{name}", expert, owner == model, number)
-            for owner in self._names
-            for number, (name, expert) in enumerate(EXPERTS.items())
+            *_experts(build, self._name, is_periodic=True),
+            *_experts(build, self._companion, is_periodic=False),
         ]
-        self._parallel = all(network.device is None for network in self._networks)
+        self._is_fused = all(network.device is None for network in self._networks)
+
+        self._mixer_of_all = f"{model}/mixer"
+        self._mixer_without_time = f"{self._companion}/mixer"
+        self._blend = f"{model}/blend"
         count = len(EXPERTS)
         self._mixers = {
-            name: build.mixer(name, *sizes)
-            for name, sizes in {
-                f"{model}/mixer": (2 * count, count, True),
-                f"{no_time}/mixer": (count, count, True),
-                f"{model}/blend": (2, 2, False),
-            }.items()
+            self._mixer_of_all: build.mixer(
+                self._mixer_of_all, experts=2 * count, leading=count, tracks=True
+            ),
+            self._mixer_without_time: build.mixer(
+                self._mixer_without_time, experts=count, leading=count, tracks=True
+            ),
+            self._blend: build.mixer(self._blend, experts=2, leading=2, tracks=False),
         }
         self.saved_outputs: dict[str, np.dtype] = {
             name: mixer.saved_type for name, mixer in self._mixers.items()
         }
 
     def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
-        def mix(name: str, experts: np.ndarray) -> np.ndarray:
-            return self._mixers[name].run(inputs.raw, experts, inputs.saved_outputs[name])
+        # Networks and mixers share no state, so running them on threads changes no bit.
+        examples = len(inputs.raw.event)
+        map_tasks: Callable[..., Iterable[Any]] = map
+        if self._is_fused and examples > _MOST_EXAMPLES_ON_ONE_THREAD:
+            map_tasks = threads.pool().map
 
-        # Parts share no state, so threads change no bit. On less, they cost more than they save.
-        each: Callable[..., Iterable[Any]] = map
-        if self._parallel and len(inputs.raw.event) > 2000:
-            each = threads.pool().map
+        experts = np.empty((len(self._networks), examples, self._outputs))
 
-        def fill(number: int) -> None:
+        def run_expert(number: int) -> None:
             experts[number] = inputs.run(self._networks[number])
 
-        shape = len(self._networks), len(inputs.raw.event), self._networks[0].shape.outputs
-        experts = np.empty(shape)
-        list(each(fill, range(len(experts))))
-        *names, last = self._mixers
-        both = np.stack(list(each(mix, names, (experts, experts[len(EXPERTS) :]))))
-        # The blend's weight stays between 0 and 1.
-        blend = np.clip(mix(last, both), np.minimum(*both), np.maximum(*both))
-        return dict(zip(self._names, (blend, both[1]), strict=True))
+        def mix(name: str, outputs: np.ndarray) -> np.ndarray:
+            return self._mixers[name].run(inputs.raw, outputs, inputs.saved_outputs[name])
+
+        list(map_tasks(run_expert, range(len(experts))))
+        with_time, without_time = map_tasks(
+            mix,
+            (self._mixer_of_all, self._mixer_without_time),
+            (experts, experts[len(EXPERTS) :]),
+        )
+        blend = mix(self._blend, np.stack([with_time, without_time]))
+        # The clip keeps the blend's weight between 0 and 1.
+        lowest = np.minimum(with_time, without_time)
+        highest = np.maximum(with_time, without_time)
+        return {self._name: np.clip(blend, lowest, highest), self._companion: without_time}
+
+
+def _experts(build: Builder, model: str, is_periodic: bool) -> list[Network]:
+    networks = []
+    for number, (name, expert) in enumerate(EXPERTS.items()):
+        basis = _periodic_basis(build, expert) if is_periodic else build.no_time
+        feature_terms = len(basis.first(FEATURE_WAVES))
+        if build.settings.basis == "gaussian":  # No bump matters more than another.
+            feature_terms = len(basis)
+        shape = Shape(
+            inputs=build.inputs,
+            hidden=tuple(build.settings.hidden) if expert.is_deep else (),
+            basis=basis,
+            head_terms=feature_terms,
+            wide_terms=feature_terms,
+            outputs=build.outputs,
+            loss=build.loss,
+        )
+        rule = build.rule(expert.rule, relative=expert.rule.rate / EXPERTS["fast"].rule.rate)
+        networks.append(build.network(f"{model}/{name}", shape, rule, number))
+    return networks
+
+
+def _periodic_basis(build: Builder, expert: Expert) -> Basis:
+    settings = build.settings
+    harmonics = many_harmonics(settings.periods, settings.width)
+    if settings.harmonic_scale or settings.basis == "gaussian":
+        return build.basis(harmonics, expert.scale)
+    return Basis.of(harmonics, expert.scale, expert.decay, LONG_PERIOD_SCALE)

@@ -1,43 +1,53 @@
-"""--model linear: each coefficient of the series is linear in the features."""
+"""--model linear: each coefficient of the Fourier series is linear in the features."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fourier_beam.models.cycles.periods import few_harmonics
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.networks.params import StepRule
+from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.recipes.builder import Builder, Model
 from fourier_beam.models.recipes.plain import Plain
 
-# The scale of the harmonics, and the rule. Exact labels want long steps, and noisy ones short.
-PACES = {
-    "slow": (0.2, StepRule(0.1, forget=1e-5)),
-    "fast": (0.4, StepRule(0.3, forget=1e-5)),
-}
+
+class Expert(NamedTuple):
+    harmonic_scale: float
+    rule: StepRule
 
 
-def _network(build: Builder, name: str, scale: float, rule: StepRule) -> Network:
-    basis = build.basis(few_harmonics(build.settings.periods), scale)
-    rule = build.rule(rule, relative=rule.rate / PACES["fast"][1].rate)
-    return build.linear(name, build.inputs, basis, rule)
-
-
-class TwoPaces:
-    """A slow and a fast model, weighed online. Their weighted sum is a linear model too."""
-
-    def __init__(self, build: Builder) -> None:
-        self._networks = [_network(build, f"linear/{name}", *pace) for name, pace in PACES.items()]
-        self._mixer = build.mixer("linear/blend", len(PACES), len(PACES), tracks=False)
-        self.saved_outputs: dict[str, np.dtype] = {"linear/blend": self._mixer.saved_type}
-
-    def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
-        both = np.stack([inputs.run(network) for network in self._networks])
-        blend = self._mixer.run(inputs.raw, both, inputs.saved_outputs["linear/blend"])
-        return {"linear": np.clip(blend, np.minimum(*both), np.maximum(*both))}
+# Noisy labels want a low learning rate, and exact labels a high one.
+SLOW = Expert(harmonic_scale=0.2, rule=StepRule(rate=0.1, forget=1e-5))
+FAST = Expert(harmonic_scale=0.4, rule=StepRule(rate=0.3, forget=1e-5))
+_BLEND = "linear/blend"
 
 
 def linear(_: str, build: Builder) -> Model:
-    """With plain SGD it is one model, as in the paper."""
+    """With plain SGD it is one network, as in the paper."""
     if build.settings.optimizer == "sgd":
-        return Plain("linear", _network(build, "linear", *PACES["fast"]))
-    return TwoPaces(build)
+        return Plain("linear", _network(build, "linear", FAST))
+    return SlowAndFast(build)
+
+
+class SlowAndFast:
+    """Two linear models, weighed online. Their weighted sum is a linear model too."""
+
+    def __init__(self, build: Builder) -> None:
+        self._slow = _network(build, "linear/slow", SLOW)
+        self._fast = _network(build, "linear/fast", FAST)
+        self._mixer = build.mixer(_BLEND, experts=2, leading=2, tracks=False)
+        self.saved_outputs: dict[str, np.dtype] = {_BLEND: self._mixer.saved_type}
+
+    def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
+        slow = inputs.run(self._slow)
+        fast = inputs.run(self._fast)
+        blend = self._mixer.run(inputs.raw, np.stack([slow, fast]), inputs.saved_outputs[_BLEND])
+        # The clip keeps the blend's weight between 0 and 1.
+        return {"linear": np.clip(blend, np.minimum(slow, fast), np.maximum(slow, fast))}
+
+
+def _network(build: Builder, name: str, expert: Expert) -> Network:
+    basis = build.basis(few_harmonics(build.settings.periods), expert.harmonic_scale)
+    rule = build.rule(expert.rule, relative=expert.rule.rate / FAST.rule.rate)
+    return build.linear(name, build.inputs, basis, rule)

@@ -1,6 +1,8 @@
-"""The models that are torch modules, and so always run on torch."""
+"""The models that are torch modules, and so always run on torch: fmlp-vector and production."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -8,83 +10,139 @@ from torch import nn
 from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.errors import UsageError
+from fourier_beam.models.features.batch import Batch, Features
 from fourier_beam.models.features.hashing import CODES
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.networks.imported import import_network, load_weights
 from fourier_beam.models.networks.modules import ModuleShape, VectorMLP, seeded
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.networks.params import StepRule
-from fourier_beam.models.networks.production import Production, WideAndDeep
+from fourier_beam.models.networks.production import InputWidths, Production, WideAndDeep
+from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.recipes.builder import PLAIN_RULE, Builder
 from fourier_beam.models.recipes.plain import Plain
 from fourier_beam.models.state import Role
 
-# Trained weights are moved gently.
+# Weights that come trained get a lower learning rate.
 TRAINED_RULE = replace(PLAIN_RULE, rate=0.01)
+# Numeric features are clipped to this, so that they stay finite as float32.
+_LARGEST_FEATURE = 1e30
 
 
 def _network(
-    build: Builder, name: str, module: nn.Module, basis: Basis, rule: StepRule, **how: int
+    build: Builder, name: str, module: nn.Module, basis: Basis, rule: StepRule, **options: Any
 ) -> Network:
-    sizes = (build.inputs, (), basis, 0, 0, build.outputs, build.loss)
-    shape = ModuleShape(*sizes, module=module, **how)  # type: ignore[arg-type]
-    for part, values in shape.buffers().items():
-        build.state.declare(f"{name}/buffers/{part}", "shard", Role.STATISTIC, values)
+    """A network with the module's weights and buffers. `options` are fields of `ModuleShape`."""
+    shape = ModuleShape(
+        inputs=build.inputs,
+        hidden=(),
+        basis=basis,
+        head_terms=0,
+        wide_terms=0,
+        outputs=build.outputs,
+        loss=build.loss,
+        module=module,
+        **options,
+    )
+    for part, buffer in shape.stored_buffers().items():
+        build.state.declare(f"{name}/buffers/{part}", "shard", Role.STATISTIC, buffer.numpy())
     return build.adopt(name, shape, build.rule(rule), shape.first_weights(), fused=False)
 
 
 def vector(_: str, build: Builder) -> Plain:
-    basis, hidden = build.smooth_basis(), tuple(build.settings.hidden)
+    """--model fmlp-vector: the F-MLP of the paper's Appendix H."""
+    basis = build.smooth_basis()
+    hidden = tuple(build.settings.hidden)
     with seeded(build.settings.seed):
         module = VectorMLP(build.inputs, hidden, basis, build.outputs)
-    network = _network(build, "fmlp-vector", module, basis, PLAIN_RULE, embeds=hidden[0])
+    network = _network(build, "fmlp-vector", module, basis, PLAIN_RULE, embedding_width=hidden[0])
     return Plain("fmlp-vector", network)
 
 
-def _places(names: tuple[str, ...]) -> list[int]:
-    """Where events keep each of these features."""
-    return [sorted(names, key=plain_name).index(name) for name in names]
-
-
 class ProductionModel:
-    """A network gets its features in the order of the flags, since it takes them by place."""
+    """--model production: a base network, usually the user's own, with a Fourier layer added.
+
+    The base takes its features by position, so it is given them in the order of the flags.
+    """
 
     def __init__(self, _: str, build: Builder) -> None:
-        settings, basis = build.settings, build.smooth_basis()
-        self._numeric = _places(tuple(settings.numeric or ()))
-        self._categorical = _places(tuple(settings.categorical or ()))
-        numeric, categorical = len(self._numeric), len(self._categorical)
-        sizes = {"numeric": numeric, "categorical": categorical, "outputs": build.outputs}
+        settings = build.settings
+        self.saved_outputs: dict[str, np.dtype] = {}
+        self._numeric_positions = _positions_in_events(settings.numeric or ())
+        self._categorical_positions = _positions_in_events(settings.categorical or ())
+        # A trained network already gives the target's units.
+        self._learns_scaled_labels = not settings.base_weights
+
+        basis = build.smooth_basis()
+        numeric = len(self._numeric_positions)
+        widths = InputWidths(
+            scaled=2 * numeric, numeric=numeric, categories=len(self._categorical_positions)
+        )
         with seeded(settings.seed):
-            if settings.base_network:
-                base = import_network(settings.base_network, **sizes)
-            else:
-                base = WideAndDeep(numeric, build.outputs)
-            if settings.base_weights and build.read:
-                load_weights(base, build.read(settings.base_weights))
-            columns = (2 * numeric, numeric, categorical)
             module = Production(
-                base, columns, basis, settings.hidden[-1], build.outputs, settings.xi
+                base=_base_network(build, widths),
+                input_widths=widths,
+                basis=basis,
+                aligned_width=settings.hidden[-1],
+                outputs=build.outputs,
+                xi=settings.xi,
             )
-        if categorical and "categories" not in module.arguments and not settings.compare:
+        ignores_categories = widths.categories and "categories" not in module.argument_names
+        if ignores_categories and not settings.compare:
             raise UsageError(
                 "--base-network takes no `categories`, so it would ignore --categorical; "
                 "name its features with --numeric alone"
             )
-        # A trained network already gives the target's units.
-        self._scaled = not settings.base_weights
-        rule, how = PLAIN_RULE if self._scaled else TRAINED_RULE, {"scaled": self._scaled}
-        self._network = _network(build, "production", module, basis, rule, replays=False, **how)
-        self.saved_outputs: dict[str, np.dtype] = {}
+        self._network = _network(
+            build,
+            "production",
+            module,
+            basis,
+            rule=TRAINED_RULE if settings.base_weights else PLAIN_RULE,
+            allows_cuda_graphs=False,
+            learns_scaled_labels=self._learns_scaled_labels,
+        )
 
     def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
-        examples = inputs.scaled if self._scaled else inputs.raw
-        scaled = [0, *(1 + 2 * place + flag for place in self._numeric for flag in (0, 1))]
-        numeric = np.nan_to_num(inputs.events.numeric[:, self._numeric]).clip(-1e30, 1e30)
-        firsts = examples.offsets[:-1, None] + np.array(self._categorical, np.int64)
-        raw = np.hstack([numeric, inputs.events.hashes[firsts] % CODES]).astype(np.float32)
-        examples = replace(
-            examples, inputs=np.hstack([examples.inputs[:, scaled], raw[examples.event]])
-        )
+        examples = inputs.scaled if self._learns_scaled_labels else inputs.raw
+        examples = replace(examples, inputs=self._module_inputs(examples, inputs.events))
         outputs = self._network.run(examples)
-        return {"production": inputs.unscaled(outputs) if self._scaled else outputs}
+        if self._learns_scaled_labels:
+            outputs = inputs.unscaled(outputs)
+        return {"production": outputs}
+
+    def _module_inputs(self, examples: Batch, events: Features) -> np.ndarray:
+        """For each example, the columns that `InputWidths` describes."""
+        scaled_columns = [0]  # The constant.
+        for position in self._numeric_positions:
+            value_column = 1 + 2 * position
+            scaled_columns += [value_column, value_column + 1]  # The value and its missing flag.
+
+        numeric = np.nan_to_num(events.numeric[:, self._numeric_positions])
+        numeric = numeric.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+        # An event's first tokens are its categories, one for each column.
+        tokens = examples.offsets[:-1, None] + np.array(self._categorical_positions, np.int64)
+        codes = events.hashes[tokens] % CODES
+        by_event = np.hstack([numeric, codes]).astype(np.float32)
+        return np.hstack([examples.inputs[:, scaled_columns], by_event[examples.event]])
+
+
+def _base_network(build: Builder, widths: InputWidths) -> nn.Module:
+    settings = build.settings
+    if settings.base_network:
+        base = import_network(
+            settings.base_network,
+            numeric=widths.numeric,
+            categorical=widths.categories,
+            outputs=build.outputs,
+        )
+    else:
+        base = WideAndDeep(widths.numeric, build.outputs)
+    if settings.base_weights and build.read:
+        load_weights(base, build.read(settings.base_weights))
+    return base
+
+
+def _positions_in_events(names: Sequence[str]) -> list[int]:
+    """Where each of these features is in an event, which keeps them sorted by name."""
+    sorted_names = sorted(names, key=plain_name)
+    return [sorted_names.index(name) for name in names]

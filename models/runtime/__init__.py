@@ -1,1 +1,1 @@
-"""Where arithmetic runs: Numba, vectors, threads and torch's devices."""
+"""Where arithmetic runs: Numba and its vectors, threads, torch's devices and CUDA graphs."""

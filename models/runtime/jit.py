@@ -1,4 +1,14 @@
-"""Numba's settings for every compiled loop.
+"""The decorators that compile a function with Numba, all with the same settings.
+
+                 Called from      May allocate   Is
+    compiled     Python           yes            cached on the disk
+    uncounted    Python           no             cached on the disk
+    helper       compiled code    no             copied into each caller
+    subroutine   compiled code    no             called
+
+Numba counts the references to an array with atomic operations, which can cost more than a short
+loop's arithmetic. The functions that may not allocate are compiled without that counting. Its
+option, `_nrt`, is private to Numba, which is why requirements.txt bounds Numba's version.
 
 Fast-math stays off: it would let the compiler reorder sums and drop the checks for NaN.
 """
@@ -14,9 +24,11 @@ Compiled = Callable[..., Any]
 
 
 class _Cache(FunctionCache):
-    """Numba reads a cache's index before it sees that the source has changed.
+    """Numba's cache on the disk, which also survives the move of a class.
 
-    After an upgrade that index may name a class that has moved. Then it is out of date too.
+    A cache's index names the classes of a function's arguments, such as named tuples. Numba imports
+    those before it sees that the source has changed. If one has moved in an upgrade, the import
+    fails. The index is then out of date, and is emptied.
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -38,19 +50,16 @@ def compiled(function: Compiled) -> Compiled:
     return _cached(function, counts_references=True)
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A contiguous view. Numba would compile anew for each layout, and for a writable array."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+def uncounted(function: Compiled) -> Compiled:
+    """A `compiled` function that must not allocate, and so may use arrays that a `helper` returns.
+
+    A helper counts no reference for what it returns, so a caller that counts would free the array.
+    """
+    return _cached(function, counts_references=False)
 
 
 def helper(function: Compiled) -> Compiled:
-    """A function that only compiled code calls, and that must not allocate.
-
-    Without reference counts (`_nrt`), passing it an array costs no atomic operations. That option
-    is private to Numba, which is why requirements.txt bounds its version.
-    """
+    """A function that only compiled code calls, and that must not allocate. It is inlined."""
     return numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function)
 
 
@@ -59,9 +68,12 @@ def subroutine(function: Compiled) -> Compiled:
     return numba.njit(error_model="numpy", _nrt=False)(function)
 
 
-def uncounted(function: Compiled) -> Compiled:
-    """A `compiled` function that must not allocate, and so may take arrays from a `helper`.
+def read_only(array: np.ndarray) -> np.ndarray:
+    """The array as a contiguous view that cannot be written.
 
-    With reference counts it would free those, since a helper counts none for what it returns.
+    Numba compiles a function again for each memory order, and for writable and read-only arrays.
+    An argument that always passes through here needs only one version.
     """
-    return _cached(function, counts_references=False)
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

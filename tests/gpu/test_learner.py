@@ -12,7 +12,7 @@ from fourier_beam.models.settings import MODELS  # noqa: E402
 from tests.helpers import TASKS, assert_same, events, learn, spec  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-FRAME = events(600, days=3).assign(words=lambda f: f.c + " " + f.shop + " " + f.c)
+FRAME = events(600, days=3).assign(words=lambda rows: rows.c + " " + rows.shop + " " + rows.c)
 CASES = {
     **{model: {"model": model} for model in MODELS},
     **TASKS,
@@ -30,17 +30,16 @@ def test_it_agrees_with_the_cpu_and_resumes_to_the_bit(case, tmp_path):
     first = Learner(spec(device="cuda", **CASES[case]))
     before = first.learn(FRAME[:333])
     first.save(tmp_path)
-    assert_same(
-        pd.concat([before, Learner.load(tmp_path, device="cuda").learn(FRAME[333:])]), whole
-    )
+    after = Learner.load(tmp_path, device="cuda").learn(FRAME[333:])
+    assert_same(pd.concat([before, after]), whole)
 
 
-@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
-def test_a_checkpoint_moves_between_devices(devices, tmp_path):
-    learner = Learner(spec(device=devices[0]))
+@pytest.mark.parametrize(("saved_on", "loaded_on"), [("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_checkpoint_moves_between_devices(saved_on, loaded_on, tmp_path):
+    learner = Learner(spec(device=saved_on))
     learner.learn(FRAME[:400])
     learner.save(tmp_path)
-    moved = Learner.load(tmp_path, device=devices[1]).learn(FRAME[400:])
+    moved = Learner.load(tmp_path, device=loaded_on).learn(FRAME[400:])
     pd.testing.assert_frame_equal(moved, learner.learn(FRAME[400:]), rtol=2e-3)
 
 
@@ -48,6 +47,5 @@ def test_a_checkpoint_moves_between_devices(devices, tmp_path):
 def test_auto_goes_by_the_size_of_the_model(hidden, device):
     learner = Learner(spec(model="fmlp", hidden=hidden))
     learner.learn(FRAME[:50])
-    assert device_sentence(learner._driver.shards[0].bank.networks).startswith(
-        f"Device: {device} ("
-    )
+    networks = learner._driver.shards[0].bank.networks
+    assert device_sentence(networks).startswith(f"Device: {device} (")

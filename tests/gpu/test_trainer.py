@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.chunks import RULE, Eager, chunk, network
 from fourier_beam.models.networks import padding
@@ -21,17 +22,19 @@ def steps_of(examples, chosen):
 
 
 def predictions(model, examples):
+    """Takes the steps, and gives the outputs of those that predict."""
     outputs = model.run(examples)
-    return np.concatenate(
-        [outputs[start:end, 0] for _, start, end, _ in np.column_stack(examples.steps)[::2]]
-    )
+    steps = examples.steps.take(examples.steps.is_update == 0)
+    spans = zip(steps.start, steps.end, strict=True)
+    return np.concatenate([outputs[start:end, 0] for start, end in spans])
 
 
 @devices
 @pytest.mark.parametrize("size", [7, 300, 2500])
 def test_it_is_torchs_own_adagrad(device, size):
-    ours, examples = network((20, 12), 5, device, replace(RULE, rate=0.01)), chunk(6, size)
+    ours = network(hidden=(20, 12), harmonics=5, device=device, rule=replace(RULE, rate=0.01))
     eager = Eager(ours, "cpu")
+    examples = chunk(micro_batches=6, size=size)
     np.testing.assert_allclose(predictions(ours, examples), eager.run(examples), atol=2e-4)
     assert np.abs(ours["rows"]).max() > 1e-3
     np.testing.assert_allclose(ours["rows"][:, :20], eager.embedding.weight.detach(), atol=2e-4)
@@ -40,43 +43,75 @@ def test_it_is_torchs_own_adagrad(device, size):
 @devices
 @pytest.mark.parametrize("average", [False, True])
 def test_the_bits_depend_on_no_cut_and_no_growth(device, average, monkeypatch):
-    examples, rule = chunk(9, 700), replace(RULE, average=average)
-    whole, parted = (network((48,), 3, device, rule) for _ in range(2))
-    expected, found = predictions(whole, examples), []
-    monkeypatch.setattr(padding, "_LAID_OUT_BYTES", 1 << 18)
-    for number, part in enumerate(np.split(np.arange(18), [2, 12])):
-        found.append(predictions(parted, steps_of(examples, part)))
+    examples = chunk(micro_batches=9, size=700)
+    rule = replace(RULE, average=average)
+    whole = network(hidden=(48,), harmonics=3, device=device, rule=rule)
+    expected = predictions(whole, examples)
+
+    monkeypatch.setattr(padding, "_STRETCH_BYTES", 1 << 18)
+    parted = network(hidden=(48,), harmonics=3, device=device, rule=rule)
+    parts = []
+    for number, steps in enumerate(np.split(np.arange(18), [2, 12])):
+        parts.append(predictions(parted, steps_of(examples, steps)))
         parted.state.grow("row", 300 * 10**number)
         parted.state.grow("slot", 3 + 2 * number)
-    np.testing.assert_array_equal(np.concatenate(found), expected)
+    np.testing.assert_array_equal(np.concatenate(parts), expected)
     np.testing.assert_array_equal(parted["weights"][:2], whole["weights"])
 
 
 @devices
 def test_the_model_comes_back_only_when_it_is_read(device, monkeypatch):
-    model, examples, fetched, get = network((32,), 3, device), chunk(5, 40), [], Device.get
-    monkeypatch.setattr(Device, "get", lambda *call: fetched.append(call[1].shape) or get(*call))
+    fetched_shapes = []
+    real_get = Device.get
+
+    def recording_get(self, tensor):
+        fetched_shapes.append(tensor.shape)
+        return real_get(self, tensor)
+
+    monkeypatch.setattr(Device, "get", recording_get)
+    model = network(hidden=(32,), harmonics=3, device=device)
+    examples = chunk(micro_batches=5, size=40)
     model.run(examples)
     model.run(examples)
-    assert fetched == [(400, 1)] * 2
+    assert fetched_shapes == [(400, 1), (400, 1)]  # Only the outputs.
     assert not model.state.stale("fmlp/rows").any()
     assert model["rows"].any()
+
+
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_no_operation_would_wait_for_a_gpu(adaptive):
+    """A CUDA graph cannot hold an operation that reads a value back. The CPU runs the same ones."""
+    names = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, arguments=(), keywords=None):
+            names.add(operation.overloadpacket.__name__)
+            return operation(*arguments, **keywords or {})
+
+    rule = replace(RULE, adaptive=adaptive, average=True)
+    model = network(hidden=(20, 12), harmonics=3, device="cpu", rule=rule)
+    with Recorder():
+        model.run(chunk(micro_batches=2, size=40))
+    assert "addmm" in names
+    assert not names & {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "_unique2"}
 
 
 @devices
 def test_models_on_several_threads_share_the_device(device):
     def learn(seed):
-        return predictions(network((32,), 3, device), chunk(8, 100, seed))
+        model = network(hidden=(32,), harmonics=3, device=device)
+        return predictions(model, chunk(micro_batches=8, size=100, seed=seed))
 
     with ThreadPoolExecutor(4) as threads:
-        np.testing.assert_array_equal(
-            list(threads.map(learn, range(4))), list(map(learn, range(4)))
-        )
+        at_once = list(threads.map(learn, range(4)))
+    in_turn = [learn(seed) for seed in range(4)]
+    np.testing.assert_array_equal(at_once, in_turn)
 
 
 @gpu
-def test_a_chunk_is_replayed_graphs_and_one_wait():
-    model, examples = network((32,), 3, "cuda"), chunk(50, 256)
+def test_a_chunk_is_a_graph_launch_for_each_step_and_one_wait():
+    model = network(hidden=(32,), harmonics=3, device="cuda")
+    examples = chunk(micro_batches=50, size=256)
     model.run(examples)
     with torch.profiler.profile() as profile:
         model.run(examples)

@@ -1,4 +1,4 @@
-"""The fused kernel against torch's autograd, through whole runs."""
+"""The fused forms against their definitions in torch, through whole runs."""
 
 import numpy as np
 import pandas as pd
@@ -20,25 +20,49 @@ CASES = {
     "keys-weights-waits": {"key": "shop", "shards": 1, "weight": "w", "label_time": "known"},
     "text": {"model": "pluralistic", "text": "words", "categorical": "c,tags", "downsample": 0.5},
 }
+LARGE_UPDATES = {
+    "default": {},
+    "default-regression": TASKS["regression"],
+    "default-multiclass": TASKS["multiclass"],
+    "fmlp-quantile": {"model": "fmlp", **TASKS["quantile"]},
+    "linear-count": {"model": "linear", **TASKS["count"]},
+}
 
 
-def stream():
-    frame = events(300, days=2)
+def stream(size=300):
+    frame = events(size, days=2)
     frame["words"] = frame.c + " " + frame.shop + " " + frame.c
     frame["tags"] = [list(shop[:3]) for shop in frame.shop]
     return frame
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_kernel_agrees_with_autograd(case):
-    learners = [Learner(spec(backend=name, **CASES[case])) for name in ("kernel", "torch")]
-    kernel, definition = (learner.learn(stream()) for learner in learners)
-    assert kernel.select_dtypes(float).drop(columns="label", errors="ignore").std().min() > 0.01
-    pd.testing.assert_frame_equal(kernel, definition, rtol=2e-4, atol=2e-5)
-    ours, theirs = (learner._driver.shards[0].state.arrays() for learner in learners)
-    for name in ours:
+def arrays_of(learner):
+    return learner._driver.shards[0].state.arrays()
+
+
+def assert_back_ends_agree(frame, settings):
+    fused = Learner(spec(backend="kernel", **settings))
+    in_torch = Learner(spec(backend="torch", **settings))
+    predictions = fused.learn(frame)
+    numbers = predictions.select_dtypes(float).drop(columns="label", errors="ignore")
+    assert numbers.std().min() > 0.01
+    pd.testing.assert_frame_equal(predictions, in_torch.learn(frame), rtol=2e-4, atol=2e-5)
+
+    expected = arrays_of(in_torch)
+    for name, array in arrays_of(fused).items():
         if name.endswith(("/weights", "/rows", "/factors", "/biases")):
-            np.testing.assert_allclose(ours[name], theirs[name], atol=2e-4, err_msg=name)
+            # The biases are stored with their sums of squares, which run into the thousands.
+            np.testing.assert_allclose(array, expected[name], rtol=2e-5, atol=2e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_fused_form_agrees_with_autograd(case):
+    assert_back_ends_agree(stream(), CASES[case])
+
+
+@pytest.mark.parametrize("case", LARGE_UPDATES)
+def test_they_agree_on_micro_batches_of_700_events(case):
+    assert_back_ends_agree(stream(2800), {"micro_batch": "12h", **LARGE_UPDATES[case]})
 
 
 def test_plain_sgd_is_algorithm_1():
@@ -48,13 +72,16 @@ def test_plain_sgd_is_algorithm_1():
     learner = Learner(spec(period="1d:1", numeric=(), categorical=(), **settings))
     slopes = learner.learn(frame).prediction[:2].to_numpy() - [1, 0]
     angles = 2 * np.pi * np.array([0, 1800]) / 86_400
-    expected = -0.5 * (slopes * np.array([np.ones(2), np.cos(angles), np.sin(angles)])).mean(axis=1)
-    level = learner._driver.shards[0].state["fmlp/weights"][1, -16:-13]
+    basis = np.array([np.ones(2), np.cos(angles), np.sin(angles)])
+    expected = -0.5 * (slopes * basis).mean(axis=1)
+    (network,) = learner._driver.shards[0].bank.networks
+    level = network.shape.views(network["weights"][1])["level"][0, :3]
     np.testing.assert_allclose(level, expected, atol=1e-6)
 
 
 def test_torch_gives_the_same_bits_however_the_input_is_cut():
-    frame, learner = stream(), Learner(spec(backend="torch", micro_batch="6h"))
+    frame = stream()
+    learner = Learner(spec(backend="torch", micro_batch="6h"))
     parts = [learner.learn(frame[start : start + 47]) for start in range(0, len(frame), 47)]
     assert_same(pd.concat(parts), learn(frame, backend="torch", micro_batch="6h"))
 
@@ -65,11 +92,12 @@ def test_a_non_finite_update_is_skipped_and_counted(backend):
     learner = Learner(spec(backend=backend, **settings))
     assert np.isfinite(learner.learn(stream()).prediction).all()
     assert learner.summary()["skipped_updates"] > 10
-    assert np.isfinite(learner._driver.shards[0].state["fmlp/weights"]).all()
+    assert np.isfinite(arrays_of(learner)["fmlp/weights"]).all()
 
 
 def test_a_checkpoint_moves_between_back_ends(tmp_path):
-    frame, learner = stream(), Learner(spec())
+    frame = stream()
+    learner = Learner(spec())
     learner.learn(frame[:200])
     learner.save(tmp_path)
     moved = Learner.load(tmp_path, backend="torch").learn(frame[200:])

@@ -1,3 +1,5 @@
+"""The Fourier layer, as a user puts it in a network."""
+
 import numpy as np
 import pytest
 import torch
@@ -27,7 +29,8 @@ def test_several_periods_share_their_common_frequencies():
 
 
 def test_it_starts_as_a_linear_layer():
-    layer, x = FourierLayer(4, "1d", 3), torch.randn(5, 4)
+    layer = FourierLayer(4, "1d", 3)
+    x = torch.randn(5, 4)
     torch.testing.assert_close(layer(x, torch.arange(5) * 9999), x @ layer.weight[:, 0].T)
 
 
@@ -36,14 +39,14 @@ def test_it_learns_a_coefficient_that_turns_with_the_day():
     layer = FourierLayer(1, "1d:2", harmonic_scale=1)
     optimizer = torch.optim.SGD(layer.parameters(), 0.2)
     for _ in range(200):
-        time, x = torch.randint(0, 30 * DAY, (64,)), torch.randn(64, 1)
+        time = torch.randint(0, 30 * DAY, (64,))
+        x = torch.randn(64, 1)
         target = x * torch.sin(2 * torch.pi * time / DAY)[:, None]
         optimizer.zero_grad()
         (layer(x, time) - target).square().mean().backward()
         optimizer.step()
-    torch.testing.assert_close(
-        layer.weight.flatten(), torch.tensor([0.0, 0, 1, 0, 0]), atol=1e-3, rtol=0
-    )
+    only_the_first_sine = torch.tensor([0.0, 0, 1, 0, 0])
+    torch.testing.assert_close(layer.weight.flatten(), only_the_first_sine, atol=1e-3, rtol=0)
 
 
 def test_float32_time_is_refused():
@@ -53,7 +56,8 @@ def test_float32_time_is_refused():
 
 def test_the_vector_layer_is_equation_93():
     torch.manual_seed(0)
-    layer, x = FourierLayer(4, "1d:2", 5, harmonic_scale=1, shared=True), torch.randn(4)
+    layer = FourierLayer(4, "1d:2", 5, harmonic_scale=1, shared=True)
+    x = torch.randn(4)
     torch.nn.init.normal_(layer.mix)
     angle = torch.tensor(2 * torch.pi * 5000 / DAY)
     waves = torch.stack([angle**0, angle.cos(), angle.sin(), (2 * angle).cos(), (2 * angle).sin()])
@@ -62,11 +66,12 @@ def test_the_vector_layer_is_equation_93():
 
 
 def test_the_gaussian_basis_is_the_periodic_kernel_at_even_centres():
-    bumps, phase = Basis.gaussian(((DAY * 10**6, 4),)), np.arange(96)[:, None] / 96
-    found = bumps.at(phase)[:, 1:]
-    centres = phase[found.argmax(axis=0), 0]
+    bumps = Basis.gaussian(((DAY * 10**6, 4),))
+    phase = np.arange(96)[:, None] / 96
+    terms = bumps.at(phase)[:, 1:]
+    centres = phase[terms.argmax(axis=0), 0]
     assert sorted(centres * 8) == list(range(8))
     expected = np.exp(-2 * np.sin(np.pi * (phase - centres)) ** 2 / (2 * np.pi / 8) ** 2)
-    np.testing.assert_allclose(found / found.max(), expected, rtol=1e-9)
+    np.testing.assert_allclose(terms / terms.max(), expected, rtol=1e-9)
     in_torch = basis(FourierLayer(1, bumps), list(range(7 * DAY, 8 * DAY, 900)))
     np.testing.assert_allclose(in_torch, bumps.at(phase), atol=1e-5)

@@ -28,7 +28,8 @@ def trained(tmp_path):
         torch.manual_seed(0)
         network = networks.Towers(2, outputs)
         network(NUMERIC, CATEGORIES)
-        save_model(network.eval(), weights := str(tmp_path / "towers.safetensors"))
+        weights = str(tmp_path / "towers.safetensors")
+        save_model(network.eval(), weights)
         # The features are out of alphabetical order, and the network must get them in this one.
         features = {"numeric": "x,w", "categorical": "shop,c", "micro_batch": "12h"}
         return network, {
@@ -48,15 +49,15 @@ def weights_of(learner):
 @pytest.mark.parametrize("task", ["regression", "binary", "count", "multiclass"])
 def test_at_first_it_predicts_exactly_what_the_trained_network_did(trained, task):
     network, settings = trained(3 if task == "multiclass" else 1)
-    found = Learner(spec(**settings, **TASKS[task])).predict(FRAME)
+    predicted = Learner(spec(**settings, **TASKS[task])).predict(FRAME)
     outputs = network(NUMERIC, CATEGORIES).detach().double()
     if task == "regression":
-        np.testing.assert_array_equal(found.prediction, outputs[:, 0])
+        np.testing.assert_array_equal(predicted.prediction, outputs[:, 0])
     elif task == "multiclass":
-        np.testing.assert_allclose(found.filter(like="p_"), outputs.softmax(1), rtol=1e-12)
+        np.testing.assert_allclose(predicted.filter(like="p_"), outputs.softmax(1), rtol=1e-12)
     else:
         expected = outputs.sigmoid() if task == "binary" else outputs.exp()
-        np.testing.assert_allclose(found.prediction, expected[:, 0], rtol=1e-12)
+        np.testing.assert_allclose(predicted.prediction, expected[:, 0], rtol=1e-12)
 
 
 @pytest.mark.parametrize("xi", [1, 0.5])
@@ -75,17 +76,22 @@ def test_time_matters_unless_xi_is_one_and_frozen_layers_stay(trained, xi):
 
 
 def test_a_checkpoint_needs_no_file_of_weights_and_a_new_key_starts_from_them(trained, tmp_path):
-    settings = trained()[1] | {"key": "kind", "shards": 1}
+    _, settings = trained()
+    settings |= {"key": "kind", "shards": 1}
     frame = FRAME.assign(kind=np.where(FRAME.id < 300, "old", "new"))
-    whole, learner = learn(frame, **settings), Learner(spec(**settings))
+    whole = learn(frame, **settings)
+    learner = Learner(spec(**settings))
     before = learner.learn(frame[:200])
     learner.save(tmp_path / "model")
     Path(settings["base_weights"]).unlink()
-    assert_same(pd.concat([before, Learner.load(tmp_path / "model").learn(frame[200:])]), whole)
+    after = Learner.load(tmp_path / "model").learn(frame[200:])
+    assert_same(pd.concat([before, after]), whole)
 
 
 def test_shared_weights_and_optional_arguments(tmp_path):
-    save_model(network := networks.Tied(), weights := str(tmp_path / "tied.safetensors"))
+    network = networks.Tied()
+    weights = str(tmp_path / "tied.safetensors")
+    save_model(network, weights)
     settings = {"numeric": "x,w", "categorical": (), **TASKS["regression"]}
     learner = Learner(spec(base_network="tests.networks:Tied", base_weights=weights, **settings))
     np.testing.assert_array_equal(learner.predict(FRAME).prediction, network(NUMERIC).detach())
@@ -98,7 +104,7 @@ def test_weights_are_never_unpickled(trained, tmp_path):
         def __reduce__(self):
             return Path.touch, (tmp_path / "unpickled",)
 
-    settings = trained()[1]
+    _, settings = trained()
     torch.save(Marker(), settings["base_weights"])
     with pytest.raises(UsageError, match="not a safetensors file"):
         learn(FRAME, **settings)
@@ -126,8 +132,9 @@ def test_a_mistake_is_named(changes, message):
 
 
 def test_weights_of_another_network_are_refused(trained):
+    _, settings = trained()
     with pytest.raises(UsageError, match="does not fit"):
-        learn(FRAME, **trained()[1] | {"base_network": "tests.networks:Scaled"})
+        learn(FRAME, **settings | {"base_network": "tests.networks:Scaled"})
 
 
 def test_the_wide_and_deep_example_gains_from_its_fourier_layer(tmp_path):
@@ -141,8 +148,9 @@ def test_the_page_runs(cli, tmp_path, monkeypatch):
     (tmp_path / "shop.py").write_text(module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    names = {}
     try:
-        exec(script, names := {})
+        exec(script, names)
         status, _, errors = cli(*command)
     finally:
         sys.modules.pop("shop", None)

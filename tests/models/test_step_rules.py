@@ -18,7 +18,8 @@ LOSSES = {
     POISSON: lambda f, y: functional.poisson_nll_loss(f[:, 0], y, reduction="sum"),
 }
 # Three updates a day, on days 0, 1, 5 and 6. Days without an update do not count.
-CYCLE, UPDATE = np.repeat(range(4), 3), np.arange(12)
+CYCLE = np.repeat(range(4), 3)
+UPDATE = np.arange(12)
 SCHEDULES = {
     "constant": np.ones(12),
     "horizon:15": np.full(12, 1 / 4),
@@ -32,7 +33,7 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_slopes_are_the_gradients_of_the_losses(loss):
-    """The kernel's own slopes meet these in test_back_ends."""
+    """test_fmlp_definition.py holds the fused form's slopes equal to these."""
     draws = np.random.default_rng(0).normal(0, 3, (40, 3 if loss == SOFTMAX else 1))
     outputs = torch.tensor(draws, requires_grad=True)
     target = (torch.arange(40) % (2 if loss == LOGISTIC else 3)).double()
@@ -40,10 +41,20 @@ def test_slopes_are_the_gradients_of_the_losses(loss):
     torch.testing.assert_close(losses.slope(loss, outputs, target), gradient)
 
 
+def test_the_pinball_slope_is_the_gradient_of_its_loss():
+    outputs = torch.tensor(np.random.default_rng(0).normal(size=(40, 3)), requires_grad=True)
+    target = torch.linspace(-1, 1, 40).double()
+    levels = torch.tensor([0.1, 0.5, 0.8]).double()
+    errors = target[:, None] - outputs
+    loss = torch.maximum(levels * errors, (levels - 1) * errors).sum()
+    (gradient,) = torch.autograd.grad(loss, outputs)
+    torch.testing.assert_close(losses.pinball_slope(levels, outputs, target), gradient)
+
+
 @pytest.mark.parametrize("backend", ["kernel", "torch"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
-def test_each_step_has_the_size_that_its_schedule_gives(schedule, backend):
-    """The model is one constant logit, so its predictions show every step."""
+def test_each_update_has_the_rate_that_its_schedule_gives(schedule, backend):
+    """The model is one constant logit, so its predictions show every update."""
     hours = [24 * day + hour for day in (0, 1, 5, 6) for hour in (0, 9, 23)] + [24 * 7]
     frame = pd.DataFrame({"id": range(13), "ts": 1_704_067_200 + 3600 * np.array(hours), "y": 1})
     settings = {"model": "linear", "optimizer": "sgd", "harmonic_scale": 1e-6, "backend": backend}
@@ -51,8 +62,8 @@ def test_each_step_has_the_size_that_its_schedule_gives(schedule, backend):
         spec(numeric=(), categorical=(), schedule=schedule, learning_rate=0.5, **settings)
     )
     chances = learner.learn(frame).prediction.to_numpy()
-    steps = np.diff(np.log(chances / (1 - chances))) / (1 - chances[:-1])
-    np.testing.assert_allclose(steps, 0.5 * SCHEDULES[schedule], rtol=1e-4)
+    rates = np.diff(np.log(chances / (1 - chances))) / (1 - chances[:-1])
+    np.testing.assert_allclose(rates, 0.5 * SCHEDULES[schedule], rtol=1e-4)
 
 
 @pytest.mark.parametrize("text", ["power:1.5", "power:2", "power:-1", "horizon:0", "horizon", "x"])
@@ -74,10 +85,8 @@ def test_an_unknown_schedule_is_refused(text):
 def test_averaging_predicts_by_the_mean_of_all_iterates(settings):
     """These models are linear in their weights, so the mean's logit is the mean of the logits."""
     frame = events(60, days=1).dropna(subset="y")
-    plain, averaged = (
-        Learner(spec(optimizer="sgd", numeric=(), average=average, **settings))
-        for average in (False, True)
-    )
+    plain = Learner(spec(optimizer="sgd", numeric=(), average=False, **settings))
+    averaged = Learner(spec(optimizer="sgd", numeric=(), average=True, **settings))
 
     def logits(learner):
         chances = learner.predict(frame[:20]).prediction.to_numpy()
