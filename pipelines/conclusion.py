@@ -1,6 +1,5 @@
 """The summary and the report of a run that has ended, from its checkpoints."""
 
-import gc
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -23,7 +22,7 @@ class Conclusion(NamedTuple):
 
     @classmethod
     def of(cls, output: Output, spec: Spec) -> "Conclusion":
-        gc.collect()  # The shards that have just been trained are in cycles, and may be large.
+        """It loads every shard, so the caller should have let go of those that it trained."""
         shards = load_shards(output.store, spec.replace(device="cpu"))
         return cls(spec, shards, summarise(spec, shards))
 
@@ -31,7 +30,8 @@ class Conclusion(NamedTuple):
         output.files.remove([PARSED])
         try:
             output.files.require_no_clash((), [REPORT_FILE])
-            output.folder.write(REPORT_FILE, render(*self).encode())
+            page = render(self.spec, self.shards, self.summary)
+            output.folder.write(REPORT_FILE, page.encode())
         except Exception as error:  # A report is never worth the run.
             log.warning("report.html was not written, but the other results are whole: %s", error)
         output.files.require_no_clash((), [SUMMARY_FILE])
@@ -47,4 +47,5 @@ def conclude_after(written: beam.PCollection, path: str, spec: Spec) -> None:
 
 def _conclude_on_a_worker(_: bytes, path: str, spec: Spec, written: list[None]) -> None:
     """`written` is a side input, so that this waits for the sink."""
-    Conclusion.of(output := Output(path), spec).write(output)
+    output = Output(path)
+    Conclusion.of(output, spec).write(output)

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Rows
-from fourier_beam.operators.queues.fragments import Fragment, Queue
+from fourier_beam.operators.queues.fragments import Entry, Fragment, Queue
 
 LARGEST = 1 << 22  # Rows in a fragment, which bounds the pause that a merge takes.
-_TYPES = {
+# The columns of a note, in order, with the types that they are stored in. See `repeats.py`.
+NOTE_TYPES = {
     "slot": np.int32,
     "time": np.int64,
     "labelled": np.int8,
@@ -25,49 +26,75 @@ _TYPES = {
 
 
 class Archive(Queue[Rows]):
-    """Oldest fragment first. `is_live` says by slot and time which notes are still needed."""
+    """Its fragments are in the order of their age, and a later note on an id replaces an earlier.
+
+    It is a Queue so that checkpoints store it like one. No row is ever released from it.
+
+    `is_live(slots, times)` gives a mask of the notes that are still needed.
+    """
 
     def __init__(self, is_live: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
         super().__init__(Rows, "id")
         self._is_live = is_live
 
     def merge(self, most: int = 1) -> None:
-        """Fragments keep their order, since a later note on an id replaces an earlier one."""
+        """Does nothing, since a Queue's merge would change the order of the fragments."""
 
     def recall(self, ids: np.ndarray) -> np.ndarray:
-        """Each id's note, or zeros."""
-        notes, order = np.zeros((len(ids), len(_TYPES)), np.int64), np.argsort(ids)
-        wanted = ids[order]
+        """Each id's newest note, or zeros, as [ids, NOTE_TYPES]."""
+        notes = np.zeros((len(ids), len(NOTE_TYPES)), np.int64)
+        order = np.argsort(ids)  # Sorted ids are searched for with fewer misses of the cache.
+        sorted_ids = ids[order]
         for fragment, _ in self.entries:
-            known = fragment.values("id")
-            places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-            if len(found := np.flatnonzero(known[places] == wanted)):
-                for index, name in enumerate(_TYPES):
-                    notes[order[found], index] = fragment.values(name)[places[found]]
+            stored_ids = fragment.values("id")
+            places = np.minimum(np.searchsorted(stored_ids, sorted_ids), len(stored_ids) - 1)
+            hits = np.flatnonzero(stored_ids[places] == sorted_ids)
+            if len(hits):
+                for column, name in enumerate(NOTE_TYPES):
+                    notes[order[hits], column] = fragment.values(name)[places[hits]]
         return notes
 
     def store(self, ids: np.ndarray, notes: np.ndarray) -> None:
-        columns = {name: notes[:, i].astype(kind) for i, (name, kind) in enumerate(_TYPES.items())}
-        newest = self._joined([pa.table({"id": ids} | columns)])
+        columns = {"id": ids}
+        for column, (name, dtype) in enumerate(NOTE_TYPES.items()):
+            columns[name] = notes[:, column].astype(dtype)
+        newest = self._merged([pa.table(columns)])
+
         # Fragments double in size as they age, so that there are few to search.
         while self.entries:
-            size = (before := self.entries[-1][0].table).num_rows
-            if size >= 2 * newest.num_rows or size + newest.num_rows > LARGEST:
+            previous = self.entries[-1].fragment.table
+            is_twice_as_large = len(previous) >= 2 * len(newest)
+            if is_twice_as_large or len(previous) + len(newest) > LARGEST:
                 break
-            newest = self._joined([before, newest])
+            newest = self._merged([previous, newest])
             self.entries.pop()
-        if newest.num_rows:
+        if len(newest):
             self.append(Fragment(newest))
-        # The oldest may keep an idle key's last ids for ever, so it is the next that is checked.
-        while len(self.entries) > 1 and self._live(self.entries[1][0].table).mean() < 0.5:
-            oldest = self._joined([fragment.table for fragment, _ in self.entries[:2]])
-            self.entries[:2] = [(Fragment(oldest), 0)] * bool(oldest.num_rows)
+        self._drop_dead_notes()
 
-    def _live(self, table: pa.Table) -> np.ndarray:
-        return self._is_live(tables.column(table, "slot"), tables.column(table, "time"))
+    def _drop_dead_notes(self) -> None:
+        """Merge the two oldest fragments while most of the second is dead.
 
-    def _joined(self, parts: list[pa.Table]) -> pa.Table:
-        table = tables.concat(parts).combine_chunks()
-        order = np.argsort(ids := tables.column(table, "id"), kind="stable")
-        last = np.append(ids[order][1:] != ids[order][:-1], True)
-        return table.take(order[last & self._live(table)[order]]).combine_chunks()
+        The oldest may keep an idle key's last ids for ever, so it says nothing about the others.
+        """
+        while len(self.entries) > 1:
+            oldest, second = (entry.fragment.table for entry in self.entries[:2])
+            if self._live_rows(second).mean() >= 0.5:
+                return
+            survivors = self._merged([oldest, second])
+            del self.entries[:2]
+            if len(survivors):
+                self.entries.insert(0, Entry(Fragment(survivors), cursor=0))
+
+    def _live_rows(self, notes: pa.Table) -> np.ndarray:
+        return self._is_live(tables.column(notes, "slot"), tables.column(notes, "time"))
+
+    def _merged(self, oldest_first: list[pa.Table]) -> pa.Table:
+        """Each id's newest note if it is live, sorted by id."""
+        notes = tables.concat(oldest_first).combine_chunks()
+        ids = tables.column(notes, "id")
+        order = np.argsort(ids, kind="stable")
+        sorted_ids = ids[order]
+        is_newest = np.append(sorted_ids[1:] != sorted_ids[:-1], True)
+        is_kept = is_newest & self._live_rows(notes)[order]
+        return notes.take(order[is_kept]).combine_chunks()

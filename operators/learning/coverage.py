@@ -1,8 +1,8 @@
 """Which of a reader's deliveries a shard has had, and which of those its checkpoints cover.
 
-The user's own steps lie between the reader and the shard, and may drop, add or reorder events. So
-the shard cannot count them. It goes by the watermark: a bulletin names the newest timestamp of the
-deliveries so far, and once the watermark has passed that, all that is left of them has come.
+The user's own transforms lie between the reader and the shard, and may drop, add or reorder events.
+So the shard cannot count them. It goes by the watermark: a bulletin names the newest timestamp of
+the deliveries so far, and once the watermark has passed that, all that is left of them has come.
 """
 
 import dataclasses
@@ -19,8 +19,8 @@ from fourier_beam.operators.learning.chunks import Received
 _MOST_AWAITED = 8
 
 
-class _Count(NamedTuple):
-    """From the newest bulletin of a reader whose deliveries have all come."""
+class _Receipt(NamedTuple):
+    """Fields of a reader's newest bulletin whose deliveries have all come. Stored as a list."""
 
     life: str = ""
     delivery: int = 0
@@ -30,53 +30,62 @@ class _Count(NamedTuple):
 
 @dataclass
 class Coverage:
-    awaited: list[Bulletin] = field(default_factory=list)
-    received: dict[str, _Count] = field(default_factory=dict)  # By reader.
-    checkpointed: Deliveries = field(default_factory=dict)  # By the newest checkpoint.
+    """Follows each delivery from awaited to received to checkpointed, and so to safe."""
+
+    awaited: list[Bulletin] = field(default_factory=list)  # Their deliveries may be on the way.
+    received: dict[str, _Receipt] = field(default_factory=dict)  # By reader.
+    checkpointed: Deliveries = field(default_factory=dict)  # What the newest checkpoint covers.
 
     def hear(self, bulletin: Bulletin) -> None:
-        same_life = [known for known in self.awaited if known.life == bulletin.life]
-        newest = max((known.delivery for known in same_life), default=0)
-        if bulletin.delivery <= max(newest, self._count(bulletin).delivery):
+        """Await a bulletin's deliveries, unless a later bulletin has overtaken it."""
+        same_life = [awaited for awaited in self.awaited if awaited.life == bulletin.life]
+        newest_awaited = max((awaited.delivery for awaited in same_life), default=0)
+        if bulletin.delivery <= max(newest_awaited, self._last_receipt(bulletin).delivery):
             return
         # A reader takes a timestamp back if its event proves to be a stray.
-        same_life = [
-            known for known in same_life if known.newest_timestamp <= bulletin.newest_timestamp
+        still_true = [
+            awaited
+            for awaited in same_life
+            if awaited.newest_timestamp <= bulletin.newest_timestamp
         ]
-        # The deliveries of an earlier life were never acknowledged, and come again in this one.
-        others = [known for known in self.awaited if known.reader != bulletin.reader]
-        self.awaited = [*others, *same_life[: _MOST_AWAITED - 1], bulletin]
+        # Bulletins of this reader's earlier lives are dropped. Their deliveries were never
+        # acknowledged, and come again in this life.
+        other_readers = [awaited for awaited in self.awaited if awaited.reader != bulletin.reader]
+        self.awaited = [*other_readers, *still_true[: _MOST_AWAITED - 1], bulletin]
 
     @property
     def needed_watermark(self) -> int | None:
-        """The next one at which more deliveries will have come."""
-        return min((known.newest_timestamp + MARGIN for known in self.awaited), default=None)
+        """The next watermark at which more deliveries will have come."""
+        return min((bulletin.newest_timestamp + MARGIN for bulletin in self.awaited), default=None)
 
     def receive(self, watermark: int, readers: tuple[str, ...]) -> Received | None:
-        """For the driver, if any more deliveries have come by this watermark of the runner's."""
-        came = [known for known in self.awaited if _has_come(known, watermark)]
-        if not came:
+        """A chunk for the driver, if more deliveries have come by this watermark of the runner."""
+        fulfilled = [bulletin for bulletin in self.awaited if _has_come(bulletin, watermark)]
+        if not fulfilled:
             return None
-        self.awaited = [known for known in self.awaited if not _has_come(known, watermark)]
+        self.awaited = [bulletin for bulletin in self.awaited if not _has_come(bulletin, watermark)]
         offsets: dict[str, int] = {}
-        leased = 0
-        for bulletin in came:
+        newly_leased = 0
+        for bulletin in fulfilled:
             offsets |= bulletin.offsets
-            leased += bulletin.leased - self._count(bulletin).leased
-            self.received[bulletin.reader] = _Count(
-                bulletin.life, bulletin.delivery, bulletin.leased, bulletin.settled
+            newly_leased += bulletin.leased - self._last_receipt(bulletin).leased
+            self.received[bulletin.reader] = _Receipt(
+                life=bulletin.life,
+                delivery=bulletin.delivery,
+                leased=bulletin.leased,
+                settled=bulletin.settled,
             )
-        counts = [self.received.get(name, _Count()) for name in readers]
-        settled = min((count.settled for count in counts), default=AFTER_ALL)
-        return Received(offsets, leased, settled)
+        receipts = [self.received.get(reader, _Receipt()) for reader in readers]
+        settled = min((receipt.settled for receipt in receipts), default=AFTER_ALL)
+        return Received(offsets=offsets, leased=newly_leased, settled=settled)
 
     def checkpoint(self) -> Deliveries:
-        """Note a checkpoint. Returns what is safe once it is written.
+        """Note a checkpoint. Returns the deliveries that are safe once it is written.
 
-        That is what the one before it covers too, since the newest may be damaged.
+        They are those that the checkpoint before it covers too, since the newest may be damaged.
         """
         safe = self.checkpointed
-        self.checkpointed = {count.life: count.delivery for count in self.received.values()}
+        self.checkpointed = {receipt.life: receipt.delivery for receipt in self.received.values()}
         return safe
 
     def to_dict(self) -> dict[str, Any]:
@@ -85,17 +94,20 @@ class Coverage:
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Coverage":
+        received = stored.get("received", {})
         return cls(
             awaited=[Bulletin(**fields) for fields in stored.get("awaited", [])],
-            received={name: _Count(*row) for name, row in stored.get("received", {}).items()},
+            received={reader: _Receipt(*fields) for reader, fields in received.items()},
             checkpointed=stored.get("checkpointed", {}),
         )
 
-    def _count(self, bulletin: Bulletin) -> _Count:
-        count = self.received.get(bulletin.reader, _Count())
-        return count if count.life == bulletin.life else _Count()
+    def _last_receipt(self, bulletin: Bulletin) -> _Receipt:
+        """What has been received from the bulletin's reader in the bulletin's life."""
+        receipt = self.received.get(bulletin.reader, _Receipt())
+        return receipt if receipt.life == bulletin.life else _Receipt()
 
 
 def _has_come(bulletin: Bulletin, watermark: int) -> bool:
-    is_in_order = bulletin.newest_timestamp == BEFORE_ALL
-    return is_in_order or bulletin.newest_timestamp + MARGIN <= watermark
+    """Whether all the deliveries that a bulletin speaks of have reached the shard."""
+    cannot_overtake = bulletin.newest_timestamp == BEFORE_ALL
+    return cannot_overtake or bulletin.newest_timestamp + MARGIN <= watermark

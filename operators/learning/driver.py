@@ -1,20 +1,48 @@
-"""The one way of an event through the learner, whatever the source and the runner."""
+"""The one way of an event through the learner, whatever the source and the runner.
+
+An event is predicted first, and learned only when its label is known, which may be days later.
+This is its way. A micro-batch is named by the time of its start.
+
+1. The event is parsed (`events/parser.py`). Its `batch_start` is its own micro-batch. If its row
+   has its label, `label_due` is the micro-batch in which that label is known: the one that holds
+   the event's time plus --label-delay, or the time in its --label-time column. With --label-input
+   the event has no label yet. Label records come apart, by `EventBuffer.hold_labels`.
+2. It is held. `ShardDriver.take` gives it to `EventBuffer.hold` (`buffer.py`), where it stays
+   until its micro-batch is complete.
+3. It is planned. `EventBuffer.release` drops repeats, and `Planner.plan` (`planner.py`) makes
+   `MicroBatches`. Their plan predicts the new events, and learns the labels that have fallen due.
+4. It is predicted. `predict_and_learn` (`training.py`) gives the plan to `ModelBank.run`. As the
+   models predict the event, they write into `MicroBatches.saved` what they will need to learn it,
+   such as the outputs that their mixers were given. The prediction goes out in a `Report`.
+5. It waits. `Planner.keep_waiting` stores the event's features, with its row of `saved` as more
+   columns, in one of two queues. Both are part of every checkpoint.
+   - If it is settled when and with which label it will be learned, as under --label-delay and
+     --label-time, it goes to `Planner.waiting`, in the order of `label_due`.
+   - If it waits for a record of --label-input, it goes to `Join.pending` (`join.py`).
+6. It comes back, in a later call of `Planner.plan`. That takes the events whose `label_due` has
+   come out of `waiting`. It also asks `Join.match` for the pending events that a new label record
+   names by id, or whose --label-timeout has run out. The join gives each label a due micro-batch,
+   and one that is not due yet moves on to `waiting`. The events that come back stand before the
+   new ones in `MicroBatches.pool`, and their stored columns fill their rows of `saved` again.
+7. It is learned. The plan has an update for each key and each micro-batch in which labels are
+   due, right after the prediction of that micro-batch. So a label moves the next micro-batch's
+   predictions, and no earlier ones. The update runs the event's features through the weights as
+   they are by then, at the phase of the event's own time, and reads its row of `saved`.
+
+One plan may span many micro-batches. A label that falls due within it skips steps 5 and 6.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.features.hashing import combine
-from fourier_beam.models.features.plan import inverse
 from fourier_beam.operators.checkpoints.encoding import Checkpoint
-from fourier_beam.operators.events import rejects, strays, tables
-from fourier_beam.operators.events.labels import newest_label
-from fourier_beam.operators.events.messages import rejected_events
-from fourier_beam.operators.events.rows import LEARNED, Rows
+from fourier_beam.operators.events import tables
+from fourier_beam.operators.learning.arrivals import screen_arrivals
 from fourier_beam.operators.learning.chunks import (
     Advance,
     Arrivals,
@@ -22,6 +50,7 @@ from fourier_beam.operators.learning.chunks import (
     End,
     KnownLabels,
     OrderedEvents,
+    Outputs,
     Received,
     RejectedRows,
     Report,
@@ -29,16 +58,14 @@ from fourier_beam.operators.learning.chunks import (
 )
 from fourier_beam.operators.learning.forecasts import coming_times, forecasts, lead_count
 from fourier_beam.operators.learning.memory import Budget, OverMemoryError, memory_limit
-from fourier_beam.operators.learning.metrics.scored import Pool
 from fourier_beam.operators.learning.policy import CheckpointPolicy, Position
 from fourier_beam.operators.learning.redeliveries import RowReceipts
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.scoring.predictions import label_table, prediction_table
+from fourier_beam.operators.learning.training import predict_and_learn
 from fourier_beam.operators.scoring.scorer import Scorer
 
-_Rows = TypeVar("_Rows", bound=Rows)
-_NO_ROOM = "its key or series is new, and one more would pass --max-memory or a million a shard"
-_ORIGIN = ("message", "source", "row", "raw")
+# A checkpoint's point is a number in JSON, so it must be exact as a float.
+_POINTS = 2**52
 
 
 class ShardDriver:
@@ -49,10 +76,9 @@ class ShardDriver:
     it back or calls another; a shard's four share only its State and its index of keys.
 
     It drives the shards that it is given: all of a local job's, or one of a job on a cluster. They
-    checkpoint together. If the source gives every shard the same chunks, say that they are
-    `in_step`, and the files of separate drivers then make up whole checkpoints too.
+    checkpoint together.
 
-    A chunk is taken as its reports are drawn, so draw them all.
+    Its methods are generators. A chunk is taken only as its reports are drawn, so draw them all.
 
     >>> import pyarrow as pa
     >>> from fourier_beam import Spec
@@ -75,13 +101,20 @@ class ShardDriver:
         budget: Budget | None = None,
         row_receipts: bool = False,
     ) -> None:
-        """With `on_arrival`, Arrivals are predicted at once, and learned in their turn.
+        """Without a `policy`, there is a checkpoint only when one is asked for or the job ends.
 
-        With `row_receipts`, rows that are delivered again are known without their messages.
+        With `on_arrival`, the events of Arrivals are predicted at once, and learned in their turn.
+
+        Say `in_step` if the source gives the same chunks to the drivers of all shards. The files of
+        those separate drivers then make up whole checkpoints.
+
+        With `row_receipts`, a row that is delivered again is recognised without its message.
         """
-        self.row_receipts = row_receipts
-        self.shards, self.spec, self.policy = list(shards), shards[0].spec, policy
+        self.shards = list(shards)
+        self.spec = shards[0].spec
+        self.policy = policy
         self.on_arrival = on_arrival and self.spec.job_kind.predicts_on_arrival
+        self.row_receipts = row_receipts
         self._in_step = in_step
         self.scorer = Scorer(self.spec, {shard.number: shard.bank for shard in shards})
         self.budget = budget or Budget(memory_limit(self.spec.max_memory))
@@ -89,7 +122,8 @@ class ShardDriver:
 
     def begin(self, number: int | None = None) -> None:
         """Start on the next input, or on the input of that number unless it has begun."""
-        for progress in (shard.progress for shard in self.shards):
+        for shard in self.shards:
+            progress = shard.progress
             if number != progress.input:
                 progress.begin(number or progress.input + 1)
 
@@ -103,207 +137,202 @@ class ShardDriver:
             raise
 
     def take(self, chunk: Chunk) -> Iterator[Report]:
-        before = self._position()
+        """Give a chunk to each shard, and then checkpoint if the policy says so."""
+        if isinstance(chunk, Stop):
+            yield from self._stop()
+            return
+        if isinstance(chunk, End):
+            yield from self._end(chunk)
+            return
+        position_before = self._position()
         if isinstance(chunk, OrderedEvents):
             self.budget.require_room(self.shards, chunk.events)
-        if isinstance(chunk, Stop | End):
-            yield from self._finish(chunk)
-            return
         for shard in self.shards:
             # A stream may go on after a drain has ended it. A file that has ended is only being
             # read again, for shards that lag.
-            shard.progress.finished &= not isinstance(chunk, Arrivals | Advance)
+            if isinstance(chunk, Arrivals | Advance):
+                shard.progress.finished = False
             if not shard.progress.finished:
-                watermark = shard.progress.watermark
-                yield from self._take(shard, chunk)
-                if self.spec.job_kind.writes_forecasts and isinstance(chunk, Advance):
-                    yield from self._forecast(shard, watermark)
-        if self.policy and self.policy.is_due(chunk, before, self._position()):
+                yield from self._take_in_shard(shard, chunk)
+        if self.policy and self.policy.is_due(chunk, position_before, self._position()):
             yield from self.checkpoint()
 
     def checkpoint(self, after: int = 0) -> Iterator[Report]:
         """A report with a checkpoint for each shard. Their number is higher than `after`."""
         number = max(after, *(shard.progress.checkpoints for shard in self.shards)) + 1
-        first, has_all = self.shards[0].progress, len(self.shards) == self.spec.shard_count
-        place = combine(combine(first.input, first.finished), first.watermark + number * has_all)
-        point = int(place[0]) % 2**52 + 1 if has_all or self._in_step else 0
-        safe = self.policy.made() if self.policy else 0
+        point = self._checkpoint_point(number)
+        safe_arrivals = self.policy.note_checkpoint() if self.policy else 0
         for shard in self.shards:
-            shard.progress.checkpoints, shard.progress.point = number, point
-            self._next_report(shard)
+            shard.progress.checkpoints = number
+            shard.progress.point = point
+            report_number = self._next_report_number(shard)
             shard.compact()
-            made, is_last = Checkpoint.of(shard.snapshot()), shard is self.shards[-1]
-            yield Report(shard.number, shard.progress.reports, checkpoint=made, safe=safe * is_last)
+            checkpoint = Checkpoint.of(shard.snapshot())
+            # Messages may be acknowledged only once the last shard's files are written too.
+            safe = safe_arrivals if shard is self.shards[-1] else 0
+            yield Report(shard.number, report_number, checkpoint=checkpoint, safe=safe)
 
     def completed(self) -> tuple[list[Shard], list[Report]]:
         """The shards as they would be had every label come, and what they would report by then.
 
-        Those that have anything open are copies, so the input can still go on.
+        Shards that have anything open are copied first, so the input can still go on.
         """
-        shards, reports = [], list[Report]()
-        newest = max(int(shard.state["newest"].max()) for shard in self.shards)
+        shards: list[Shard] = []
+        reports: list[Report] = []
+        newest_released = max(int(shard.state["newest"].max()) for shard in self.shards)
         for shard in self.shards:
-            buffer = shard.buffer
-            if len(buffer.held) or len(buffer.waiting) or buffer.aggregates:
-                other = ShardDriver([shard := shard.copy()])
-                if (last := max(newest, shard.progress.newest_event)) > BEFORE_ALL:
-                    shard.progress.watermark = int(self.spec.clock.step_starts(last, 2)[1])
-                reports += other._learn(shard, AFTER_ALL, closes=True)
+            if shard.buffer.has_open_work:
+                shard = shard.copy()
+                newest = max(newest_released, shard.progress.newest_event)
+                if newest > BEFORE_ALL:
+                    _, next_start = self.spec.clock.step_starts(newest, 2)
+                    shard.progress.watermark = int(next_start)
+                # A driver of its own keeps the copy out of this driver's budget and numbering.
+                reports += ShardDriver([shard])._learn(shard, AFTER_ALL, closes=True)
             shards.append(shard)
         return shards, reports
 
-    def _forecast(self, shard: Shard, earlier: int) -> Iterator[Report]:
-        """Once in each cycle of a live job. `earlier` is the watermark before this chunk."""
-        if (now := shard.progress.watermark) == earlier:
-            return
-        cycles = self.spec.clock.cycle(np.array([now if earlier == BEFORE_ALL else earlier, now]))
-        if earlier == BEFORE_ALL or cycles[1] > cycles[0]:
-            times = coming_times([shard], lead_count(self.spec, None))
-            for table in forecasts(shard, times):
-                first = pa.repeat(table["time"][0], len(table))
-                yield from self._report(shard, forecasts=table.append_column("made_at", first))
-
-    def _take(self, shard: Shard, chunk: Chunk) -> Iterator[Report]:
-        progress = shard.progress
+    def _take_in_shard(self, shard: Shard, chunk: Chunk) -> Iterator[Report]:
         match chunk:
-            case OrderedEvents(events, watermark):
-                events = events.in_shard(shard.number, self.spec.shard_count)
-                if watermark is not None:
-                    shard.buffer.hold(events[events.batch_start >= progress.watermark])
-                    yield from self._take(shard, Advance(watermark, closes=False))
-                elif len(events):
-                    shard.buffer.hold(events)
-                    yield from self._learn(shard, int(events.batch_start.max()) + 1)
-            case Advance(watermark, closes):
-                progress.watermark = max(progress.watermark, watermark)
-                yield from self._learn(shard, progress.watermark, closes)
-            case KnownLabels(labels, newest, earlier):
-                had = 0 if earlier is None else max(progress.labels_in_input - earlier, 0)
-                if labels.has("place"):
-                    had = int(np.searchsorted(labels.place, progress.labels_in_input))
-                shard.buffer.hold_labels(labels[had:], newest)
-            case RejectedRows(rows, earlier) if shard.number == 0:
-                had = 0 if earlier is None else max(progress.rejected_in_input - earlier, 0)
-                yield from self._report(shard, rejected=rows[had:])
+            case OrderedEvents():
+                yield from self._take_ordered_events(shard, chunk)
             case Arrivals():
                 yield from self._take_arrivals(shard, chunk)
-            case Received(offsets=offsets, settled=settled):
-                for name, offset in offsets.items():
-                    progress.offsets[name] = max(progress.offsets.get(name, 0), offset)
-                if self.row_receipts:
-                    RowReceipts(shard.buffer.receipts, progress).forget(settled)
+            case Advance():
+                watermark_before = shard.progress.watermark
+                yield from self._advance(shard, chunk.watermark, chunk.closes)
+                if self.spec.job_kind.writes_forecasts:
+                    yield from self._forecast(shard, watermark_before)
+            case KnownLabels():
+                unread = chunk.unread(shard.progress.labels_in_input)
+                shard.buffer.hold_labels(unread, chunk.newest)
+            case RejectedRows() if shard.number == 0:  # One shard reports them for all.
+                rejected = chunk.unread(shard.progress.rejected_in_input)
+                yield from self._report(shard, Outputs(rejected=rejected))
+            case Received():
+                self._take_received(shard, chunk)
 
-    def _learn(self, shard: Shard, before: int, closes: bool = False) -> Iterator[Report]:
-        """Predict and learn the micro-batches that start before a time."""
-        spec, keys, guard = self.spec, shard.progress.keys, shard.guard
-        for batches in shard.buffer.release(before, closes):
-            self.budget.limit_categories(shard)
-            plan, about_labels = guard.before(batches, keys) if guard else (batches.plan, None)
-            shard.progress.count_withheld(len(batches.plan.event) - len(plan.event))
-            values, versions = shard.bank.run(batches.features, plan, batches.saved)
-            shard.buffer.keep_waiting(batches, values)
-            unseen = shard.bank.unseen(batches.saved)
-            raised = list(
-                filter(None, [about_labels, guard and guard.after(batches, unseen, keys)])
-            )
-            alarms = tables.concat(raised).sort_by("start") if raised else None
-            pool = Pool(batches.pool, batches.events, batches.categories, unseen)
-            metrics = shard.evaluator.add(batches.scored(values), pool, keys)
-            shard.evaluator.sample.offer(batches.events.only(LEARNED))
-
-            shown, joined = batches.is_output, None
-            rows, late = inverse(batches.order)[shown], batches.is_late[shown]
-            predictions = prediction_table(
-                spec, batches.events[shown], values[spec.model][rows], versions[rows], late
-            )
-            if matched := batches.matched:
-                joined = label_table(spec, batches.pool[matched.joined], keys, matched.labels)
-            yield from self._report(
-                shard, predictions=predictions, metrics=metrics, labels=joined, alarms=alarms
-            )
+    def _take_ordered_events(self, shard: Shard, chunk: OrderedEvents) -> Iterator[Report]:
+        events = chunk.events.in_shard(shard.number, self.spec.shard_count)
+        if chunk.watermark is not None:
+            # A resumed job reads its input again, and has had all that is behind its watermark.
+            shard.buffer.hold(events[events.batch_start >= shard.progress.watermark])
+            yield from self._advance(shard, chunk.watermark, closes=False)
+        elif len(events):
+            shard.buffer.hold(events)
+            yield from self._learn(shard, before=int(events.batch_start.max()) + 1)
 
     def _take_arrivals(self, shard: Shard, chunk: Arrivals) -> Iterator[Report]:
-        """A live row that is too old is rejected, not skipped: there is no file to find it in."""
-        buffer, predictions, rejected = shard.buffer, None, [rejects.NONE]
-        again = np.empty(0, np.int64)
-        if chunk.messages is not None and chunk.offsets is not None:
-            again = buffer.read_before(chunk.messages, chunk.offsets)
-        elif chunk.messages:
-            again = buffer.redelivered(chunk.messages)
-        elif self.row_receipts:
-            chunk = RowReceipts(buffer.receipts, shard.progress).without_redelivered(chunk)
+        events, rejected = screen_arrivals(shard, chunk, self.budget, self.row_receipts)
+        predictions = None
+        if events is not None and self.on_arrival:
+            served = shard.buffer.hold_served(events)
+            predictions = self.scorer.score(served.events, served.is_late)
+        elif events is not None:
+            shard.buffer.hold(events)
+        yield from self._report(shard, Outputs(predictions=predictions, rejected=rejected))
 
-        def fresh(rows: _Rows) -> _Rows:
-            return rows[~np.isin(rows.message, again)] if len(again) else rows
+    def _take_received(self, shard: Shard, chunk: Received) -> None:
+        next_offsets = shard.progress.offsets
+        for partition, offset in chunk.offsets.items():
+            next_offsets[partition] = max(next_offsets.get(partition, 0), offset)
+        if self.row_receipts:
+            RowReceipts(shard.buffer.receipts, shard.progress).forget(chunk.settled)
 
-        if chunk.rejected is not None and shard.number == 0:
-            rejected.append(fresh(Rows(chunk.rejected)).table)
-        if chunk.labels is not None:
-            labels = fresh(chunk.labels)
-            buffer.hold_labels(labels, newest_label(labels, AFTER_ALL))
-        checks = {
-            rejects.TOO_OLD: buffer.too_old,
-            _NO_ROOM: lambda own: ~self.budget.admit(shard, own),
-        }
-        if far := chunk.strays:
-            rejected.append(far[buffer.withdraw(far)].table)
-            checks = {strays.REASON: lambda own: np.isin(own.time, far.time)} | checks
-        if chunk.events and (
-            events := fresh(chunk.events).in_shard(shard.number, self.spec.shard_count)
-        ):
-            for reason, check in checks.items():
-                if (bad := check(events)).any():
-                    origins = chunk.messages or chunk.origins
-                    rejected.append(rejected_events(events[bad], origins, reason))
-                    events = events[~bad]
-            events = events.only(
-                [name for name in events.table.column_names if name not in _ORIGIN]
-            )
-            if self.on_arrival:
-                predictions = self.scorer.score(*buffer.hold_arrivals(events))
-            else:
-                buffer.hold(events)
-        rows = tables.concat([part.select(rejects.SCHEMA.names) for part in rejected])
-        yield from self._report(shard, predictions=predictions, rejected=rows)
+    def _advance(self, shard: Shard, watermark: int, closes: bool) -> Iterator[Report]:
+        shard.progress.watermark = max(shard.progress.watermark, watermark)
+        yield from self._learn(shard, shard.progress.watermark, closes)
 
-    def _finish(self, chunk: Stop | End) -> Iterator[Report]:
-        count = self.policy.at_stop if self.policy else 1
-        if isinstance(chunk, End):
-            count = not all(shard.progress.finished for shard in self.shards)
-            for shard in (shard for shard in self.shards if not shard.progress.finished):
-                yield from self._learn(shard, AFTER_ALL)
-                shard.progress.finished, shard.progress.stray = True, chunk.stray
-        for _ in range(count):
+    def _learn(self, shard: Shard, before: int, closes: bool = False) -> Iterator[Report]:
+        """Predict the micro-batches that start before a time, and learn the labels that are due."""
+        for batches in shard.buffer.release(before, closes):
+            self.budget.limit_categories(shard)
+            yield from self._report(shard, predict_and_learn(shard, batches))
+
+    def _forecast(self, shard: Shard, watermark_before: int) -> Iterator[Report]:
+        """A live job forecasts when its time first moves, and then once in each cycle."""
+        watermark = shard.progress.watermark
+        if watermark == watermark_before:
+            return
+        if watermark_before != BEFORE_ALL:
+            cycle_before, cycle = self.spec.clock.cycle(np.array([watermark_before, watermark]))
+            if cycle <= cycle_before:
+                return
+        times = coming_times([shard], lead_count(self.spec, None))
+        for table in forecasts(shard, times):
+            made_at = pa.repeat(table["time"][0], len(table))
+            dated = table.append_column("made_at", made_at)
+            yield from self._report(shard, Outputs(forecasts=dated))
+
+    def _stop(self) -> Iterator[Report]:
+        for _ in range(self.policy.checkpoints_at_stop if self.policy else 1):
             yield from self.checkpoint()
-        # These come after the checkpoint, so that a resumed run removes them and writes them whole.
+        yield from _open_cycles(self.shards)
+
+    def _end(self, chunk: End) -> Iterator[Report]:
+        unfinished = [shard for shard in self.shards if not shard.progress.finished]
+        for shard in unfinished:
+            yield from self._learn(shard, before=AFTER_ALL)
+            shard.progress.finished = True
+            shard.progress.stray = chunk.stray
+        if unfinished:
+            yield from self.checkpoint()
+
+        # The rest is provisional, since another input may follow. It is numbered after the
+        # checkpoint, so that a resumed run removes it and writes it whole.
         shards = self.shards
-        if self.spec.aggregate and isinstance(chunk, End):
+        if self.spec.aggregate:
             shards, reports = self.completed()
-            yield from (replace(report, number=report.number + 1) for report in reports)
-        for shard in shards:
-            if metrics := shard.evaluator.open_cycles(shard.progress.keys):
-                yield Report(shard.number, shard.progress.reports + 1, metrics=metrics)
+            for report in reports:
+                yield replace(report, number=report.number + 1)
+        yield from _open_cycles(shards)
 
-    def _report(self, shard: Shard, **found: Any) -> Iterator[Report]:
-        """`found` are tables, by their names in a Report."""
-        if predictions := found.get("predictions"):
-            shard.progress.predicted += len(predictions)
-            shard.progress.late += int(tables.column(predictions, "is_late").sum())
-        if rejected := found.get("rejected"):
-            shard.progress.count_rejected(rejected)
-        if alarms := found.get("alarms"):
-            shard.progress.count_alarms(alarms)
-        if found := {name: table for name, table in found.items() if table}:
-            yield Report(shard.number, self._next_report(shard), **found)
+    def _report(self, shard: Shard, outputs: Outputs) -> Iterator[Report]:
+        """Count the outputs, and give them as the shard's next report unless all are empty."""
+        progress = shard.progress
+        if outputs.predictions:
+            progress.predicted += len(outputs.predictions)
+            progress.late += int(tables.column(outputs.predictions, "is_late").sum())
+        if outputs.rejected:
+            progress.count_rejected(outputs.rejected)
+        if outputs.alarms:
+            progress.count_alarms(outputs.alarms)
+        with_rows = {name: table for name, table in outputs._asdict().items() if table}
+        if with_rows:
+            yield Report(shard.number, self._next_report_number(shard), **with_rows)
 
-    def _next_report(self, shard: Shard) -> int:
-        """With no policy there is no sink, and a checkpoint must not seem to cover more parts."""
-        shard.progress.reports += bool(self.policy)
+    def _next_report_number(self, shard: Shard) -> int:
+        # With no policy there is no sink, and a checkpoint must not seem to cover more parts.
+        if self.policy:
+            shard.progress.reports += 1
         return shard.progress.reports
+
+    def _checkpoint_point(self, number: int) -> int:
+        """What marks the files of several shards as one checkpoint. Zero if they are not one.
+
+        It is a hash of the place in the input, which drivers that are in step agree on.
+        """
+        has_all_shards = len(self.shards) == self.spec.shard_count
+        if not (has_all_shards or self._in_step):
+            return 0
+        progress = self.shards[0].progress
+        place = progress.watermark
+        if has_all_shards:  # Such a driver may checkpoint twice at one watermark.
+            place += number
+        hashed = combine(combine(progress.input, progress.finished), place)
+        return int(hashed[0]) % _POINTS + 1
 
     def _position(self) -> Position:
         return Position(
-            min(shard.progress.watermark for shard in self.shards),
-            sum(shard.progress.predicted for shard in self.shards),
-            sum(shard.state.nbytes for shard in self.shards),
+            watermark=min(shard.progress.watermark for shard in self.shards),
+            events=sum(shard.progress.predicted for shard in self.shards),
+            model_bytes=sum(shard.state.nbytes for shard in self.shards),
         )
+
+
+def _open_cycles(shards: Sequence[Shard]) -> Iterator[Report]:
+    """The metrics of cycles that have not ended, numbered so that no checkpoint covers them."""
+    for shard in shards:
+        metrics = shard.evaluator.open_cycles(shard.progress.keys)
+        if metrics:
+            yield Report(shard.number, shard.progress.reports + 1, metrics=metrics)

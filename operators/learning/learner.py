@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from fourier_beam.operators.events.frames import Data, columns_of, like
 from fourier_beam.operators.events.labels import NO_LABELS, newest_label, parse_labels
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
+from fourier_beam.operators.events.rows import Events, Labels
 from fourier_beam.operators.events.strays import Strays
 from fourier_beam.operators.learning import forecasts
 from fourier_beam.operators.learning.chunks import (
@@ -39,6 +40,14 @@ from fourier_beam.operators.learning.summary import (
     wild_warning,
 )
 from fourier_beam.operators.spec import Spec
+
+
+class _Sifted(NamedTuple):
+    """The events of one call, with the strays set aside."""
+
+    events: Events
+    strays: pa.Table  # As rejected rows.
+    stray_time: int  # For `Progress.stray`.
 
 
 class Learner:
@@ -72,43 +81,39 @@ class Learner:
         are joined from `labels`, which has their id, target and time, unless the first `data`
         comes without it and has the target and the `label_time` itself.
         """
-        columns, spec = columns_of(data), self.spec
-        if labels is not None and not (spec := spec.replace(labels_in_rows=False)).joins:
-            raise UsageError("to join labels, give the Spec an id and a label_timeout")
-        columns.require(spec, "the data")
-        spec = spec if self._driver else _settled(spec, columns, labels is None)
-        parser, known = Parser(spec), NO_LABELS
-        events, rejected = parser.parse(columns.table)
-        rejects.require_none(rejected)
+        columns = columns_of(data)
+        spec = self.spec
         if labels is not None:
-            known, rejected = parse_labels(parser, columns_of(labels).table)
-            rejects.require_none(rejected)
+            spec = spec.replace(labels_in_rows=False)
+            if not spec.joins:
+                raise UsageError("to join labels, give the Spec an id and a label_timeout")
+        columns.require(spec, "the data")
+        if self._driver is None:
+            spec = _settled(spec, columns, has_label_records=labels is not None)
+        parsed_events, label_records = _parse(spec, columns, labels)
         driver = self._driver_for(spec)
-        found, past = Strays(spec), past_of(driver.shards)
-        found.add(events.time)
-        far = events.time > found.limit(past)
-        events, rejected = (
-            events[~far],
-            rejects.by_id_and_time(events[far], "the data", strays.REASON),
-        )
+        sifted = _without_strays(spec, driver.shards, parsed_events)
+        events = sifted.events
         driver.budget.require_room(driver.shards, events)
 
-        self.spec, self._driver = spec, driver
+        # The checks have passed, and only from here on does anything change.
+        self.spec = spec
+        self._driver = driver
         for shard in driver.shards:
-            shard.progress.too_old_in_input, shard.progress.stray = [], found.remembered(past)
-        seen = max(shard.progress.newest_event for shard in driver.shards)
-        reach = int(events.time.max(initial=seen)) + spec.micros("label_timeout")
-        chunks: tuple[Chunk, ...] = (
-            RejectedRows(rejected),
-            KnownLabels(known, newest_label(known, reach)),
+            shard.progress.too_old_in_input = []
+            shard.progress.stray = sifted.stray_time
+        newest_so_far = max(shard.progress.newest_event for shard in driver.shards)
+        latest_joinable = int(events.time.max(initial=newest_so_far)) + spec.micros("label_timeout")
+        chunks: list[Chunk] = [
+            RejectedRows(sifted.strays),
+            KnownLabels(label_records, newest=newest_label(label_records, latest_joinable)),
             OrderedEvents(events),
-        )
-        parts: list[pa.Table] = [
-            report.predictions for report in driver.run(chunks) if report.predictions
         ]
-        self._warn(driver.shards, rejected)
-        parts = parts or [driver.scorer.score(events[:0])]
-        return like(data, tables.concat(parts).sort_by("time"))
+        predictions = [report.predictions for report in driver.run(chunks) if report.predictions]
+        self._warn(driver.shards, sifted.strays)
+        if not predictions:
+            predictions = [driver.scorer.score(events[:0])]  # No rows, but the right columns.
+        return like(data, tables.concat(predictions).sort_by("time"))
 
     def predict(self, data: Data) -> Data:
         """Score rows by the model as it stands, in their own order. Learns nothing.
@@ -124,16 +129,19 @@ class Learner:
 
         >>> rides = [{"ts": 3600 * n, "rides": 100 + 50 * (n % 24 > 0)} for n in range(24 * 30)]
         >>> spec = Spec(time="ts", target="rides", period="1d", micro_batch="1h", horizon="1d")
-        >>> _ = (learner := Learner(spec)).learn(rides)
+        >>> learner = Learner(spec)
+        >>> predictions = learner.learn(rides)
         >>> learner.forecast("2h").prediction.round(-1).tolist()
         [100.0, 150.0]
         """
-        leads, driver = forecasts.lead_count(self.spec, horizon), self._started()
-        known = (
-            None if future is None else forecasts.Future(self.spec, columns_of(future), "future")
-        )
-        table = forecasts.forecast(driver.completed()[0], leads, known)
-        if warning := forecasts.lacking_warning(known):
+        leads = forecasts.lead_count(self.spec, horizon)
+        driver = self._started()
+        known_future = None
+        if future is not None:
+            known_future = forecasts.Future(self.spec, columns_of(future), "future")
+        shards, _ = driver.completed()
+        table = forecasts.forecast(shards, leads, known_future)
+        if warning := forecasts.lacking_warning(known_future):
             warnings.warn(warning, stacklevel=2)
         return table.to_pandas()
 
@@ -159,55 +167,90 @@ class Learner:
         """
         store = Store.at(os.fspath(path))
         learner = cls(store.spec().replace(**settings))
-        learner._driver = ShardDriver(load_shards(store, learner.spec, whole=not weights_only))
-        if any(shard.progress.finished for shard in learner._driver.shards):
-            learner._driver.begin()
+        shards = load_shards(store, learner.spec, whole=not weights_only)
+        learner._driver = ShardDriver(shards)
+        if any(shard.progress.finished for shard in shards):
+            learner._driver.begin()  # The run's input has ended, so what comes next is another.
         return learner
 
     def _driver_for(self, spec: Spec) -> ShardDriver:
-        if not self._driver:
+        """A driver under these settings, with all that has been learned so far."""
+        if self._driver is None:
             return ShardDriver([Shard(spec, number) for number in range(spec.shard_count)])
         if spec == self.spec:
             return self._driver
-        snapshots = (shard.snapshot()._replace(spec=spec) for shard in self._driver.shards)
-        return ShardDriver(list(map(Shard.restored, snapshots)))
+        return ShardDriver([shard.under(spec) for shard in self._driver.shards])
 
     def _started(self) -> ShardDriver:
-        if not self._driver and not self.spec.is_settled:
+        """The driver. Before any `learn`, it has untrained models if the Spec says enough."""
+        if self._driver is None and not self.spec.is_settled:
             raise UsageError("call learn first, or name the task and the features in the Spec")
         self._driver = self._driver_for(self.spec)
         return self._driver
 
-    def _warn(self, shards: list[Shard], far: pa.Table) -> None:
-        lines = [too_old_warning(self.spec, shards)]
-        if far:
-            lines.append(f"set aside {len(far)} rows {strays.REASON}: {far['raw'][0]}")
-        for check in [own for own in (one_sided_warning, wild_warning) if own not in self._warned]:
-            if line := check(self.spec, shards):
-                lines.append(line)
+    def _warn(self, shards: list[Shard], stray_rows: pa.Table) -> None:
+        messages = []
+        if message := too_old_warning(self.spec, shards):
+            messages.append(message)
+        if stray_rows:
+            example = stray_rows["raw"][0]
+            messages.append(f"set aside {len(stray_rows)} rows {strays.REASON}: {example}")
+        for check in (one_sided_warning, wild_warning):
+            if check in self._warned:
+                continue
+            if message := check(self.spec, shards):
+                messages.append(message)
                 self._warned.add(check)
-        for line in filter(None, lines):
-            warnings.warn(line, stacklevel=3)
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
 
 
 def warm_up(spec: Spec) -> None:
     """Load the code that a model of these settings runs, which takes a second or two."""
     spec = spec.replace(task=spec.task or "binary", shards=1, aggregate=None)
-    events = Parser(spec).read_events(pa.table({"": ["", ""]}), Faults(2))
-    list(ShardDriver([Shard(spec)], on_arrival=True).run([Arrivals(events), Advance(LATEST)]))
+    blank_rows = pa.table({"": ["", ""]})
+    events = Parser(spec).read_events(blank_rows, Faults(len(blank_rows)))
+    driver = ShardDriver([Shard(spec)], on_arrival=True)
+    list(driver.run([Arrivals(events), Advance(LATEST)]))
 
 
-def _settled(spec: Spec, columns: Columns, alone: bool) -> Spec:
-    """`alone` says that no labels came beside these events."""
-    own = [spec.target, *columns.parts(spec.label_time or "")]
-    if spec.joins and spec.label_time and alone and None not in map(columns.find, own):
-        spec = spec.replace(labels_in_rows=True)
+def _settled(spec: Spec, columns: Columns, has_label_records: bool) -> Spec:
+    """The Spec with its open settings inferred from the first data."""
+    if spec.joins and spec.label_time and not has_label_records:
+        label_columns = [spec.target, *columns.parts(spec.label_time)]
+        if all(columns.find(name) is not None for name in label_columns):
+            spec = spec.replace(labels_in_rows=True)
     if warning := conventions.summer_time_warning(spec, [columns]):
         warnings.warn(warning, stacklevel=3)
     if spec.joins and not spec.task:
         raise UsageError("to join labels, name the task in the Spec")
     spec = infer.settle_spelling(spec, [columns], [columns.times(spec.time)])
+    # An open id_type stays open, so that the type of the ids follows the data's own.
     census = infer.Census(spec.replace(id_type=spec.id_type or "text"))
     census.add(columns, np.ones(columns.table.num_rows, bool))
-    # The type of the ids follows the data's own.
-    return infer.settle_features(census.settled().replace(id_type=spec.id_type), [columns])
+    spec = census.settled().replace(id_type=spec.id_type)
+    return infer.settle_features(spec, [columns])
+
+
+def _parse(spec: Spec, columns: Columns, labels: Data | None) -> tuple[Events, Labels]:
+    """The events and the label records. Raises UsageError if any row is unusable."""
+    parser = Parser(spec)
+    events, rejected = parser.parse(columns.table)
+    rejects.require_none(rejected)
+    if labels is None:
+        return events, NO_LABELS
+    label_records, rejected = parse_labels(parser, columns_of(labels).table)
+    rejects.require_none(rejected)
+    return events, label_records
+
+
+def _without_strays(spec: Spec, shards: list[Shard], events: Events) -> _Sifted:
+    past = past_of(shards)
+    judge = Strays(spec)
+    judge.add(events.time)
+    is_stray = events.time > judge.limit(past)
+    return _Sifted(
+        events=events[~is_stray],
+        strays=rejects.by_id_and_time(events[is_stray], "the data", strays.REASON),
+        stray_time=judge.remembered(past),
+    )

@@ -5,31 +5,45 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-# The uses of a label, as bits. One in its event's own row is scored when the event is predicted.
-LEARN, SCORE = 1, 2
+# The uses of a label, as bits. Only a joined label has SCORE: one that came in its event's own row
+# is scored at once, when the event is predicted.
+LEARN = 1
+SCORE = 2
 
 
 class PendingLabels(NamedTuple):
-    """An event may have several: --learn-early learns a conversion as a negative first."""
+    """Arrays with one entry for each label.
 
-    row: np.ndarray  # Of the event.
-    due: np.ndarray  # The micro-batch in which the label is known.
+    An event may have several labels: --learn-early learns a conversion as a negative first.
+    """
+
+    row: np.ndarray  # Its event's row in the pool of MicroBatches.
+    due: np.ndarray  # The micro-batch in which it is known, and so is used.
     label: np.ndarray
-    use: np.ndarray
+    use: np.ndarray  # LEARN, SCORE or both.
 
     @classmethod
     def of(cls, chosen: np.ndarray, due: np.ndarray, label: np.ndarray | float, use: int) -> Self:
-        """One for each row of a mask."""
+        """A label for each event that the mask `chosen` picks. `due` and `label` are by event."""
         rows = np.flatnonzero(chosen)
-        labels = np.broadcast_to(label, chosen.shape)[rows]
-        return cls(rows, due[rows], labels, np.full(len(rows), use, np.int8))
+        return cls(
+            row=rows,
+            due=due[rows],
+            label=np.broadcast_to(label, chosen.shape)[rows],
+            use=np.full(len(rows), use, np.int8),
+        )
 
     @classmethod
     def concat(cls, parts: Sequence["PendingLabels"]) -> Self:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     def take(self, chosen: np.ndarray) -> "PendingLabels":
-        return PendingLabels(*(values[chosen] for values in self))
+        """By a mask or by indices."""
+        return PendingLabels(*(field[chosen] for field in self))
+
+    def for_use(self, use: int) -> "PendingLabels":
+        return self.take((self.use & use) > 0)
 
     def shifted(self, rows: int) -> Self:
+        """The same labels, once so many rows are put before their events."""
         return self._replace(row=self.row + rows)

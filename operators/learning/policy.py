@@ -11,32 +11,41 @@ from fourier_beam.operators.learning.chunks import Advance, Arrivals, Chunk, Rec
 from fourier_beam.operators.spec import Limits
 
 # Writing this much of a checkpoint takes about a tenth of the time that an event takes to learn.
-BYTES_PER_EVENT, SMALL_BYTES = 100, 1 << 20
-# So many unacknowledged messages bring a checkpoint forward: more for a large model.
-_UNACKNOWLEDGED, _MODEL_BYTES_A_MESSAGE = (8_000, 100_000), 500
+BYTES_PER_EVENT = 100
+SMALL_BYTES = 1 << 20  # A model of this size is always cheap enough to write.
+
+# Many unacknowledged messages bring a checkpoint forward. A larger model takes longer to write, so
+# it waits for one message for each so many of its bytes, within these bounds.
+_MODEL_BYTES_A_MESSAGE = 500
+_FEWEST_UNACKNOWLEDGED = 8_000
+_MOST_UNACKNOWLEDGED = 100_000
 _MOST_UNACKNOWLEDGED_BYTES = 256 << 20
 # A topic that falls idle is checkpointed at once so many times, and then once an interval.
 _IDLE_CHECKPOINTS = 12
 _SOONEST_SECONDS = 2.0
+# A message is safe once so many checkpoints cover it, since the newest may be damaged.
+_CHECKPOINTS_TO_BE_SAFE = 2
 
 
 class Position(NamedTuple):
-    """Of the driver's shards, after a chunk."""
+    """Where a driver's shards stand, before or after a chunk."""
 
     watermark: int
-    events: int
+    events: int  # Predicted so far.
     model_bytes: int
 
 
 class CheckpointPolicy:
-    """Every so many `cycles` of event time and, if `timed`, every --checkpoint-interval.
+    """Asks for a checkpoint every so many `cycles` and, if `timed`, every --checkpoint-interval.
 
     With `sparing`, a large model passes over cycles until it has learned enough to repay the write.
     With `at_once`, the first chunk is checkpointed whatever it holds.
+
+    The driver asks `is_due` after each chunk, and calls `note_checkpoint` when it makes one.
     """
 
-    at_stop = 1  # The checkpoints to make when a job stops.
-    held_back = False  # While it is set, none is due.
+    checkpoints_at_stop = 1
+    held_back = False  # While its owner has this set, no checkpoint is due.
 
     def __init__(
         self,
@@ -46,90 +55,131 @@ class CheckpointPolicy:
         sparing: bool = False,
         at_once: bool = False,
     ) -> None:
-        self._interval = limits.micros("checkpoint_interval") / SECOND if timed else np.inf
-        self._clock, self._cycles = limits.clock, limits.checkpoint_cycles or cycles
-        self._sparing, self._at_once = sparing and not limits.checkpoint_cycles, at_once
-        self._began = self._last = time.monotonic()
-        self._events = 0
+        self._interval_seconds = limits.micros("checkpoint_interval") / SECOND if timed else np.inf
+        self._clock = limits.clock
+        self._cycles = limits.checkpoint_cycles or cycles
+        self._is_sparing = sparing and not limits.checkpoint_cycles
+        self._is_due_at_once = at_once
+        self._began_at = time.monotonic()
+        self._checkpointed_at = self._began_at
+        self._events_since_checkpoint = 0
 
     @property
     def age(self) -> float:
         """Seconds since the last checkpoint."""
-        return time.monotonic() - self._last
+        return time.monotonic() - self._checkpointed_at
 
     @property
     def is_owed(self) -> bool:
         """Whether a checkpoint will fall due even if nothing more comes."""
-        return self._at_once
+        return self._is_due_at_once
 
     def is_due(self, chunk: Chunk, before: Position, now: Position) -> bool:
-        self._events += now.events - before.events
+        """Note a chunk that has been taken, and say whether to checkpoint after it."""
+        self._events_since_checkpoint += now.events - before.events
         if self.held_back:
             return False
-        if self._at_once or self.age >= self._interval:
+        if self._is_due_at_once or self.age >= self._interval_seconds:
             return True
-        costly = now.model_bytes > SMALL_BYTES + BYTES_PER_EVENT * self._events
-        return not (self._sparing and costly) and self._ends_cycles(before, now)
+        repaid_bytes = SMALL_BYTES + BYTES_PER_EVENT * self._events_since_checkpoint
+        if self._is_sparing and now.model_bytes > repaid_bytes:
+            return False
+        return self._ends_cycles(before, now)
 
-    def made(self) -> int:
-        """Note a checkpoint. Returns its `Report.safe`."""
-        self._last, self._events, self._at_once = time.monotonic(), 0, False
+    def note_checkpoint(self) -> int:
+        """Returns the checkpoint's `Report.safe`."""
+        self._checkpointed_at = time.monotonic()
+        self._events_since_checkpoint = 0
+        self._is_due_at_once = False
         return 0
 
     def _ends_cycles(self, before: Position, now: Position) -> bool:
+        """Whether the watermark has just crossed a multiple of the number of cycles."""
         if not self._cycles or before.watermark in (now.watermark, BEFORE_ALL):
             return False
-        first, last = self._clock.cycle(np.array([before.watermark, now.watermark])) // self._cycles
-        return bool(last > first)
+        cycle_before, cycle_now = self._clock.cycle(np.array([before.watermark, now.watermark]))
+        return bool(cycle_now // self._cycles > cycle_before // self._cycles)
 
 
 class AcknowledgingPolicy(CheckpointPolicy):
     """For a broker whose messages only our checkpoints make safe.
 
-    A message is safe once two checkpoints cover it, since the newest may be damaged. Holding one
-    costs the broker and the job, so many of them bring those two forward, as does silence.
+    A message may be acknowledged once two checkpoints cover it. Until then it costs the broker and
+    the job memory, so many such messages bring those two checkpoints forward. So does silence.
     """
 
-    at_stop = 2
+    checkpoints_at_stop = _CHECKPOINTS_TO_BE_SAFE
 
     def __init__(self, limits: Limits, at_once: bool = False) -> None:
         super().__init__(limits)
-        self._most, self._spare, self._idle = _UNACKNOWLEDGED[0], float(_IDLE_CHECKPOINTS), False
-        self._owed = 2 if at_once else 0  # Checkpoints.
-        self._hurried = at_once  # Whether the next is due at once.
-        self._messages, self._bytes = 0, 0  # Since the last checkpoint.
-        self._arrivals, self._covered = 0, 0  # In all, and by the last checkpoint.
+        self._checkpoints_owed = _CHECKPOINTS_TO_BE_SAFE if at_once else 0
+        self._is_hurried = at_once  # Whether the next one that is owed is due at once.
+        self._is_idle = False
+        # A checkpoint of an idle topic uses up one of these, and each interval earns one back.
+        self._idle_allowance = float(_IDLE_CHECKPOINTS)
+        self._message_limit = _FEWEST_UNACKNOWLEDGED
+        self._messages_since_checkpoint = 0
+        self._bytes_since_checkpoint = 0
+        self._arrivals_taken = 0  # The chunks that came with messages.
+        self._arrivals_checkpointed = 0
 
     @property
     def is_owed(self) -> bool:
-        return self._owed > 0
+        return self._checkpoints_owed > 0
 
     def is_due(self, chunk: Chunk, before: Position, now: Position) -> bool:
         if isinstance(chunk, Arrivals | Received):
-            self._owed = 2
-            self._most = int(np.clip(now.model_bytes // _MODEL_BYTES_A_MESSAGE, *_UNACKNOWLEDGED))
-        if isinstance(chunk, Received):
-            self._messages += chunk.leased
-        elif isinstance(chunk, Arrivals) and chunk.messages is not None:
-            self._arrivals += 1
-            if chunk.offsets is None:  # Else the broker holds nothing for the job.
-                self._messages += len(chunk.messages)
-                self._bytes += chunk.messages.table["data"].nbytes
-        self._owed = max(self._owed, now.watermark > before.watermark)
-        self._idle = isinstance(chunk, Advance) and chunk.idle
+            self._note_messages(chunk, now.model_bytes)
+        if now.watermark > before.watermark:
+            self._checkpoints_owed = max(self._checkpoints_owed, 1)
+        self._is_idle = isinstance(chunk, Advance) and chunk.idle
         if self.held_back:
             return False
-        # The first ones come sooner, so that a job that keeps crashing still gets somewhere.
-        wait = min(self._interval, max(_SOONEST_SECONDS, (self._last - self._began) / 2))
-        pressing = self._hurried or self._is_full() or (self._idle and self._spare >= 1)
-        return bool(self._owed and (pressing or self.age >= wait)) or self._ends_cycles(before, now)
+        if self.is_owed and (self._is_pressing() or self.age >= self._wait_seconds()):
+            return True
+        return self._ends_cycles(before, now)
 
-    def made(self) -> int:
-        earned = self.age / max(self._interval, _SOONEST_SECONDS)
-        self._spare = min(max(self._spare - self._idle, 0) + earned, _IDLE_CHECKPOINTS)
-        self._hurried, self._owed = self._is_full(), max(self._owed - 1, 0)
-        safe, self._covered, self._messages, self._bytes = self._covered, self._arrivals, 0, 0
-        return super().made() + safe
+    def note_checkpoint(self) -> int:
+        if self._is_idle:
+            self._idle_allowance = max(self._idle_allowance - 1, 0)
+        earned = self.age / max(self._interval_seconds, _SOONEST_SECONDS)
+        self._idle_allowance = min(self._idle_allowance + earned, _IDLE_CHECKPOINTS)
 
-    def _is_full(self) -> bool:
-        return self._messages >= self._most or self._bytes >= _MOST_UNACKNOWLEDGED_BYTES
+        # If too many messages brought this checkpoint on, they need their second one at once.
+        self._is_hurried = self._has_too_many_messages()
+        self._checkpoints_owed = max(self._checkpoints_owed - 1, 0)
+        self._messages_since_checkpoint = 0
+        self._bytes_since_checkpoint = 0
+
+        covered_twice = self._arrivals_checkpointed
+        self._arrivals_checkpointed = self._arrivals_taken
+        super().note_checkpoint()
+        return covered_twice
+
+    def _note_messages(self, chunk: Arrivals | Received, model_bytes: int) -> None:
+        self._checkpoints_owed = _CHECKPOINTS_TO_BE_SAFE
+        by_size = model_bytes // _MODEL_BYTES_A_MESSAGE
+        self._message_limit = min(max(by_size, _FEWEST_UNACKNOWLEDGED), _MOST_UNACKNOWLEDGED)
+        if isinstance(chunk, Received):
+            self._messages_since_checkpoint += chunk.leased
+        elif chunk.messages is not None:
+            self._arrivals_taken += 1
+            if chunk.offsets is None:  # A broker with offsets reserves nothing for the job.
+                self._messages_since_checkpoint += len(chunk.messages)
+                self._bytes_since_checkpoint += chunk.messages.table["data"].nbytes
+
+    def _is_pressing(self) -> bool:
+        if self._is_hurried or self._has_too_many_messages():
+            return True
+        return self._is_idle and self._idle_allowance >= 1
+
+    def _wait_seconds(self) -> float:
+        """The first checkpoints come sooner, so that a job that keeps crashing gets somewhere."""
+        uptime = self._checkpointed_at - self._began_at
+        return min(self._interval_seconds, max(_SOONEST_SECONDS, uptime / 2))
+
+    def _has_too_many_messages(self) -> bool:
+        return (
+            self._messages_since_checkpoint >= self._message_limit
+            or self._bytes_since_checkpoint >= _MOST_UNACKNOWLEDGED_BYTES
+        )

@@ -27,7 +27,10 @@ from fourier_beam.operators.spec import GuardSettings, Spec
 
 
 class Shard:
-    """The parts that the driver calls for a group of keys. Their arrays share one State.
+    """The four parts that the driver calls for a group of keys: buffer, guard, bank and evaluator.
+
+    Their arrays share one `state`, and their counts one `progress`. Nothing in a shard refers back
+    to it, so its memory is freed as soon as it is dropped, with no garbage collection.
 
     `read` gives the bytes of a file of first weights. It is None if a checkpoint will bring them.
     """
@@ -39,49 +42,70 @@ class Shard:
         read: Callable[[str], bytes] | None = Folder.read_anywhere,
         progress: Progress | None = None,
     ) -> None:
-        self.spec, self.number, self.progress = spec, number, progress or Progress()
-        self.bank = bank = ModelBank(
-            spec.only(ModelSettings), weights_reader(read) if read else None, page_out
-        )
-        self.state = bank.state
+        self.spec = spec
+        self.number = number
+        self.progress = progress or Progress()
+
+        read_weights = weights_reader(read) if read else None
+        self.bank = ModelBank(spec.only(ModelSettings), read_weights, free_memory=page_out)
+        self.state = self.bank.state
+
         schema = spec.only(Schema)
-        series = Series(schema, self.state, bank.series, self.progress) if bank.series else None
+        series = None
+        if self.bank.series is not None:
+            series = Series(schema, self.state, self.bank.series, self.progress)
         self.buffer = EventBuffer(
-            schema, self.state, bank.keys, bank.saved_types, self.progress, series
+            schema=schema,
+            state=self.state,
+            keys=self.bank.keys,
+            saved_types=self.bank.saved_types,
+            progress=self.progress,
+            series=series,
         )
+
         self.guard: Guard | None = None
         if spec.guard != "off":
-            self.guard = Guard(spec.only(GuardSettings), self.state, bank.counts_categories)
+            self.guard = Guard(spec.only(GuardSettings), self.state, self.bank.counts_categories)
         self.evaluator = Evaluator(spec.only(Problem), self.state)
 
     def queues(self) -> dict[str, Queue[Any]]:
         """The rows that it keeps, by the name that a checkpoint knows them by."""
-        buffer, join = self.buffer, self.buffer.join
+        buffer = self.buffer
         return {
-            **{"held": buffer.held, "waiting": buffer.waiting, "receipts": buffer.receipts},
-            **{"coming": join.coming, "known": join.known, "pending": join.pending},
-            **{"ids": buffer.repeats.archive, "sample": self.evaluator.sample},
+            "held": buffer.held,
+            "waiting": buffer.waiting,
+            "receipts": buffer.receipts,
+            "coming": buffer.join.coming,
+            "known": buffer.join.known,
+            "pending": buffer.join.pending,
+            "ids": buffer.repeats.archive,
+            "sample": self.evaluator.sample,
         }
 
     def snapshot(self) -> Snapshot:
-        """It shares the shard's arrays, so use it before the shard moves on."""
-        arrays = self.state.arrays() | self.buffer.repeats.arrays()
-        queues = {name: list(queue.entries) for name, queue in self.queues().items()}
-        return Snapshot(self.spec, self.number, self.progress, arrays, queues)
+        """All that a checkpoint has. It shares the shard's arrays, so use it before they change."""
+        return Snapshot(
+            spec=self.spec,
+            shard=self.number,
+            progress=self.progress,
+            arrays=self.state.arrays() | self.buffer.repeats.arrays(),
+            queues={name: list(queue.entries) for name, queue in self.queues().items()},
+        )
 
     @classmethod
     def restored(cls, snapshot: Snapshot) -> "Shard":
         """Raises ValueError if the snapshot does not fit its own settings."""
-        shard = cls(snapshot.spec, snapshot.shard, None, snapshot.progress)
+        shard = cls(snapshot.spec, snapshot.shard, read=None, progress=snapshot.progress)
         shard.bank.restore(snapshot.arrays)
         snapshot.require_names(shard.state)
         shard.buffer.repeats.restore(snapshot.arrays)
-        for name, queue in shard.queues().items() if snapshot.queues else ():
-            for fragment, used in snapshot.queues[name]:
-                queue.append(fragment, used)
-            queue.earliest(0)  # Fails if a fragment lacks the column that orders it.
-        slots = shard.state.sizes["slot"]
-        check_queues(snapshot.spec, shard.queues(), slots, shard.buffer.saved_types)
+        queues = shard.queues()
+        if snapshot.queues:  # It has none if only the weights were read.
+            for name, queue in queues.items():
+                for fragment, cursor in snapshot.queues[name]:
+                    queue.append(fragment, cursor)
+                queue.earliest(0)  # Fails if a fragment lacks the column that orders it.
+        check_queues(snapshot.spec, queues, shard.state.sizes["slot"], shard.buffer.saved_types)
         return shard
 
     def compact(self) -> None:
@@ -94,21 +118,30 @@ class Shard:
         return self.restored(self.snapshot()._replace(spec=spec))
 
     def copy(self) -> "Shard":
+        """A shard that can move on without changing this one."""
         return self.restored(self.snapshot()._replace(progress=copy.deepcopy(self.progress)))
 
 
 def load_shards(store: Store, spec: Spec, whole: bool = True) -> list[Shard]:
-    found, read = store.load_all(spec, Shard.restored, whole), store.folder.read_anywhere
-    return [found.get(number) or Shard(spec, number, read) for number in range(spec.shard_count)]
+    """Every shard of the newest checkpoint, and a fresh one for any that it lacks.
+
+    Unless they are `whole`, the rows that wait are left out.
+    """
+    stored = store.load_all(spec, Shard.restored, whole)
+    return [
+        stored.get(number) or Shard(spec, number, store.folder.read_anywhere)
+        for number in range(spec.shard_count)
+    ]
 
 
 def past_of(shards: Sequence[Shard]) -> Past:
+    """What the shards have seen of their stream, by which strays are judged."""
     if not shards:
         return Past()
     cycles = np.concatenate([shard.evaluator.history()[0] for shard in shards])
     return Past(
-        int(shards[0].spec.clock.cycle_start(cycles).min(initial=AFTER_ALL)),
-        int(max(shard.state["newest"].max() for shard in shards)),
-        sum(shard.progress.predicted for shard in shards),
-        min(shard.progress.stray for shard in shards),
+        first=int(shards[0].spec.clock.cycle_start(cycles).min(initial=AFTER_ALL)),
+        newest=int(max(shard.state["newest"].max() for shard in shards)),
+        events=sum(shard.progress.predicted for shard in shards),
+        stray=min(shard.progress.stray for shard in shards),
     )

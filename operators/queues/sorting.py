@@ -1,4 +1,4 @@
-"""Events into the order of their micro-batches, on disk if they are many."""
+"""Sorts events into the order of their micro-batches, on disk if they are many."""
 
 import os
 import tempfile
@@ -9,73 +9,99 @@ import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import AFTER_ALL
 from fourier_beam.operators.events import tables
-from fourier_beam.operators.events.rows import CHUNK_ROWS
+from fourier_beam.operators.events.rows import CHUNK_ROWS, Rows
 
 IN_MEMORY_BYTES = 32 << 20
 # While runs are merged, about one block of each is in memory.
 _BLOCKS_A_RUN = 128
-_PACKED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_FEWEST_BLOCK_ROWS = 16
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_BATCH_START = Rows.stored("batch_start")
 
 
 class _Block(NamedTuple):
-    first: int  # Its earliest micro-batch.
-    start: int  # In the file.
-    size: int
+    """Consecutive rows of a sorted run, in the file."""
+
+    first_batch: int  # Its earliest micro-batch.
+    offset: int
+    size: int  # In bytes.
 
 
 class Sorter:
-    """Add all events, then read them back once.
+    """An external merge sort. Add all events, and then read them back once.
 
-    Sorted runs go to one file under TMPDIR. It has no name, so even `kill -9` leaves nothing there.
+    Whenever IN_MEMORY_BYTES have gathered, they are sorted and written as a run. All runs go to one
+    file under TMPDIR. It has no name, so even `kill -9` leaves nothing there.
     """
 
     def __init__(self) -> None:
-        self._parts: list[pa.Table] = []
+        self._gathered: list[pa.Table] = []
+        self._gathered_bytes = 0
         self._blocks: list[_Block] = []
-        self._bytes = 0
         self._file: IO[bytes] | None = None
 
     def add(self, events: pa.Table) -> None:
-        self._parts.append(events)
-        self._bytes += events.nbytes
-        if self._bytes > IN_MEMORY_BYTES:
-            self._spill()
-
-    def _sorted(self) -> pa.Table:
-        parts, self._parts, self._bytes = self._parts, [], 0
-        return tables.sort(tables.concat(parts).combine_chunks(), ["batch"])
-
-    def _spill(self) -> None:
-        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        run = self._sorted()
-        for block in run.to_batches(max(len(run) // _BLOCKS_A_RUN, 16)):
-            start = file.seek(0, os.SEEK_END)
-            size = file.write(tables.to_bytes(pa.table(block), _PACKED))
-            self._blocks.append(_Block(block["batch"][0].as_py(), start, size))
+        self._gather(events)
+        if self._gathered_bytes > IN_MEMORY_BYTES:
+            self._write_run()
 
     def read(self) -> Iterator[tuple[pa.Table, int]]:
-        """Parts in order, each with the micro-batch that the next may start with."""
-        in_memory = [self._sorted()] if self._parts and not self._file else []
-        for table in self._merged(self._file) if self._file else in_memory:
+        """The events in sorted parts, each with the micro-batch that the next may start with."""
+        for table in self._sorted_tables():
             for start in range(0, len(table), CHUNK_ROWS):
                 part = table[start : start + CHUNK_ROWS]
-                yield part, part["batch"][-1].as_py()
+                yield part, part[_BATCH_START][-1].as_py()
 
-    def _merged(self, file: IO[bytes]) -> Iterator[pa.Table]:
-        """With blocks read in the order of their first rows, no later row is before the next's."""
-        if self._parts:
-            self._spill()
-        blocks, enough = sorted(self._blocks), IN_MEMORY_BYTES // 2
+    def _gather(self, events: pa.Table) -> None:
+        self._gathered.append(events)
+        self._gathered_bytes += events.nbytes
+
+    def _take_sorted(self) -> pa.Table:
+        """Take out all that has gathered, as one sorted table."""
+        parts = self._gathered
+        self._gathered = []
+        self._gathered_bytes = 0
+        return tables.sort(tables.concat(parts).combine_chunks(), [_BATCH_START])
+
+    def _write_run(self) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        run = self._take_sorted()
+        for block in run.to_batches(max(len(run) // _BLOCKS_A_RUN, _FEWEST_BLOCK_ROWS)):
+            offset = self._file.seek(0, os.SEEK_END)
+            size = self._file.write(tables.to_bytes(pa.table(block), _COMPRESSED))
+            first_batch = block[_BATCH_START][0].as_py()
+            self._blocks.append(_Block(first_batch=first_batch, offset=offset, size=size))
+
+    def _sorted_tables(self) -> Iterator[pa.Table]:
+        if self._file is not None:
+            yield from self._merge_runs(self._file)
+        elif self._gathered:
+            yield self._take_sorted()
+
+    def _merge_runs(self, file: IO[bytes]) -> Iterator[pa.Table]:
+        """Read the blocks of all runs in the order of their first micro-batches.
+
+        No unread row then comes before the next block's first, so all rows up to that can go out.
+        """
+        if self._gathered:
+            self._write_run()
+        blocks = sorted(self._blocks)
+        next_first_batches = [block.first_batch for block in blocks[1:]] + [AFTER_ALL]
+        enough_bytes = IN_MEMORY_BYTES // 2
         with file:
-            for block, bound in zip(
-                blocks, [*(b.first for b in blocks[1:]), AFTER_ALL], strict=True
-            ):
-                file.seek(block.start)
-                self._parts.append(part := tables.from_bytes(file.read(block.size)))
-                self._bytes += part.nbytes
-                if self._bytes > enough or bound == AFTER_ALL:
-                    table = self._sorted()
-                    end = int(tables.column(table, "batch").searchsorted(bound, side="right"))
-                    self._parts.append(table[end:])
-                    enough = max(IN_MEMORY_BYTES // 2, table[end:].nbytes)
-                    yield table[:end]
+            for block, next_first_batch in zip(blocks, next_first_batches, strict=True):
+                file.seek(block.offset)
+                self._gather(tables.from_bytes(file.read(block.size)))
+                is_last = next_first_batch == AFTER_ALL
+                if self._gathered_bytes <= enough_bytes and not is_last:
+                    continue
+                table = self._take_sorted()
+                batch_starts = tables.column(table, _BATCH_START)
+                end = int(batch_starts.searchsorted(next_first_batch, side="right"))
+                # The rest is sorted again only once as many bytes more have been read, so that
+                # the work stays in proportion to the input.
+                rest = table[end:]
+                self._gathered.append(rest)
+                enough_bytes = max(IN_MEMORY_BYTES // 2, rest.nbytes)
+                yield table[:end]

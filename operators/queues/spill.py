@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,41 +15,48 @@ _spills: weakref.WeakSet["Spill"] = weakref.WeakSet()
 
 
 class Spill:
-    """`buffer` maps the parts, laid end to end. It outlives the file, and holds no descriptor."""
+    """Writes `parts`, which have `size` bytes in all, end to end into a file without a name.
+
+    `buffer` maps that file into memory. It keeps no descriptor open, and the file lasts as long
+    as it does.
+    """
 
     def __init__(self, parts: Iterable[Any], size: int) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="fourier-beam-")
+        descriptor, path = tempfile.mkstemp(prefix="fourier-beam-")
         with open(descriptor, "wb") as file:
             try:
                 file.truncate(size)
-                with pa.memory_map(name, "r+") as mapped:
+                with pa.memory_map(path, "r+") as mapped:
                     self.buffer = mapped.read_buffer()
             finally:
-                os.unlink(name)
-            # Written and not stored through the mapping, so a full disk is an error, not a signal.
+                os.unlink(path)
+            # On a full disk a write raises an error. A store through the mapping would be a signal.
             file.writelines(parts)
         _spills.add(self)
 
     def page_out(self) -> None:
         """Give back the memory that reading it took. The bytes stay in the file."""
-        address, size = ctypes.c_void_p(self.buffer.address), ctypes.c_size_t(self.buffer.size)
+        address = ctypes.c_void_p(self.buffer.address)
+        size = ctypes.c_size_t(self.buffer.size)
         ctypes.CDLL(None).madvise(address, size, mmap.MADV_DONTNEED)
 
 
 def page_out() -> None:
+    """Give back the memory of every spill of this process."""
     for spill in list(_spills):
         spill.page_out()
 
 
-def spilled_array(parts: Iterable[np.ndarray], size: int, kind: np.dtype) -> np.ndarray:
-    """A writable array of so many entries, joined from parts without ever holding all of it."""
+def spilled_array(parts: Iterable[np.ndarray], size: int, dtype: np.dtype) -> np.ndarray:
+    """A writable array of `size` entries, joined from parts without ever having all in memory."""
 
-    def one_by_one() -> Iterable[np.ndarray]:
+    def one_by_one() -> Iterator[np.ndarray]:
         for part in parts:
             yield np.ascontiguousarray(part)
-            page_out()
+            page_out()  # The part may have been read from another spill.
 
-    spill = Spill(one_by_one(), size * kind.itemsize)
+    spill = Spill(one_by_one(), size * dtype.itemsize)
+    # Arrow offers the buffer as read-only, so the array is made from its address.
     memory: Any = (ctypes.c_char * spill.buffer.size).from_address(spill.buffer.address)
-    memory.owner = spill
-    return np.frombuffer(memory, kind)
+    memory.owner = spill  # The array keeps `memory` alive, and so the mapping.
+    return np.frombuffer(memory, dtype)

@@ -24,9 +24,9 @@ def joined(frame, labels, **changes):
 @pytest.mark.parametrize("more", [{}, {"key": "shop", "weight": "w", "id_type": "text"}])
 def test_joined_labels_give_the_model_of_label_time(task, more):
     settings = TASKS[task] | more
-    found, learner = joined(*split(FRAME, spec(**settings).target), **settings)
+    predictions, learner = joined(*split(FRAME, spec(**settings).target), **settings)
     plain = Learner(spec(label_time="known", **settings))
-    assert_same(found, plain.learn(FRAME).drop(columns="label"))
+    assert_same(predictions, plain.learn(FRAME).drop(columns="label"))
     ours, theirs = learner.summary(), plain.summary()
     assert ours["learned"] == theirs["learned"] == ours["metrics"]["labelled"]
     assert ours["metrics"]["events"] == len(FRAME)
@@ -34,8 +34,8 @@ def test_joined_labels_give_the_model_of_label_time(task, more):
 
 
 def test_a_label_in_the_event_s_own_row_is_not_peeked_at():
-    found, _ = joined(FRAME.assign(y=1), split(FRAME)[1])
-    assert_same(found, learn(FRAME, label_time="known").drop(columns="label"))
+    predictions, _ = joined(FRAME.assign(y=1), split(FRAME)[1])
+    assert_same(predictions, learn(FRAME, label_time="known").drop(columns="label"))
 
 
 def test_a_label_dated_before_its_event_is_known_at_the_event():
@@ -47,9 +47,9 @@ def test_only_the_first_label_within_the_timeout_counts():
     frame, labels = split(FRAME)
     second = labels.assign(y=1 - labels.y, known=labels.known + pd.Timedelta("90m"))
     stray = labels.assign(id=-1 - labels.id)
-    found, learner = joined(frame, pd.concat([second, stray, labels]), label_timeout="4h")
+    predictions, learner = joined(frame, pd.concat([second, stray, labels]), label_timeout="4h")
     in_time = FRAME.assign(y=FRAME.y.where(FRAME.known - FRAME.ts <= pd.Timedelta("4h")))
-    assert_same(found, learn(in_time, label_time="known").drop(columns="label"))
+    assert_same(predictions, learn(in_time, label_time="known").drop(columns="label"))
     counts = learner.summary()["labels"]
     assert counts["received"] == 3 * len(labels)
     assert counts["joined"] == in_time[in_time.known < FRAME.ts.max().ceil("h")].y.count()
@@ -69,16 +69,18 @@ def test_cuts_and_restarts_change_no_bit(tmp_path_factory, cuts, mode, ahead):
     frame, labels = split(FRAME)
     labels = labels[labels.y == 1] if mode else labels
     whole, plain = joined(frame, labels, **settings)
-    learner, parts = Learner(spec(**JOIN | settings)), []
+    learner = Learner(spec(**JOIN | settings))
+    parts = []
     for start, end in pairwise([0, *sorted(cuts), 900]):
         # Each part comes with the labels of its time and the first one after, or with them all.
-        reach = labels.known[
-            labels.known >= frame.ts[end - 1].floor("h") + pd.Timedelta("1h")
-        ].min()
-        given_now = ahead or end == 900 or pd.isna(reach)
-        given_now = labels if given_now else labels[labels.known <= reach]
-        parts.append(learner.learn(frame[start:end], given_now))
-        learner.save(folder := tmp_path_factory.mktemp("join"))
+        batch_end = frame.ts[end - 1].floor("h") + pd.Timedelta("1h")
+        next_label_time = labels.known[labels.known >= batch_end].min()
+        labels_so_far = labels[labels.known <= next_label_time]
+        if ahead or end == 900 or pd.isna(next_label_time):
+            labels_so_far = labels
+        parts.append(learner.learn(frame[start:end], labels_so_far))
+        folder = tmp_path_factory.mktemp("join")
+        learner.save(folder)
         learner = Learner.load(folder)
     assert_same(pd.concat(parts).drop(columns="label"), whole)
     assert learner.summary()["metrics"] == plain.summary()["metrics"]
@@ -87,22 +89,26 @@ def test_cuts_and_restarts_change_no_bit(tmp_path_factory, cuts, mode, ahead):
 def test_by_default_positives_and_negatives_are_both_learned_at_the_timeout():
     frame, labels = split(FRAME)
     end = pd.DataFrame({"id": [-1], "y": [1], "known": [FRAME.ts.max() + pd.Timedelta("6h")]})
-    found, _ = joined(frame, pd.concat([labels[labels.y == 1], end]), missing_label="no")
-    assert_same(found, learn(FRAME.fillna({"y": 0}), label_delay="12h").drop(columns="label"))
+    predictions, _ = joined(frame, pd.concat([labels[labels.y == 1], end]), missing_label="no")
+    assert_same(predictions, learn(FRAME.fillna({"y": 0}), label_delay="12h").drop(columns="label"))
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.3])
 @pytest.mark.parametrize("early", [False, True])
 def test_conversions_are_calibrated(early, rate):
     frame, labels, truth = conversions(120_000, days=40, rate=rate)
-    found, learner = joined(frame, labels, label_timeout="3d", missing_label=0, learn_early=early)
-    found = found.set_index("id").prediction.sort_index()
+    predictions, learner = joined(
+        frame, labels, label_timeout="3d", missing_label=0, learn_early=early
+    )
+    predictions = predictions.set_index("id").prediction.sort_index()
     settled = frame.ts > frame.ts[0] + pd.Timedelta("10D")
-    assert found[settled].sum() / truth[settled].sum() == pytest.approx(1, abs=0.04)
-    assert np.corrcoef(found[settled], truth[settled])[0, 1] > 0.8
+    assert predictions[settled].sum() / truth[settled].sum() == pytest.approx(1, abs=0.04)
+    assert np.corrcoef(predictions[settled], truth[settled])[0, 1] > 0.8
     assert learner.summary()["metrics"]["mean_label"] == pytest.approx(truth.mean(), rel=0.06)
     # Only the early mode knows anything before the first waits end.
-    assert (found[frame.ts.dt.day == frame.ts[0].day + 2].mean() < 1.2 * truth.mean()) == early
+    assert (
+        predictions[frame.ts.dt.day == frame.ts[0].day + 2].mean() < 1.2 * truth.mean()
+    ) == early
 
 
 def test_no_negative_is_made_past_the_newest_label():

@@ -1,3 +1,5 @@
+"""The rules of docs/time.md, as a Learner keeps them."""
+
 from itertools import pairwise
 
 import numpy as np
@@ -25,7 +27,8 @@ def test_order_and_cuts_change_no_bit(settings, wait, task, cuts, seed):
     # Wall times that are skipped move forward, so sort by real time before cutting.
     frame = FRAME[FRAME.ts.dt.floor("h") != "2024-03-10 02:00"]
     settings = settings | wait | task
-    learner, edges = Learner(spec(**settings)), [0, *sorted(cuts), 600]
+    learner = Learner(spec(**settings))
+    edges = [0, *sorted(cuts), 600]
     parts = (frame[a:b].sample(frac=1, random_state=seed) for a, b in pairwise(edges))
     assert_same(pd.concat([learner.learn(part) for part in parts]), learn(frame, **settings))
 
@@ -35,7 +38,8 @@ def test_saving_anywhere_and_loading_equals_one_run(tmp_path_factory, settings, 
     frame = FRAME[FRAME.ts.dt.floor("h") != "2024-03-10 02:00"]
     whole, first = (Learner(spec(**settings | wait | task)) for _ in range(2))
     before = first.learn(frame[:cut])
-    first.save(folder := tmp_path_factory.mktemp("checkpoint"))
+    folder = tmp_path_factory.mktemp("checkpoint")
+    first.save(folder)
     second = Learner.load(folder)
     assert_same(pd.concat([before, second.learn(frame[cut:])]), whole.learn(frame))
     assert second.summary()["metrics"] == pytest.approx(whole.summary()["metrics"])
@@ -44,17 +48,22 @@ def test_saving_anywhere_and_loading_equals_one_run(tmp_path_factory, settings, 
 
 @given(WAITS, ANY_TASK, st.integers(30, 160))
 def test_a_label_moves_the_micro_batch_after_it_is_known_and_none_before(wait, task, hours):
-    settings, start = wait | task, FRAME.ts[0].floor("h") + pd.Timedelta(hours=hours)
-    known = (
-        FRAME.known
-        if "label_time" in wait
-        else FRAME.ts + pd.Timedelta(wait.get("label_delay", "0s").replace("d", "D"))
-    )
-    target, later = spec(**settings).target, known >= start
+    settings = wait | task
+    start = FRAME.ts[0].floor("h") + pd.Timedelta(hours=hours)
+    if "label_time" in wait:
+        known = FRAME.known
+    else:
+        known = FRAME.ts + pd.Timedelta(wait.get("label_delay", "0s").replace("d", "D"))
+    target = spec(**settings).target
+    later = known >= start
     changed = FRAME.copy()
     changed.loc[later, target] = FRAME[target].sample(frac=1, random_state=0).to_numpy()[later]
-    columns = lambda frame: ordered(frame).drop(columns=["label", "model_version"])  # noqa: E731
-    before, after = columns(learn(FRAME, **settings)), columns(learn(changed, **settings))
+
+    def predictions_of(frame):
+        return ordered(learn(frame, **settings)).drop(columns=["label", "model_version"])
+
+    before = predictions_of(FRAME)
+    after = predictions_of(changed)
     differs = before.ne(after).any(axis=1)
     assert differs.any()
     assert before.time[differs].min() >= (start + pd.Timedelta("1h")).tz_localize("UTC")
@@ -82,8 +91,10 @@ def test_a_label_is_never_known_before_its_event():
 def test_a_delayed_label_is_learned_at_the_phase_of_its_event():
     hours = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
     frame = pd.DataFrame({"ts": hours, "y": 10.0 * (hours.hour < 12)})
-    found = learn(frame, id=None, task="regression", numeric=(), categorical=(), label_delay="12h")
-    assert (found.prediction - found.label)[-240:].abs().mean() < 1
+    predictions = learn(
+        frame, id=None, task="regression", numeric=(), categorical=(), label_delay="12h"
+    )
+    assert (predictions.prediction - predictions.label)[-240:].abs().mean() < 1
 
 
 @pytest.mark.parametrize("change", ["2024-03-10", "2024-11-03"])
@@ -104,16 +115,16 @@ def test_eight_o_clock_stays_eight_across_daylight_saving(change):
 def test_each_key_has_the_model_that_it_would_have_alone():
     together = learn(FRAME, key="shop", shards=2)
     assert set(together.key) == {"north", "south", "east", ""}
-    for shop, own in FRAME.groupby("shop"):
-        alone = learn(own).assign(key=shop)
+    for shop, shop_events in FRAME.groupby("shop"):
+        alone = learn(shop_events).assign(key=shop)
         assert_same(together[together.key == shop], alone)
 
 
 def test_a_gap_of_years_costs_no_step():
     frame = FRAME.assign(ts=FRAME.ts + pd.to_timedelta((FRAME.id >= 300) * 70_000, unit="D"))
-    found = learn(frame, micro_batch="1s")
-    assert np.isfinite(found.prediction).all()
-    assert found.model_version.max() < len(frame)
+    predictions = learn(frame, micro_batch="1s")
+    assert np.isfinite(predictions.prediction).all()
+    assert predictions.model_version.max() < len(frame)
 
 
 def test_repeats_are_skipped_and_late_events_marked_and_learned():
@@ -149,12 +160,12 @@ def test_rows_older_than_the_window_are_skipped_with_their_number_and_dates():
 
 
 def test_identical_rows_without_an_id_are_separate_events():
-    found = learn(pd.concat([FRAME[:50]] * 3), id=None)
-    assert found.id.nunique() == 150
+    predictions = learn(pd.concat([FRAME[:50]] * 3), id=None)
+    assert predictions.id.nunique() == 150
 
 
 def test_of_two_rows_with_one_id_the_same_one_is_kept_in_any_order():
     frame = pd.concat([FRAME, FRAME.assign(x=9.0)])
-    found = learn(frame)
-    assert len(found) == len(FRAME)
-    assert_same(found, learn(frame[::-1]))
+    predictions = learn(frame)
+    assert len(predictions) == len(FRAME)
+    assert_same(predictions, learn(frame[::-1]))

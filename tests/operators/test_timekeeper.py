@@ -59,10 +59,20 @@ def test_dataflow_s_watermark_is_taken_less_the_lateness():
 
 
 def test_on_dataflow_old_events_hold_back_a_watermark_that_has_jumped_to_the_present():
-    time, old = keeper(Sources(lateness=MINUTE)), events(50, days=1, start="2020-01-01")
+    time = keeper(Sources(lateness=MINUTE))
+    old = events(50, days=1, start="2020-01-01")
     parsed = Parser(spec()).parse(pa.Table.from_pandas(old)).events
     time.hear_rows(Arrivals(parsed), BEFORE_ALL, NOW)
     assert time.hear_watermark(NOON) <= parsed.time.max()
+
+
+def test_a_backlog_is_stored_under_the_keys_that_running_jobs_have():
+    stored = {"limit": NOON, "oldest": NOON + HOUR, "replayed": 7, "fresh": 2}
+    time = keeper(Sources(lateness=MINUTE))
+    time.restore({"runner": NOON + 9 * HOUR, "replay": stored})
+    assert time.to_dict()["replay"] == stored
+    assert time.end_round() == NOON  # The oldest row, less the lateness, is in this micro-batch.
+    assert time.to_dict()["replay"]["limit"] == NOON + HOUR - MINUTE
 
 
 def test_time_never_passes_the_slowest_reader_even_in_a_drain():
@@ -110,7 +120,8 @@ def test_on_dataflow_that_label_must_come_a_while_after_the_one_before():
 
 @given(st.lists(st.tuples(st.sampled_from([*OURS.readers, "runner"]), st.integers(0, 600))))
 def test_in_any_order_time_is_the_least_of_the_three_and_survives_being_stored(news):
-    time, furthest = keeper(OURS), dict.fromkeys([*OURS.readers, "runner"], BEFORE_ALL)
+    time = keeper(OURS)
+    furthest = dict.fromkeys([*OURS.readers, "runner"], BEFORE_ALL)
     for name, minutes in news:
         moment = NOON + minutes * MINUTE
         furthest[name] = max(furthest[name], moment // HOUR * HOUR)
@@ -157,12 +168,16 @@ def test_no_delivery_is_covered_ahead_of_the_watermark_in_any_order_of_bulletins
     coverage.receive(NOON + minutes * MINUTE, ("events",))
     coverage.checkpoint()
     covered = coverage.checkpoint().get("life", 0)
-    assert covered == 29 if minutes > 29 else covered <= max(minutes - 1, 0)
+    if minutes > 29:
+        assert covered == 29
+    else:
+        assert covered <= max(minutes - 1, 0)
 
 
 @pytest.mark.parametrize("covered", range(4))
 def test_a_ledger_acknowledges_what_is_covered_and_no_more(covered):
-    ledger, leases = Ledger(), [Lease() for _ in range(3)]
+    ledger = Ledger()
+    leases = [Lease() for _ in range(3)]
     for number, lease in enumerate(leases):
         ledger.add([lease], NOON + number * HOUR)
     for delivery in ledger.cover(covered):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.models.features.hashing import combine
-from fourier_beam.operators.events import cells, dicts, rejects, tables
+from fourier_beam.operators.events import cells, dicts, tables
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.labels import TIME_FIELD, read_label_times
 from fourier_beam.operators.events.messages import (
@@ -65,20 +65,21 @@ class RecordParser(MessageParser):
             rows, refused = _without_new_strays(rows, refused)
         if not (rows and chunk.messages):
             return Elements([], np.empty(0, np.int64), refused)
+        # For each row, the index of its message.
         owners = pc.index_in(rows.table["message"], chunk.messages.table["message"]).to_numpy()
         # As for the rules of time, a clock that runs fast counts only as far as the publishing.
         times = np.minimum(rows.time, chunk.messages.published[owners])
-        if not self._batches:
-            values = _dicts(chunk.messages, owners, rows.row)
-            bad = [place for place, value in enumerate(values) if value is None]
-            if bad:
-                broken = [(int(owners[at]), int(rows.row[at]), dicts.REASON) for at in bad]
-                refused = _with_rejected(refused, rejected_rows(chunk.messages, broken))
-                values = [value for value in values if value is not None]
-            return Elements(values, np.delete(times, bad), refused)
-        found = list(self._usable_tables(rows, owners))
-        earliest = np.array([times[places].min() for _, places in found])
-        return Elements([table for table, _ in found], earliest, refused)
+        if self._batches:
+            usable = list(self._usable_tables(rows, owners))
+            earliest_times = np.array([times[places].min() for _, places in usable])
+            return Elements([table for table, _ in usable], earliest_times, refused)
+        values = _dicts(chunk.messages, owners, rows.row)
+        unreadable = [place for place, value in enumerate(values) if value is None]
+        if unreadable:
+            broken = [(int(owners[i]), int(rows.row[i]), dicts.REASON) for i in unreadable]
+            refused = refused.with_rejected(rejected_rows(chunk.messages, broken))
+            values = [value for value in values if value is not None]
+        return Elements(values, np.delete(times, unreadable), refused)
 
     def _decode(self, datas: Sequence[bytes], broken: Broken) -> Iterator[Decoded]:
         if not self._batches:
@@ -110,14 +111,16 @@ class RecordParser(MessageParser):
         """Each decoded table less its rejected rows, with the places of the others in `rows`."""
         usable = pa.array(combine(owners, rows.row))
         for decoded in self._tables:
-            found = pc.index_in(combine(decoded.owners, decoded.numbers), usable)
-            table = decoded.table.filter(found.is_valid()) if found.null_count else decoded.table
-            places = found.drop_null().to_numpy()
+            place_or_null = pc.index_in(combine(decoded.owners, decoded.numbers), usable)
+            table = decoded.table
+            if place_or_null.null_count:
+                table = table.filter(place_or_null.is_valid())
+            places = place_or_null.drop_null().to_numpy()
             if not len(places):
                 continue
             if self._labels:  # A table's one timestamp cannot say when each label was published.
-                known = pa.array(rows.time[places], TIMESTAMP)
-                table = tables.with_column(table, TIME_FIELD, known)
+                label_times = pa.array(rows.time[places], TIMESTAMP)
+                table = tables.with_column(table, TIME_FIELD, label_times)
             yield table, places
 
 
@@ -125,20 +128,24 @@ def _decode_all_fields(datas: Sequence[bytes], broken: Broken) -> list[Decoded]:
     """Messages that together have too many different fields get a table each."""
     faults: Broken = []
     try:
-        found = list(decode(datas, None, faults))
+        decoded = list(decode(datas, None, faults))
     except UnreadableError as error:
         if len(datas) == 1:
             broken.append((0, 0, str(error)))
             return []
-        found = []
-        for owner, data in enumerate(datas):
-            alone: Broken = []
-            for rows in _decode_all_fields([data], alone):
-                found.append(rows._replace(owners=rows.owners + owner))
-            broken += [(owner, number, reason) for _, number, reason in alone]
-        return found
+        return _decode_one_by_one(datas, broken)
     broken += faults
-    return found
+    return decoded
+
+
+def _decode_one_by_one(datas: Sequence[bytes], broken: Broken) -> list[Decoded]:
+    decoded = []
+    for owner, data in enumerate(datas):
+        faults: Broken = []
+        for rows in _decode_all_fields([data], faults):
+            decoded.append(rows._replace(owners=rows.owners + owner))
+        broken += [(owner, number, reason) for _, number, reason in faults]
+    return decoded
 
 
 def _without_new_strays(rows: Rows, refused: Arrivals) -> tuple[Rows, Arrivals]:
@@ -148,7 +155,7 @@ def _without_new_strays(rows: Rows, refused: Arrivals) -> tuple[Rows, Arrivals]:
     row_keys = combine(rows.message, rows.row)
     stray_keys = combine(strays.message, strays.row)
     is_new = np.isin(stray_keys, row_keys)
-    refused = _with_rejected(refused, strays[is_new].table)
+    refused = refused.with_rejected(strays[is_new].table)
     refused = replace(refused, strays=strays[~is_new] or None)
     return rows[~np.isin(row_keys, stray_keys)], refused
 
@@ -164,9 +171,3 @@ def _dicts(messages: Receipts, owners: np.ndarray, numbers: np.ndarray) -> list[
     places = zip(owners.tolist(), numbers.tolist(), strict=True)
     rows = (contents[owner][number - 1] for owner, number in places)
     return [dicts.dict_of_line(row) if isinstance(row, bytes) else row for row in rows]
-
-
-def _with_rejected(refused: Arrivals, more: pa.Table) -> Arrivals:
-    parts = [more, refused.rejected] if refused.rejected else [more]
-    rejected = tables.concat([part.select(rejects.SCHEMA.names) for part in parts])
-    return replace(refused, rejected=rejected)

@@ -1,0 +1,78 @@
+"""What a shard does with released micro-batches: guard, predict and learn, keep, and score."""
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.bank import Predicted
+from fourier_beam.models.features.plan import inverse
+from fourier_beam.operators.events import tables
+from fourier_beam.operators.events.rows import LEARNED
+from fourier_beam.operators.learning.batches import MicroBatches
+from fourier_beam.operators.learning.chunks import Outputs
+from fourier_beam.operators.learning.metrics.scored import Pool
+from fourier_beam.operators.learning.shard import Shard
+from fourier_beam.operators.scoring.predictions import label_table, prediction_table
+
+
+def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
+    """Run the plan of the micro-batches, and put away the events whose labels are still to come."""
+    key_names = shard.progress.keys
+
+    # The guard sees the labels first, since it may take suspect updates out of the plan.
+    plan = batches.plan
+    label_alarms = None
+    if shard.guard is not None:
+        plan, label_alarms = shard.guard.before(batches, key_names)
+        shard.progress.count_withheld(len(batches.plan.event) - len(plan.event))
+
+    predicted = shard.bank.run(batches.features, plan, batches.saved)
+    batches.save_predictions(predicted.values)
+    shard.buffer.planner.keep_waiting(batches)
+
+    unseen = shard.bank.unseen(batches.saved)
+    event_alarms = None
+    if shard.guard is not None:
+        event_alarms = shard.guard.after(batches, unseen, key_names)
+
+    metrics = _evaluate(shard, batches, predicted, unseen)
+    return Outputs(
+        predictions=_predictions(shard, batches, predicted),
+        metrics=metrics,
+        labels=_joined_labels(shard, batches),
+        alarms=_in_time_order(label_alarms, event_alarms),
+    )
+
+
+def _evaluate(
+    shard: Shard, batches: MicroBatches, predicted: Predicted, unseen: np.ndarray
+) -> pa.Table | None:
+    """Score the predictions. Returns the metrics of any cycles that have ended."""
+    pool = Pool(
+        events=batches.pool, new=batches.events, categories=batches.categories, unseen=unseen
+    )
+    metrics = shard.evaluator.add(batches.scored(predicted.values), pool, shard.progress.keys)
+    shard.evaluator.sample.offer(batches.events.only(LEARNED))
+    return metrics
+
+
+def _predictions(shard: Shard, batches: MicroBatches, predicted: Predicted) -> pa.Table:
+    """The main model's predictions, put back from the plan's order into time order."""
+    is_output = batches.is_output
+    places_in_plan = inverse(batches.prediction_order)[is_output]
+    values = predicted.values[shard.spec.model][places_in_plan]
+    versions = predicted.versions[places_in_plan]
+    is_late = batches.is_late[is_output]
+    return prediction_table(shard.spec, batches.events[is_output], values, versions, is_late)
+
+
+def _joined_labels(shard: Shard, batches: MicroBatches) -> pa.Table | None:
+    matched = batches.matched
+    if matched is None:
+        return None
+    events = batches.pool[matched.joined_rows]
+    return label_table(shard.spec, events, shard.progress.keys, matched.joined_labels)
+
+
+def _in_time_order(*alarms: pa.Table | None) -> pa.Table | None:
+    raised = [table for table in alarms if table]
+    return tables.concat(raised).sort_by("start") if raised else None
