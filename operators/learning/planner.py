@@ -158,12 +158,14 @@ class Planner:
 
     def keep_waiting(self, batches: MicroBatches) -> None:
         """Once the plan has run, store each event whose label is still to be learned or scored."""
-        if batches.matched is not None:
-            new_rows = np.flatnonzero(batches.matched.goes_on_waiting)
-            self.join.keep(batches.with_saved(batches.first_new + new_rows))
+        matched = batches.matched
+        if matched is not None and matched.goes_on_waiting.any():
+            rows = batches.first_new + np.flatnonzero(matched.goes_on_waiting)
+            self.join.keep(batches.with_saved(rows))
         later = batches.later_labels
-        events = batches.with_saved(later.row)
-        self.waiting.add(events.replace(label_due=later.due, label=later.label, use=later.use))
+        if len(later.row):
+            events = batches.with_saved(later.row)
+            self.waiting.add(events.replace(label_due=later.due, label=later.label, use=later.use))
 
     def _due_before(self, events: Events, reach: Reach) -> int:
         """The plan uses the labels that are due in micro-batches that start before this time."""
