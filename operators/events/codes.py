@@ -1,4 +1,4 @@
-"""The numbers by which a user's own network knows its categories."""
+"""The codes by which a user's own network knows its categories."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,8 @@ from fourier_beam.operators.events import cells, tokens
 def category_codes(data: Any, columns: Sequence[str], missing: Sequence[str] = ()) -> np.ndarray:
     """What a --base-network is given as `categories` for these columns of a pandas or Arrow table.
 
-    Train the network on these, and a job will give it the same. `missing` is as for --missing.
+    The result has a row for each row and a column for each name. Train the network on these codes,
+    and a job will give it the same ones. `missing` is as for --missing.
 
     >>> codes = category_codes(pa.table({"ad": ["shoes", "hats", "shoes"]}), ["ad"])
     >>> codes.shape, bool(codes[0] == codes[2]), bool(codes[0] == codes[1])

@@ -3,12 +3,14 @@
 import difflib
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
 from fourier_beam.models.config.flags import flag, plain_name, split_list
 from fourier_beam.models.errors import UsageError, nearest
+from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.cells import as_text, is_list
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_NESTING
 from fourier_beam.operators.events.schema import Schema
@@ -16,21 +18,41 @@ from fourier_beam.operators.events.times import join_date_and_time, join_fields
 
 # The name by which a first column with no name of its own can be asked for.
 INDEX = "index"
+_PANDAS_INDEX = "__index_level_0__"
 
-ROLES = (
-    *("time", "target", "id", "key", "weight", "label_time", "timezone_column", "group"),
+# A role is a setting that names columns. These hold one text, and the others a list of names.
+_SINGLE_ROLES = (
+    "time",
+    "target",
+    "id",
+    "key",
+    "weight",
+    "label_time",
+    "timezone_column",
+    "group",
     "series",
 )
-LISTS = ("numeric", "categorical", "text", "keep", "series_columns")
+_LIST_ROLES = ("numeric", "categorical", "text", "keep", "series_columns")
+
+
+class NamedColumn(NamedTuple):
+    role: str
+    name: str
 
 
 def require_limits(schema: pa.Schema, where: str) -> None:
-    """Nested fields count as columns."""
-    kinds, columns = schema.types, 0
+    """Refuse a table that is too wide or too deeply nested. Nested fields count as columns."""
+    column_count = 0
+    types_at_level = schema.types
     for _ in range(MAX_NESTING + 1):
-        columns += sum(not kind.num_fields for kind in kinds)
-        kinds = [kind.field(i).type for kind in kinds for i in range(kind.num_fields)]
-    if kinds or columns > MAX_COLUMNS:
+        inner_types = []
+        for kind in types_at_level:
+            if kind.num_fields:
+                inner_types += [kind.field(i).type for i in range(kind.num_fields)]
+            else:
+                column_count += 1
+        types_at_level = inner_types
+    if types_at_level or column_count > MAX_COLUMNS:
         raise UsageError(
             f"{where} is over the limit of {MAX_COLUMNS:,} columns or {MAX_NESTING} levels; "
             "export fewer"
@@ -45,17 +67,21 @@ def flattened(table: pa.Table) -> pa.Table:
 
 
 def with_plain_types(table: pa.Table) -> pa.Table:
-    """pandas stores a Period as a count of its own unit. Here it is the time of its start."""
+    """Replace each pandas Period, which is stored as a count of its unit, by its start."""
     for index, field in enumerate(table.schema):
-        notes, column = field.metadata or {}, table.column(index)
+        metadata = field.metadata or {}
+        ordinals = table.column(index)
         if getattr(field.type, "extension_name", "") == "pandas.period":
-            unit, column = field.type.freq, column.combine_chunks().storage
-        elif notes.get(b"ARROW:extension:name") == b"pandas.period":
-            unit = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+            unit = field.type.freq
+            ordinals = ordinals.combine_chunks().storage
+        elif metadata.get(b"ARROW:extension:name") == b"pandas.period":
+            # pandas registers its types with Arrow only once it has used one.
+            unit = json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
         else:
             continue
-        periods = pd.PeriodIndex.from_ordinals(column.fill_null(pd.NaT.value).to_numpy(), freq=unit)
-        table = table.set_column(index, field.name, pa.array(periods.to_timestamp()))
+        ordinals = ordinals.fill_null(pd.NaT.value).to_numpy()
+        starts = pd.PeriodIndex.from_ordinals(ordinals, freq=unit).to_timestamp()
+        table = table.set_column(index, field.name, pa.array(starts))
     return table
 
 
@@ -64,120 +90,172 @@ class Header:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
-        self._plain: dict[str, list[int]] = {}
+        self._indices_by_plain_name: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
-            self._plain.setdefault(plain_name(name), []).append(index)
+            self._indices_by_plain_name.setdefault(plain_name(name), []).append(index)
 
     def find(self, name: str) -> int | None:
-        found = self._plain.get(plain_name(name), [])
-        if not found and name == INDEX:
-            return self._unnamed_index()
-        if len(found) > 1:
-            found = [index for index in found if self.names[index] == name]
-            if len(found) != 1:
+        """The index of a column, or None. Raises UsageError if several columns fit equally."""
+        candidates = self._indices_by_plain_name.get(plain_name(name))
+        if not candidates:
+            return self._unnamed_index() if name == INDEX else None
+        if len(candidates) > 1:
+            candidates = [index for index in candidates if self.names[index] == name]
+            if len(candidates) != 1:
                 raise UsageError(f"more than one column is named {name!r}; rename the others")
-        return found[0] if found else None
+        return candidates[0]
 
     def _unnamed_index(self) -> int | None:
-        if "__index_level_0__" in self.names:
-            return self.names.index("__index_level_0__")
-        return 0 if len(self.names) > 1 and not is_named(self.names[0]) else None
+        """The column in which pandas has saved an index that has no name."""
+        if _PANDAS_INDEX in self.names:
+            return self.names.index(_PANDAS_INDEX)
+        if len(self.names) > 1 and not is_named(self.names[0]):
+            return 0
+        return None
 
     def has(self, name: str) -> bool:
-        """Unlike `find`, it does not mind several columns of one name."""
-        return plain_name(name) in self._plain or self.find(name) is not None
+        """Whether any column fits. Unlike `find`, it accepts several columns of one name."""
+        return plain_name(name) in self._indices_by_plain_name or self.find(name) is not None
 
     def has_twin(self, name: str) -> bool:
-        return len(self._plain.get(plain_name(name), ())) > 1
+        """Whether several columns have this name, letter case and spacing aside."""
+        return len(self._indices_by_plain_name.get(plain_name(name), ())) > 1
 
     def parts(self, name: str) -> list[str]:
         """The columns behind a time setting: one, or those of date+hour or year+month+day+hour."""
         if "+" not in name or self.find(name) is not None:
             return [name]
-        pair = name.split("+", 1)
-        return pair if self.find(pair[1]) is not None else name.split("+")
+        # The second name may have a plus of its own, as in date+hour (UTC+1).
+        date, clock = name.split("+", 1)
+        if self.find(clock) is not None:
+            return [date, clock]
+        return name.split("+")
 
     def key_parts(self, name: str) -> list[str]:
         """The columns behind --key: one, or those of shop,item."""
-        return [name] if self.find(name) is not None else split_list(name) or [name]
+        if self.find(name) is not None:
+            return [name]
+        return split_list(name) or [name]
 
-    def named(self, spec: Schema) -> list[tuple[str, str]]:
-        """(setting, column) for each column that the settings name."""
-        pairs = [(role, name) for role in LISTS for name in getattr(spec, role) or ()]
-        if spec.takes_all_columns:
-            pairs.pop()
-        for role in reversed(ROLES):
-            if name := getattr(spec, role):
-                names = self.parts(name) if role.endswith("time") else [name]
-                names = self.key_parts(name) if role in ("key", "series") else names
-                pairs[:0] = [(role, part) for part in names]
-        return pairs
+    def named(self, spec: Schema) -> list[NamedColumn]:
+        """Each column that the settings name, whether or not the header has it."""
+        named: list[NamedColumn] = []
+        for role in _SINGLE_ROLES:
+            if setting := getattr(spec, role):
+                named += [NamedColumn(role, name) for name in self._names_in(role, setting)]
+        for role in _LIST_ROLES:
+            if role == "series_columns" and spec.takes_all_columns:
+                continue
+            named += [NamedColumn(role, name) for name in getattr(spec, role) or ()]
+        return named
+
+    def _names_in(self, role: str, setting: str) -> list[str]:
+        if role in ("time", "label_time"):
+            return self.parts(setting)
+        if role in ("key", "series"):
+            return self.key_parts(setting)
+        return [setting]
 
     def require(self, spec: Schema, where: str, labelled: bool = True, cause: str = "") -> None:
-        """`cause` is what the layout of a file suggests, should a column be missing."""
-        optional = {"target", "label_time"} if spec.joins or not labelled else set()
-        optional |= set() if labelled else {"weight", "id", "group"}
-        optional |= {"target"} if spec.aggregate == "count" else set()
+        """Raise UsageError if a column that is needed is missing.
+
+        Rows that are only scored are not `labelled`. `cause` is the explanation that the look of a
+        file suggests, and replaces the usual hint.
+        """
+        optional = self._optional_roles(spec, labelled)
+        for role, name in self.named(spec):
+            if role in optional or self.find(name) is not None:
+                continue
+            hint = cause or self.hint(name)
+            if role == "time" and not cause and self._unnamed_index() is not None:
+                hint = f"its first column has no name, but is --time {INDEX}; else {hint}"
+            raise UsageError(f"{flag(role)}: {where} has no column {name!r}; {hint}")
+
+    def _optional_roles(self, spec: Schema, labelled: bool) -> set[str]:
+        optional = set()
+        if spec.joins or not labelled:
+            optional |= {"target", "label_time"}
+        if not labelled:
+            optional |= {"weight", "id", "group"}
+        if spec.aggregate == "count":
+            optional.add("target")
         if spec.series_columns:
+            # Rows to score may have a row for each series in place of a column for each.
             is_long = not labelled and self.find(str(spec.series)) is not None
             optional |= {"series_columns"} if is_long else {"target", "series"}
-        for role, name in self.named(spec):
-            if role not in optional and self.find(name) is None:
-                hint = cause or self.hint(name)
-                if role == "time" and not cause and self._unnamed_index() is not None:
-                    hint = f"its first column has no name, but is --time {INDEX}; else {hint}"
-                raise UsageError(f"{flag(role)}: {where} has no column {name!r}; {hint}")
+        return optional
 
     def hint(self, name: str) -> str:
         """The end of a message about a name that no column has."""
-        spelt = {plain_name(own): own for own in self.names if is_named(own)}
-        if close := difflib.get_close_matches(plain_name(name), spelt, n=1):
-            return f"did you mean {spelt[close[0]]!r}?"
-        return nearest(name, spelt.values()) if spelt else "it has no columns"
+        spellings = {plain_name(column): column for column in self.names if is_named(column)}
+        if not spellings:
+            return "it has no columns"
+        similar = difflib.get_close_matches(plain_name(name), spellings, n=1)
+        if similar:
+            return f"did you mean {spellings[similar[0]]!r}?"
+        return nearest(name, spellings.values())
 
     def unused(self, spec: Schema) -> list[int]:
-        """The columns with no role. Unnamed ones, such as a saved pandas index, do not count."""
+        """The columns with no role but --keep or --group. Those with no name are left out."""
         used = {self.find(name) for role, name in self.named(spec) if role not in ("keep", "group")}
         return [i for i, name in enumerate(self.names) if i not in used and is_named(name)]
 
 
 def wanted_names(spec: Schema) -> set[str]:
     """Every name that a column of these settings may have, before any header is seen."""
-    return {name for _, name in Header([]).named(spec)} | {spec.time, spec.key or spec.time}
+    names = {name for _, name in Header([]).named(spec)}
+    # One column may be named date+hour or shop,item in full.
+    names.add(spec.time)
+    if spec.key:
+        names.add(spec.key)
+    return names
 
 
 def is_named(name: str) -> bool:
-    placeholder = name.startswith(("Unnamed: ", "__index_level_"))
-    return not placeholder and any(character.isalnum() for character in name)
+    """False for an empty name, and for those that pandas gives to a column that has none."""
+    is_placeholder = name.startswith(("Unnamed: ", "__index_level_"))
+    return not is_placeholder and any(character.isalnum() for character in name)
 
 
 class Columns(Header):
-    """A table's columns by name. One that is absent reads as all missing."""
+    """A table's columns by name. A column that is absent reads as all missing."""
 
     def __init__(self, table: pa.Table) -> None:
         self.table = flattened(table)
         super().__init__(self.table.column_names)
 
     def at(self, index: int) -> pa.Array:
-        column = self.table.column(index)
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return tables.as_array(self.table.column(index))
 
     def __getitem__(self, name: str) -> pa.Array:
         index = self.find(name)
-        return pa.nulls(self.table.num_rows, pa.string()) if index is None else self.at(index)
+        if index is None:
+            return pa.nulls(self.table.num_rows, pa.string())
+        return self.at(index)
 
     def times(self, name: str, time_format: str | None = None) -> pa.Array:
+        """The column of a time setting. The columns of date+hour are joined into one."""
         parts = [self[part] for part in self.parts(name)]
-        if len(parts) > 2:
-            return join_fields(parts)
-        return parts[0] if len(parts) == 1 else join_date_and_time(parts[0], parts[1], time_format)
+        if len(parts) == 1:
+            return parts[0]
+        if len(parts) == 2:
+            date, clock = parts
+            return join_date_and_time(date, clock, time_format)
+        return join_fields(parts)
 
 
 def with_kept_text(table: pa.Table, names: Sequence[str]) -> pa.Table:
-    """Those of `names` that are single values as text, for columns whose type may yet change."""
+    """The table with these columns as text, since their type may change from one call to the next.
+
+    A column of lists stays as it is.
+    """
     columns = Columns(table)
     table = columns.table
-    for index in map(columns.find, names):
-        if index is not None and not is_list(columns.at(index)):
-            table = table.set_column(index, columns.names[index], as_text(columns.at(index)))
+    for name in names:
+        index = columns.find(name)
+        if index is None:
+            continue
+        column = columns.at(index)
+        if not is_list(column):
+            table = table.set_column(index, columns.names[index], as_text(column))
     return table

@@ -1,4 +1,4 @@
-"""What a program hands over: a pandas frame, an Arrow table or a list of dicts."""
+"""The data that a program hands over: a pandas frame, an Arrow table or a list of dicts."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -31,38 +31,63 @@ def like(data: Data, table: pa.Table) -> Data:
     """A table in the form that `data` has."""
     if isinstance(data, list | tuple):
         return table.to_pylist()
-    return table.to_pandas() if isinstance(data, pd.DataFrame) else table
+    if isinstance(data, pd.DataFrame):
+        return table.to_pandas()
+    return table
 
 
 def _from_pandas(frame: pd.DataFrame) -> pa.Table:
-    """A named index counts as columns, but gives way to a column of its name."""
-    columns = [(str(name), cells) for name, cells in frame.items()]
-    if any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-        taken, levels = {name for name, _ in columns}, []
-        for level, name in enumerate(frame.index.names):
-            name = f"__index_level_{level}__" if name is None else str(name)
-            if name not in taken:
-                levels.append((name, pd.Series(frame.index.get_level_values(level))))
-        columns = levels + columns
-    return pa.table([_array(cells) for _, cells in columns], [name for name, _ in columns])
+    columns = [(str(name), series) for name, series in frame.items()]
+    column_names = {name for name, _ in columns}
+    # A level of the index gives way to a column of the same name.
+    levels = [(name, series) for name, series in _index_levels(frame) if name not in column_names]
+    columns = levels + columns
+    arrays = [_array(series) for _, series in columns]
+    return pa.table(arrays, names=[name for name, _ in columns])
 
 
-def _array(cells: pd.Series) -> pa.Array:
-    if isinstance(cells.dtype, pd.SparseDtype):
-        cells = cells.sparse.to_dense()
-    elif isinstance(getattr(cells.dtype, "categories", cells).dtype, pd.PeriodDtype):
-        cells = pd.Series(pd.PeriodIndex(cells).to_timestamp())
+def _index_levels(frame: pd.DataFrame) -> list[tuple[str, pd.Series]]:
+    """The index as named columns, if it has a name or holds times."""
+    index = frame.index
+    if not any(index.names) and not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        return []
+    levels = []
+    for level, name in enumerate(index.names):
+        name = f"__index_level_{level}__" if name is None else str(name)
+        levels.append((name, pd.Series(index.get_level_values(level))))
+    return levels
+
+
+def _array(series: pd.Series) -> pa.Array:
+    """Arrow converts what it can, and the rest is read as the values of dicts are."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    elif _holds_periods(series):
+        series = pd.Series(pd.PeriodIndex(series).to_timestamp())
     try:
-        if cells.dtype != object and not isinstance(cells.array.dtype, pd.IntervalDtype):
-            return pa.array(cells, from_pandas=True)
-        present = cells.dropna()
-        if all(isinstance(value, dict) for value in present):
-            return pa.array(cells.astype(object).where(cells.notna(), None).tolist())
+        if series.dtype != object and not isinstance(series.array.dtype, pd.IntervalDtype):
+            return pa.array(series, from_pandas=True)
+        if all(isinstance(value, dict) for value in series.dropna()):
+            return pa.array(_python_values(series))
     except (pa.ArrowException, TypeError, OverflowError):
-        pass  # Its cells are of several types, or of one that Arrow lacks.
-    values = cells.astype(object).where(cells.notna(), None).tolist()
+        pass  # The cells are of several types, or of one that Arrow lacks.
+    return _array_of_values(_python_values(series))
+
+
+def _holds_periods(series: pd.Series) -> bool:
+    values = getattr(series.dtype, "categories", series)
+    return isinstance(values.dtype, pd.PeriodDtype)
+
+
+def _python_values(series: pd.Series) -> list[Any]:
+    """With None for each kind of missing value."""
+    return series.astype(object).where(series.notna(), None).tolist()
+
+
+def _array_of_values(values: list[Any]) -> pa.Array:
     if any(isinstance(value, dict) for value in values):
-        rows = [records.flat_record(v) if isinstance(v, dict) else {} for v in values]
+        # This checks the limits on nesting, even if the dicts then become text.
+        rows = [records.flat_record(value) if isinstance(value, dict) else {} for value in values]
         if all(value is None or isinstance(value, dict) for value in values):
             return records.table_of(rows).to_struct_array().combine_chunks()
     return records.column_of(values)

@@ -1,9 +1,10 @@
-"""A user's file of holidays, as the dates that a checkpoint keeps."""
+"""Reading a user's file of holidays into the list of dates that a checkpoint keeps."""
 
 import csv
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,47 +15,82 @@ from fourier_beam.operators.events.cells import Notation
 from fourier_beam.operators.events.times import read_times
 
 MAX_BYTES = 1 << 20
+_LONGEST_NAME = 60
+_BARE_NUMBER = r"[\d.]{1,5}"  # Such as a row's index or a year, which is no date.
+_LETTER = r"[^\W\d]"
 
 
-def listed_in(path: str, read: Callable[[str], bytes] = lambda p: Path(p).read_bytes()) -> str:
-    """Each line has a date and perhaps a name, in either order. A header is passed over."""
+class _Cell(NamedTuple):
+    row: int
+    text: str
+
+
+def _read_local(path: str) -> bytes:
+    return Path(path).read_bytes()
+
+
+def listed_in(path: str, read: Callable[[str], bytes] = _read_local) -> str:
+    """The holidays of a file, as the text of --holidays.
+
+    Each line has a date and perhaps a name, in either order. A header is passed over.
+    """
+    rows = _rows(_lines(path, read))
+    day_first = _holidays_by_row(rows, "day-first")
+    month_first = _holidays_by_row(rows, "month-first")
+    holidays = max(day_first, month_first, key=len)
+    if not holidays:
+        raise UsageError(f"--holidays: {path} has no date; write one to a line, as in 2024-12-25")
+    for index in range(min(holidays), len(rows)):
+        if index not in holidays:
+            line = " ".join(rows[index])
+            raise UsageError(f"--holidays: {path} has a line with no date: {line[:60]!r}")
+    if len(day_first) == len(month_first) and day_first != month_first:
+        raise UsageError(
+            f"--holidays: the dates in {path} could be day first or month first; write 2024-12-25"
+        )
+    return flag_text(tuple(sorted(set(holidays.values()))))
+
+
+def _lines(path: str, read: Callable[[str], bytes]) -> list[str]:
     try:
-        if len(data := read(path)) > MAX_BYTES:
+        data = read(path)
+        if len(data) > MAX_BYTES:
             raise UsageError(f"--holidays: {path} is over the limit of {MAX_BYTES >> 20} MiB")
-        lines = data.decode("utf-8-sig").splitlines()
+        return data.decode("utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise UsageError(
             f"--holidays is a code such as NZ-AUK, or a UTF-8 file of dates; {path}: {error}"
         ) from None
-    mark = max(",;\t|", key=lambda mark: sum(mark in line for line in lines) + (mark != ",") / 2)
-    rows = [[c.strip() for c in row if c.strip()] for row in csv.reader(lines, delimiter=mark)]
-    rows = [row for row in rows if row and not row[0].startswith("#")]
-    readings = [_dates(rows, order) for order in ("day-first", "month-first")]
-    first, second = sorted(readings, key=len, reverse=True)
-    if not first:
-        raise UsageError(f"--holidays: {path} has no date; write one to a line, as in 2024-12-25")
-    if bad := [row for at, row in enumerate(rows) if at > min(first) and at not in first]:
-        raise UsageError(f"--holidays: {path} has a line with no date: {' '.join(bad[0])[:60]!r}")
-    if len(first) == len(second) and first != second:
-        raise UsageError(
-            f"--holidays: the dates in {path} could be day first or month first; write 2024-12-25"
-        )
-    return flag_text(tuple(sorted(set(first.values()))))
 
 
-def _dates(rows: list[list[str]], order: str) -> dict[int, str]:
-    """By row, `date=name`. A bare number, such as a row's index or a year, is no date."""
-    places = [
-        (at, cell)
-        for at, row in enumerate(rows)
-        for cell in row
-        if not re.fullmatch(r"[\d.]{1,5}", cell)
+def _rows(lines: list[str]) -> list[list[str]]:
+    """The cells that are not empty, of each line that is neither empty nor a comment."""
+    # The delimiter is the mark that most lines have. A comma is last, so that it loses a tie.
+    delimiter = max(";\t|,", key=lambda mark: sum(mark in line for line in lines))
+    rows = []
+    for cells in csv.reader(lines, delimiter=delimiter):
+        row = [cell.strip() for cell in cells if cell.strip()]
+        if row and not row[0].startswith("#"):
+            rows.append(row)
+    return rows
+
+
+def _holidays_by_row(rows: list[list[str]], order: str) -> dict[int, str]:
+    """`date=name` for each row that has a date. Its first date and its last name are taken."""
+    cells = [
+        _Cell(index, text)
+        for index, row in enumerate(rows)
+        for text in row
+        if not re.fullmatch(_BARE_NUMBER, text)
     ]
-    texts = [re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", cell) for _, cell in places]
+    # Without its dashes, 20241225 would be read as a number of seconds.
+    texts = [re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", cell.text) for cell in cells]
     times = read_times(pa.array(texts, pa.string()), order, Notation())
-    days, found = times.micros.astype("datetime64[us]").astype("datetime64[D]"), {}
-    for index in np.flatnonzero(~times.missing & ~times.bad)[::-1]:
-        at, cell = places[index]
-        names = [other for other in rows[at] if other != cell and re.search(r"[^\W\d]", other)]
-        found[at] = f"{days[index]}={names[-1][:60] if names else ''}"
-    return found
+    dates = times.micros.astype("datetime64[us]").astype("datetime64[D]")
+    holidays: dict[int, str] = {}
+    for index in np.flatnonzero(~times.missing & ~times.bad):
+        cell = cells[index]
+        names = [text for text in rows[cell.row] if text != cell.text and re.search(_LETTER, text)]
+        name = names[-1][:_LONGEST_NAME] if names else ""
+        holidays.setdefault(cell.row, f"{dates[index]}={name}")
+    return holidays

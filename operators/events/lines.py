@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from fourier_beam.models.config.flags import plain_name
+from fourier_beam.operators.events.cells import EXACT_FLOAT_LIMIT
 from fourier_beam.operators.events.records import (
     MAX_COLUMNS,
     MAX_ROW_BYTES,
@@ -18,59 +19,110 @@ from fourier_beam.operators.events.records import (
     table_of,
 )
 
-_SAMPLE = 48
-_plain = functools.lru_cache(4096)(plain_name)
+_SAMPLE_LINES = 48  # About so many lines tell Arrow the types of the fields.
+_LONGEST_NAME = 1000  # Only so much of a field's name is compared, and so kept in the cache.
+_plain_name = functools.lru_cache(4096)(plain_name)
 
 
-def read_lines(
-    lines: Sequence[bytes], names: Collection[str] | None = None
-) -> tuple[pa.Table, np.ndarray, list[tuple[int, str]]]:
-    """The table, the index of each row's line, and the broken lines with reasons.
+class BrokenLine(NamedTuple):
+    line: int  # Its index.
+    reason: str
 
-    With `names`, other fields may be left out, so lines that all differ do not widen the table.
-    """
-    if len(lines) > 2 * _SAMPLE and (table := _alike(lines)) is not None:
-        plain = [_plain(name) for name in table.column_names]
-        if len(set(plain)) == len(plain):
-            return table, np.arange(len(lines)), []
-    wanted = None if names is None else {_plain(name): name for name in names}
-    found, kept, broken = [], [], []
+
+class Lines(NamedTuple):
+    table: pa.Table
+    line_of_row: np.ndarray  # Blank and broken lines have no row.
+    broken: list[BrokenLine]
+
+
+def read_lines(lines: Sequence[bytes], names: Collection[str] | None = None) -> Lines:
+    """With `names`, other fields may be left out, so that lines that all differ stay narrow."""
+    if len(lines) > 2 * _SAMPLE_LINES:
+        table = _read_by_arrow(lines)
+        if table is not None and not _has_twin_names(table):
+            return Lines(table, np.arange(len(lines)), broken=[])
+    return _read_one_by_one(lines, names)
+
+
+def _read_one_by_one(lines: Sequence[bytes], names: Collection[str] | None) -> Lines:
+    wanted = None if names is None else {_plain_name(name): name for name in names}
+    records = []
+    line_of_row = []
+    broken = []
     for index, line in enumerate(lines):
-        if line.strip():
-            try:
-                found.append(_only(decode_record(line), wanted))
-                kept.append(index)
-            except ValueError as error:
-                broken.append((index, str(error)))
-    if wanted is None and len(set().union(*found)) > MAX_COLUMNS:
+        if not line.strip():
+            continue
+        try:
+            record = decode_record(line)
+        except ValueError as error:
+            broken.append(BrokenLine(index, str(error)))
+            continue
+        records.append(record if wanted is None else _wanted_fields(record, wanted))
+        line_of_row.append(index)
+    if wanted is None and _has_too_many_fields(records):
         raise UnreadableError(f"its lines have over {MAX_COLUMNS:,} different fields; export fewer")
-    return table_of(found), np.array(kept, np.int64), broken
+    return Lines(table_of(records), np.array(line_of_row, np.int64), broken)
 
 
-def _only(record: Mapping[str, Any], wanted: dict[str, str] | None) -> Mapping[str, Any]:
-    if wanted is None:
-        return record
-    names = ((wanted.get(_plain(name[:1000])), name) for name in record)
-    return {own: record[name] for own, name in names if own and (own == name or own not in record)}
+def _wanted_fields(record: Mapping[str, Any], wanted: dict[str, str]) -> dict[str, Any]:
+    """The fields under the spellings in `wanted`, which is by plain name. An exact name wins."""
+    fields = {}
+    for name, value in record.items():
+        spelling = wanted.get(_plain_name(name[:_LONGEST_NAME]))
+        if spelling and (spelling == name or spelling not in record):
+            fields[spelling] = value
+    return fields
 
 
-def _alike(lines: Sequence[bytes]) -> pa.Table | None:
-    """Arrow is given the types that a sample has, so that it guesses at none."""
-    texts = pa.array(lines, pa.large_binary())
-    whole = pc.and_(pc.starts_with(texts, "{"), pc.ends_with(texts, "}"))
-    if not pc.all(whole).as_py() or pc.max(pc.binary_length(texts)).as_py() > MAX_ROW_BYTES:
+def _read_by_arrow(lines: Sequence[bytes]) -> pa.Table | None:
+    """The table, or None wherever Arrow might not read the lines as Python does."""
+    if not _look_like_objects(lines):
         return None
     try:
-        sample = [decode_record(line) for line in lines[:: len(lines) // _SAMPLE]]
-        if len(set().union(*sample)) > MAX_COLUMNS:
+        sample = [decode_record(line) for line in lines[:: len(lines) // _SAMPLE_LINES]]
+        if _has_too_many_fields(sample):
             return None
-        options = pyarrow.json.ParseOptions(table_of(sample).schema, False, "error")
-        data = pa.BufferReader(b"\n".join(lines))
+        # Arrow is given the types that the sample has, so that it guesses at none.
+        parsing = pyarrow.json.ParseOptions(
+            explicit_schema=table_of(sample).schema,
+            newlines_in_values=False,
+            unexpected_field_behavior="error",
+        )
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=4 * MAX_ROW_BYTES)
-        table = pyarrow.json.read_json(data, reading, options).combine_chunks()
+        data = pa.BufferReader(b"\n".join(lines))
+        table = pyarrow.json.read_json(data, reading, parsing).combine_chunks()
         table.validate(full=True)
     except (ValueError, pa.ArrowException):
         return None
-    # A whole number in a column of floats may have lost digits.
-    floats = (pc.max(pc.abs(c)).as_py() or 0 for c in table.columns if c.type == pa.float64())
-    return table if table.num_rows == len(lines) and max(floats, default=0) < 2**53 else None
+    if table.num_rows != len(lines) or _may_have_lost_digits(table):
+        return None
+    return table
+
+
+def _look_like_objects(lines: Sequence[bytes]) -> bool:
+    """Whether every line is in braces, and within the limit of its length."""
+    texts = pa.array(lines, pa.large_binary())
+    is_in_braces = pc.and_(pc.starts_with(texts, "{"), pc.ends_with(texts, "}"))
+    if not pc.all(is_in_braces).as_py():
+        return False
+    return pc.max(pc.binary_length(texts)).as_py() <= MAX_ROW_BYTES
+
+
+def _may_have_lost_digits(table: pa.Table) -> bool:
+    """Arrow rounds a large whole number, such as an id, if its column is one of floats."""
+    magnitudes = [
+        pc.max(pc.abs(column)).as_py() or 0
+        for column in table.columns
+        if column.type == pa.float64()
+    ]
+    is_exact = max(magnitudes, default=0) < EXACT_FLOAT_LIMIT
+    return not is_exact
+
+
+def _has_twin_names(table: pa.Table) -> bool:
+    """Whether the lines spell one field in two ways, such as `id` and `ID`."""
+    return len({_plain_name(name) for name in table.column_names}) < table.num_columns
+
+
+def _has_too_many_fields(records: Sequence[Mapping[str, Any]]) -> bool:
+    return len(set().union(*records)) > MAX_COLUMNS

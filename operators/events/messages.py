@@ -1,9 +1,14 @@
-"""What a message holds: one JSON object, JSON Lines, or Arrow IPC."""
+"""What a broker's message holds: one JSON object, JSON Lines, or Arrow IPC.
+
+A row is known by its owner, which is the index of its message, and by its number in that message.
+Rows are numbered from 1, and the number 0 stands for the whole message.
+"""
 
 import base64
 import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +21,11 @@ from fourier_beam.operators.events.lines import read_lines
 from fourier_beam.operators.events.rows import Events, Receipts
 
 MAX_ROWS = 1_000_000  # In one message.
-_ARROW_STREAM, _ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
+WHOLE_MESSAGE = 0
+
+# The first bytes of Arrow's two formats.
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_ARROW_FILE = b"ARROW1"
 _NO_REJECTS = rejects.NONE.append_column("message", pa.array([], pa.int64()))
 
 
@@ -27,14 +36,15 @@ class Message(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """Row i of the table is row numbers[i] of message owners[i]. Number 0 is a whole message."""
+    """Row i of the table is row numbers[i] of message owners[i]."""
 
     table: pa.Table
     owners: np.ndarray
     numbers: np.ndarray
 
 
-Broken = list[tuple[int, int, str]]  # Owner, number and reason.
+# The owner, the number and the reason of each row or message that cannot be used.
+Broken = list[tuple[int, int, str]]
 
 
 def is_arrow(data: bytes) -> bool:
@@ -42,9 +52,9 @@ def is_arrow(data: bytes) -> bool:
 
 
 def arrow_table(data: bytes) -> pa.Table:
-    """Raises ValueError with a reason fit for rejected/."""
+    """The table in a message. Raises ValueError with a reason that is fit for rejected/."""
     try:
-        table = _within_limits(data)
+        table = _read_within_limits(data)
         table.validate(full=True)
         table = flattened(table).combine_chunks()
     except (pa.ArrowException, OSError, MemoryError, UnicodeError):
@@ -54,107 +64,151 @@ def arrow_table(data: bytes) -> pa.Table:
     return table
 
 
-def _within_limits(data: bytes) -> pa.Table:
-    """Batches may be compressed, so none is read once a limit is passed."""
+def _read_within_limits(data: bytes) -> pa.Table:
+    """Record batches may be compressed, so no more of them are read once a limit is passed."""
     if data.startswith(_ARROW_FILE):
         reader = pa.ipc.open_file(data)
-        batches = map(reader.get_batch, range(reader.num_record_batches))
+        unread = map(reader.get_batch, range(reader.num_record_batches))
     else:
-        batches = reader = pa.ipc.open_stream(data)
+        reader = pa.ipc.open_stream(data)
+        unread = reader
     require_limits(reader.schema, "the message")
-    taken, rows = [], 0
-    for batch in batches:
-        if (rows := rows + batch.num_rows) > MAX_ROWS:
-            raise ValueError(f"over the limit of {MAX_ROWS:,} rows")
-        taken.append(batch)
-    return pa.Table.from_batches(taken, reader.schema)
+    batches = []
+    row_count = 0
+    for batch in unread:
+        row_count += batch.num_rows
+        if row_count > MAX_ROWS:
+            raise ValueError(_too_many_rows())
+        batches.append(batch)
+    return pa.Table.from_batches(batches, reader.schema)
+
+
+def _too_many_rows() -> str:
+    return f"over the limit of {MAX_ROWS:,} rows"
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """The lines of JSON Lines, or one JSON value however it is laid out."""
+    """The lines of JSON Lines. One JSON value that is laid out over several lines stays whole."""
     lines = data.strip().splitlines()
-    if len(lines) > 1 and not lines[0].rstrip().endswith(b"}"):
-        try:
-            json.loads(data)
-        except (ValueError, RecursionError):
-            return lines
-        return [data]  # One value, laid out over several lines.
-    return lines
+    if len(lines) <= 1 or lines[0].rstrip().endswith(b"}"):
+        return lines
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError):
+        return lines
+    return [data]
 
 
 def decode(
     datas: Sequence[bytes], names: Collection[str] | None, broken: Broken
 ) -> Iterator[Decoded]:
-    """A table for all the JSON, and tables of Arrow. Columns not in `names` may be left out."""
+    """The rows of these messages: first the tables of Arrow, then one table for all the JSON.
+
+    Columns that are not in `names` may be left out. What cannot be read is added to `broken`.
+    """
+    arrow_parts: list[Decoded] = []
     lines: list[bytes] = []
-    counts = np.zeros(len(datas), np.int64)
-    batches: list[Decoded] = []
+    line_counts = np.zeros(len(datas), np.int64)
     for owner, data in enumerate(datas):
         if is_arrow(data):
             try:
-                table = arrow_table(data)
+                arrow_parts.append(_decode_arrow(data, owner))
             except ValueError as error:
-                broken.append((owner, 0, str(error)))
-            else:
-                batches.append(
-                    Decoded(table, np.full(len(table), owner), np.arange(len(table)) + 1)
-                )
-        elif not 0 < len(own := split_lines(data)) <= MAX_ROWS:
-            broken.append((owner, 0, f"over the limit of {MAX_ROWS:,} rows" if own else "empty"))
+                broken.append((owner, WHOLE_MESSAGE, str(error)))
+            continue
+        message_lines = split_lines(data)
+        if not message_lines:
+            broken.append((owner, WHOLE_MESSAGE, "empty"))
+        elif len(message_lines) > MAX_ROWS:
+            broken.append((owner, WHOLE_MESSAGE, _too_many_rows()))
         else:
-            lines += own
-            counts[owner] = len(own)
-    for _, alike in itertools.groupby(batches, lambda rows: rows.table.schema):
-        parts, owned, places = zip(*alike, strict=True)
-        yield Decoded(pa.concat_tables(parts), np.concatenate(owned), np.concatenate(places))
+            lines += message_lines
+            line_counts[owner] = len(message_lines)
+    for _, alike in itertools.groupby(arrow_parts, lambda part: part.table.schema):
+        yield _concatenated(list(alike))
     if lines:
-        owners = np.repeat(np.arange(len(datas)), counts)
-        numbers = np.arange(len(lines)) - np.repeat(np.cumsum(counts) - counts, counts) + 1
-        table, kept, bad = read_lines(lines, names)
-        broken += [(int(owners[at]), int(numbers[at]), reason) for at, reason in bad]
-        yield Decoded(table, owners[kept], numbers[kept])
+        yield _decode_lines(lines, line_counts, names, broken)
+
+
+def _decode_arrow(data: bytes, owner: int) -> Decoded:
+    table = arrow_table(data)
+    return Decoded(table, owners=np.full(len(table), owner), numbers=np.arange(len(table)) + 1)
+
+
+def _concatenated(parts: list[Decoded]) -> Decoded:
+    return Decoded(
+        table=pa.concat_tables([part.table for part in parts]),
+        owners=np.concatenate([part.owners for part in parts]),
+        numbers=np.concatenate([part.numbers for part in parts]),
+    )
+
+
+def _decode_lines(
+    lines: list[bytes], line_counts: np.ndarray, names: Collection[str] | None, broken: Broken
+) -> Decoded:
+    """`line_counts` says how many of the lines each message gave."""
+    owners = np.repeat(np.arange(len(line_counts)), line_counts)
+    first_lines = np.cumsum(line_counts) - line_counts
+    numbers = np.arange(len(lines)) - first_lines[owners] + 1
+    table, line_of_row, broken_lines = read_lines(lines, names)
+    for line, reason in broken_lines:
+        broken.append((int(owners[line]), int(numbers[line]), reason))
+    return Decoded(table, owners[line_of_row], numbers[line_of_row])
 
 
 def as_they_came(data: bytes, numbers: Sequence[int]) -> list[str]:
-    """Rows of a message as text. Bytes that are not UTF-8 are given in Base64."""
-    if is_arrow(data) and all(numbers):
+    """These rows of a message as text, for rejected/."""
+    if is_arrow(data) and WHOLE_MESSAGE not in numbers:
         try:
             return rejects.as_json(arrow_table(data).take([number - 1 for number in numbers]))
-        except Exception:  # Such as a zone or a date that Python lacks. The first row gets it all.
-            return as_they_came(data, [0]) + [""] * (len(numbers) - 1)
-    parts, texts = [data, *(split_lines(data) if any(numbers) else ())], []
-    for number in numbers:
-        try:
-            texts.append(parts[number].decode())
-        except UnicodeDecodeError:
-            texts.append("base64:" + base64.b64encode(parts[number]).decode())
-    return texts
+        except Exception:
+            # Python may lack a zone or a date of the table. The first row then shows all the bytes.
+            return [_as_text(data)] + [""] * (len(numbers) - 1)
+    by_number = [data]
+    if any(number != WHOLE_MESSAGE for number in numbers):
+        by_number += split_lines(data)
+    return [_as_text(by_number[number]) for number in numbers]
+
+
+def _as_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "base64:" + base64.b64encode(data).decode()
 
 
 def rejected_rows(messages: Receipts, broken: Broken) -> pa.Table:
     """Rows of rejected/, each with the hash of its message."""
-    if not (broken := sorted(broken)):
+    if not broken:
         return _NO_REJECTS
-    raw, receipts = [], messages.table
-    for owner, group in itertools.groupby(broken, lambda entry: entry[0]):
-        raw += as_they_came(receipts["data"][owner].as_py(), [number for _, number, _ in group])
+    broken = sorted(broken)
+    raw = []
+    for owner, entries in itertools.groupby(broken, itemgetter(0)):
+        data = messages.table["data"][owner].as_py()
+        raw += as_they_came(data, [number for _, number, _ in entries])
     owners, numbers, reasons = zip(*broken, strict=True)
-    own = receipts.select(["source", "message"]).take(list(owners))
+    receipts = messages.table.select(["source", "message"]).take(list(owners))
     return pa.table(
-        [own["source"], numbers, reasons, raw, own["message"]], _NO_REJECTS.schema.names
+        {
+            "source": receipts["source"],
+            "row": numbers,
+            "reason": reasons,
+            "raw": raw,
+            "message": receipts["message"],
+        }
     )
 
 
 def rejected_events(events: Events, messages: Receipts | None, reason: str) -> pa.Table:
-    """Rows of rejected/ for parsed events: as they came in `messages`, if those are at hand."""
+    """Rows of rejected/ for parsed events. They show the rows as they came, if that is known."""
     table = events.table
-    if messages is None and not events.has("raw"):
-        return rejects.by_id_and_time(events, rejects.ELEMENTS, reason)
-    if messages is None:  # A chunk in the journal of an earlier release.
+    if messages is not None:
+        owners = pc.index_in(table["message"], messages.table["message"]).to_pylist()
+        places = zip(owners, events.row.tolist(), strict=True)
+        return rejected_rows(messages, [(owner, number, reason) for owner, number in places])
+    if events.has("raw"):  # The events are from the journal of an earlier release.
         return pa.table(
             [table["source"], table["row"], pa.repeat(reason, len(table)), table["raw"]],
             schema=rejects.SCHEMA,
         )
-    owners = pc.index_in(table["message"], messages.table["message"]).to_pylist()
-    places = zip(owners, events.row.tolist(), strict=True)
-    return rejected_rows(messages, [(owner, row, reason) for owner, row in places])
+    return rejects.by_id_and_time(events, rejects.ELEMENTS, reason)

@@ -1,6 +1,7 @@
-"""One event in 32 carries the text of its categories, so that a report can name the common ones.
+"""The texts of categories, by which a report names the common ones.
 
-The rest have only hashes. Which events do depends on each event alone.
+One event in 32 carries the texts of its categories in the field `names`. The others have only
+hashes. Whether an event is chosen depends on its time and id alone.
 """
 
 import numpy as np
@@ -12,40 +13,50 @@ from fourier_beam.models.settings import Problem
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.rows import Events
 
-MOST_COLUMNS, MOST_BYTES = 32, 39
-_ONE_IN = 32
-_TYPE = pa.list_(pa.string())
+MOST_COLUMNS = 32
+MOST_BYTES = 39  # Of one text.
+_ONE_EVENT_IN = 32
+_FIELD_TYPE = pa.list_(pa.string())
 
 
 def named_columns(spec: Problem) -> list[str]:
-    return spec.token_columns[: min(len(spec.categorical or ()), MOST_COLUMNS)]
+    """The categorical columns whose texts are carried, in the order of their tokens."""
+    categorical_count = len(spec.categorical or ())
+    return spec.token_columns[: min(categorical_count, MOST_COLUMNS)]
 
 
 def of(columns: list[pa.Array], time: np.ndarray, id_hash: np.ndarray) -> pa.Array:
-    """For the field `names`: a list of texts for the chosen events, and null for the others."""
-    chosen = combine(time, id_hash) % _ONE_IN == 0
-    if not len(rows := np.flatnonzero(chosen)):
-        return pa.nulls(len(time), _TYPE)
+    """The field `names`: a text for each column if an event is chosen, and otherwise null."""
+    is_chosen = combine(time, id_hash) % _ONE_EVENT_IN == 0
+    rows = np.flatnonzero(is_chosen)
+    if not len(rows):
+        return pa.nulls(len(time), _FIELD_TYPE)
     texts = pa.concat_arrays([cells.as_text(column.take(rows)) for column in columns])
     texts = cells.canonical(pc.utf8_trim_whitespace(texts.fill_null("")))
     texts = pc.utf8_slice_codeunits(texts, 0, MOST_BYTES)
-    by_row = texts.take(np.arange(len(texts)).reshape(len(columns), -1).T.ravel())
-    offsets = np.append(0, np.cumsum(chosen) * len(columns)).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, by_row, _TYPE, mask=pa.array(~chosen))
+    # The texts lie column after column, and the lists need them row after row.
+    row_order = np.arange(len(texts)).reshape(len(columns), len(rows)).T.ravel()
+    offsets = np.append(0, np.cumsum(is_chosen) * len(columns)).astype(np.int32)
+    return pa.ListArray.from_arrays(
+        offsets, texts.take(row_order), _FIELD_TYPE, mask=pa.array(~is_chosen)
+    )
 
 
 def is_named(events: Events) -> np.ndarray:
+    """Which events carry their texts."""
     if not events.has("names"):
         return np.zeros(len(events), bool)
     return events.table["names"].is_valid().to_numpy()
 
 
 def read(events: Events, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """A row of MOST_BYTES for each pair of an event and a column."""
+    """For each i, the text of event rows[i] in column columns[i], as MOST_BYTES padded bytes."""
     lists = events.table["names"].combine_chunks()
-    texts = lists.values.take(lists.offsets.to_numpy()[rows] + columns).cast(pa.binary())
-    return np.array(texts.to_pylist(), f"S{MOST_BYTES}").view(np.uint8).reshape(-1, MOST_BYTES)
+    places = lists.offsets.to_numpy()[rows] + columns
+    texts = lists.values.take(places).cast(pa.binary()).to_pylist()
+    return np.array(texts, f"S{MOST_BYTES}").view(np.uint8).reshape(-1, MOST_BYTES)
 
 
 def text(spelt: np.ndarray) -> str:
+    """One row of `read` as text. A character that was cut in two is dropped."""
     return spelt.tobytes().rstrip(b"\0").decode(errors="ignore")

@@ -1,25 +1,28 @@
-"""Single Python values, read as `Parser` reads a column of them, in a microsecond or two."""
+"""Single Python values, read as `Parser` reads a column of them, in a microsecond or two.
+
+A value is plain if its reading is certain without Arrow. Any other raises NotPlainError.
+"""
 
 import re
-from datetime import UTC, datetime, timedelta
+from bisect import bisect_right
+from datetime import datetime
 from typing import Any
 
-from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import EARLIEST, LATEST
-from fourier_beam.operators.events import records, tokens
-from fourier_beam.operators.events.hashing import hash_plain, hash_text
-from fourier_beam.operators.events.times import EPOCH_UNITS
+from fourier_beam.operators.events.times.formats import EPOCH_UNITS, UNIT_LIMITS, UNITS_BY_SIZE
+from fourier_beam.operators.events.times.values import EPOCH, MICROSECOND, WALL_EPOCH
 
-_ISO = re.compile(
+_ISO_TIME = re.compile(
     r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6})?)?"
     r"(Z|[+-](0\d|1[0-4]):(00|30|45))?)?",
     re.ASCII,
 )
-_NAME = re.compile(r"[\w:/=@-]+( [\w:/=@-]+)*", re.ASCII)
-_NOT_A_WORD = re.compile(r"[^a-z0-9]+")
-_WALL_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
-EPOCH = _WALL_EPOCH.replace(tzinfo=UTC)
-_REMEMBERED, _LONGEST_REMEMBERED = 4096, 64  # Values of a column, and their characters.
+_LARGEST_TIME = 2**62  # No unit makes a time of a larger number.
+_NANOS_PER_MICRO = 1000
+# Words with single spaces between them, and with nothing to trim or to take for a float.
+_SIMPLE_ID = re.compile(r"[\w:/=@-]+( [\w:/=@-]+)*", re.ASCII)
+# The texts that `cells.whole_numbers` may spell in another way, such as 101.0 and 1e+05.
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0+|-?\d(\.\d+)?[eE]\+\d\d")
 
 
 class NotPlainError(Exception):
@@ -28,86 +31,59 @@ class NotPlainError(Exception):
 
 def time_of(value: Any, time_format: str | None) -> tuple[int, bool]:
     """Microseconds since 1970, and whether they are real time rather than a wall clock's."""
-    if type(value) in (int, float) and time_format != "spreadsheet" and abs(value) < 2**62:
-        size = abs(value := float(value))
-        unit = EPOCH_UNITS.get(time_format or "") or 10 ** (
-            9 - 3 * ((size >= 1e11) + (size >= 1e14) + (size >= 1e17))
-        )
-        micros, zoned = round(value * (unit / 1000)), True
-    elif isinstance(value, str | datetime) and _ISO.fullmatch(text := str(value)):
+    if type(value) in (int, float) and time_format != "spreadsheet" and abs(value) < _LARGEST_TIME:
+        number = float(value)
+        unit = EPOCH_UNITS.get(time_format or "")
+        if unit is None:
+            unit = UNITS_BY_SIZE[bisect_right(UNIT_LIMITS, abs(number))]
+        micros = round(number * (unit / _NANOS_PER_MICRO))
+        is_zoned = True
+    elif isinstance(value, str | datetime):
+        text = str(value)
+        if not _ISO_TIME.fullmatch(text):
+            raise NotPlainError
         try:
             time = datetime.fromisoformat(text)
         except ValueError:
             raise NotPlainError from None
-        zoned = time.tzinfo is not None
-        micros = (time - (EPOCH if zoned else _WALL_EPOCH)) // _MICROSECOND
+        is_zoned = time.tzinfo is not None
+        micros = (time - (EPOCH if is_zoned else WALL_EPOCH)) // MICROSECOND
     else:
         raise NotPlainError
     if not EARLIEST <= micros < LATEST:
         raise NotPlainError
-    return micros, zoned
+    return micros, is_zoned
 
 
-def name_of(value: Any) -> str:
-    """A key or an id that has no other spelling."""
-    if type(value) is int or (type(value) is str and _NAME.fullmatch(value)):
+def id_of(value: Any) -> str:
+    """An id as text, if it has no other spelling."""
+    if type(value) is int or (type(value) is str and _SIMPLE_ID.fullmatch(value)):
         return str(value)
     raise NotPlainError
 
 
-class Categories(dict[Any, int]):
-    """The hash of each value of one column. It remembers the texts that it has lately met."""
-
-    def __init__(self, name: str, missing: tuple[str, ...]) -> None:
-        self._name, self._missing, self._first = name, missing, hash_text(plain_name(name))
-        self._missing_words = {word.lower() for word in missing}
-
-    def __missing__(self, value: Any) -> int:
-        """Only texts and None are kept, since 1, 1.0 and True are one key of a dict."""
-        if type(value) is not str and value is not None:
-            return self[_text_of(value)]
-        text = value or ""
-        if text.isascii() and text == text.strip() and not (text[-1:] == "0" and "." in text):
-            lowered = text.lower()
-            found = hash_plain(
-                self._first, b"" if lowered in self._missing_words else lowered.encode()
-            )
-        else:
-            found = int(
-                tokens.categories(self._name, records.column_of([text]), self._missing).hashes[0]
-            )
-        if len(text) <= _LONGEST_REMEMBERED:
-            if len(self) >= _REMEMBERED:
-                self.clear()
-            self[value] = found
-        return found
-
-    def of_cell(self, value: Any) -> list[int]:
-        """For a value or a list of them."""
-        if type(value) is not list:
-            return [self[_hashable(value)]]
-        if len(value) > tokens.MAX_ITEMS:
-            raise NotPlainError
-        return [self[_hashable(item)] for item in value or [None]]
-
-    def of_words(self, value: Any) -> list[int]:
-        if value is not None and not (type(value) is str and value.isascii()):
-            raise NotPlainError
-        return self.of_cell(_NOT_A_WORD.sub(" ", (value or "").lower()).split())
+def key_of(values: list[Any]) -> str:
+    """The key that `keys.read_keys` makes of a row's values in the columns of --key."""
+    if len(values) == 1:
+        return _key_part(values[0])
+    return ",".join([_quoted(_key_part(value)) for value in values])
 
 
-def _hashable(value: Any) -> Any:
-    if value is not None and type(value) not in (str, int, float, bool):
-        raise NotPlainError
-    return value
-
-
-def _text_of(value: Any) -> str:
-    """As Arrow writes it. It and Python agree on a float only where neither uses an exponent."""
-    if type(value) in (int, bool) and abs(value) < 2**53:
-        return str(value)
-    if type(value) is float and 1e-4 <= abs(value) < 1e9:
-        return repr(value).removesuffix(".0")
-    if type(value) is float and repr(value) in ("0.0", "nan"):
-        return "0" * (value == 0)
+def _key_part(value: Any) -> str:
+    """Floats and lists are not plain, since their text depends on the other rows of a column."""
+    if type(value) is str:
+        # A printable text has no white space but the ordinary one, so Arrow trims it as this does.
+        text = value.strip(" ")
+        if text.isprintable() and not _WHOLE_FLOAT.fullmatch(text):
+            return text
+    elif value is None:
+        return ""
+    elif type(value) in (int, bool):
+        return str(value).lower()
     raise NotPlainError
+
+
+def _quoted(text: str) -> str:
+    if "," in text or '"' in text:
+        return '"' + text.replace('"', '""') + '"'
+    return text

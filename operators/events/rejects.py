@@ -1,8 +1,7 @@
-"""Rows that cannot be used: as they came, with where and why."""
+"""Rows that cannot be used, as rejected/ shows them: where from, why, and as they came."""
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,25 +14,33 @@ SCHEMA = pa.schema(
     {"source": pa.string(), "row": pa.int64(), "reason": pa.string(), "raw": pa.string()}
 )
 NONE = SCHEMA.empty_table()
-ELEMENTS = "PCollection"  # The source of rows that came as elements of one.
+ELEMENTS = "PCollection"  # The source of rows that came as the elements of a PCollection.
 TOO_OLD = "older than --dedup-window, so it cannot be told from a repeat"
+
+_UNKNOWN_ROW = 0  # Rows are numbered from 1.
+_NO_FAULT = 0
 
 
 def rejects(
     source: str, rows: Sequence[int] | np.ndarray, reasons: Sequence[str], raw: Sequence[str]
 ) -> pa.Table:
+    """A table of SCHEMA for rows of one source."""
     return pa.table([[source] * len(rows), rows, reasons, raw], schema=SCHEMA)
 
 
 def by_id_and_time(events: Events, source: str, reason: str) -> pa.Table:
-    """For parsed events whose rows are no longer at hand."""
+    """Rejects parsed events whose rows are not at hand. Only their ids and times are shown."""
     ids = events.table["id"].to_pylist() if events.has("id") else events.id_hash.tolist()
     times = events.time.astype("datetime64[us]")
-    raw = [json.dumps({"id": id, "time": f"{time}Z"}) for id, time in zip(ids, times, strict=True)]
-    return rejects(source, [0] * len(raw), [reason] * len(raw), raw)
+    raw = [
+        json.dumps({"id": event_id, "time": f"{time}Z"})
+        for event_id, time in zip(ids, times, strict=True)
+    ]
+    return rejects(source, [_UNKNOWN_ROW] * len(raw), [reason] * len(raw), raw)
 
 
 def require_none(rejected: pa.Table) -> None:
+    """Raise UsageError if any row was rejected."""
     if rejected.num_rows:
         first = rejected[:1].to_pylist()[0]
         raise UsageError(
@@ -44,10 +51,12 @@ def require_none(rejected: pa.Table) -> None:
 
 def as_json(table: pa.Table) -> list[str]:
     """Each row as a JSON object."""
-    columns = [
-        (as_text(column) if pa.types.is_temporal(column.type) else column).to_pylist()
-        for column in (chunked.combine_chunks() for chunked in table.columns)
-    ]
+    columns = []
+    for chunks in table.columns:
+        column = chunks.combine_chunks()
+        if pa.types.is_temporal(column.type):
+            column = as_text(column)  # Arrow can write times that Python cannot hold.
+        columns.append(column.to_pylist())
     names = table.column_names
     return [
         json.dumps(dict(zip(names, row, strict=True)), default=str, ensure_ascii=False)
@@ -56,33 +65,47 @@ def as_json(table: pa.Table) -> list[str]:
 
 
 class Faults:
-    """The first reason found against each row of a table."""
+    """The first reason that was found against each row of a table.
+
+    Later reasons against a row are ignored, so the order of the checks decides what a user reads.
+    """
 
     def __init__(self, rows: int) -> None:
-        self._codes = np.zeros(rows, np.int16)
-        self._reasons = [""]
-
-    def add(self, rows: np.ndarray, reason: str) -> None:
-        if rows.any():
-            self._codes[rows & (self._codes == 0)] = len(self._reasons)
-            self._reasons.append(reason)
-
-    def include(self, other: "Faults", prefix: str = "", besides: Any = False) -> None:
-        for code, reason in enumerate(other._reasons[1:], 1):
-            self.add((other._codes == code) & ~np.asarray(besides), prefix + reason)
-
-    def having(self, reason: str) -> np.ndarray:
-        return np.isin(self._codes, [i for i, own in enumerate(self._reasons) if own == reason])
-
-    def rejects(self, table: pa.Table, source: str, places: np.ndarray) -> pa.Table:
-        """The rows of `table` that are at fault."""
-        if not (bad := ~self.clean).any():
-            return NONE
-        return rejects(source, places[bad], self.reasons(), as_json(table.filter(bad)))
+        self._reasons = [""]  # The first stands for _NO_FAULT.
+        self._codes = np.zeros(rows, np.int16)  # For each row, an index into `_reasons`.
 
     @property
     def clean(self) -> np.ndarray:
-        return self._codes == 0
+        """The mask of the rows that have no fault."""
+        return self._codes == _NO_FAULT
+
+    def add(self, rows: np.ndarray, reason: str) -> None:
+        """Note a reason against the rows in a mask."""
+        if rows.any():
+            self._codes[rows & self.clean] = len(self._reasons)
+            self._reasons.append(reason)
+
+    def include(self, other: "Faults", prefix: str = "", besides: np.ndarray | None = None) -> None:
+        """Add the faults of `other`, except those of the rows in the mask `besides`."""
+        for code in range(_NO_FAULT + 1, len(other._reasons)):
+            rows = other._codes == code
+            if besides is not None:
+                rows &= ~besides
+            self.add(rows, prefix + other._reasons[code])
+
+    def having(self, reason: str) -> np.ndarray:
+        """The mask of the rows that have this reason against them."""
+        codes = [code for code, noted in enumerate(self._reasons) if noted == reason]
+        return np.isin(self._codes, codes)
 
     def reasons(self) -> list[str]:
-        return [self._reasons[code] for code in self._codes[self._codes > 0]]
+        """The reason of each row that is at fault, in the order of the rows."""
+        return [self._reasons[code] for code in self._codes[~self.clean]]
+
+    def rejects(self, table: pa.Table, source: str, places: np.ndarray) -> pa.Table:
+        """The rows of `table` that are at fault. `places` has each row's number in `source`."""
+        is_at_fault = ~self.clean
+        if not is_at_fault.any():
+            return NONE
+        raw = as_json(table.filter(is_at_fault))
+        return rejects(source, places[is_at_fault], self.reasons(), raw)

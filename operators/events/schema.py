@@ -8,11 +8,28 @@ from fourier_beam.models.settings import Problem
 
 LABEL_TIMEOUT = "1d"
 OUTPUT_COLUMNS = ("id", "time", "key", "prediction", "label", "model_version", "is_late")
+_DEFAULT_SHARDS = 4
+
+_WAIT_SETTINGS = ("label_time", "label_timeout", "missing_label")
+# The settings that only a forecast takes, each with those that it does not go with.
+_FORECAST_CLASHES = {
+    "aggregate": (*_WAIT_SETTINGS, "keep", "numeric", "categorical"),
+    "series_columns": (*_WAIT_SETTINGS, "id"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schema(Problem):
-    """All that the parser and the buffer read."""
+    """All the settings that the parser and the buffer read.
+
+    A label comes in one of three ways:
+
+    - In its event's row. It is known after --label-delay, or at the time in --label-time.
+    - In a record of its own, which is joined to its event by id within --label-timeout. Then
+      `joins` is true.
+    - In its event's row, but on the terms of a join: a label that is later than --label-timeout
+      does not count, and --missing-label stands in for it. Then `labels_in_rows` is true.
+    """
 
     time: str = setting(
         "column with the event's time; date+hour joins two", "", required=True, show="COL"
@@ -48,44 +65,60 @@ class Schema(Problem):
     )
     # With a `label_timeout`, whether labels are in the events' own rows and so are not joined.
     labels_in_rows: bool = False
-    # Set by a checkpoint from before format 3, which took 101 and 101.0 for two keys or ids and
-    # kept only hashes of most ids: that ids in text and large categories go on by their spelling,
-    # and its keys such as 101.0, with 101 where it has both.
+    # A checkpoint from before format 3 took 101 and 101.0 for two different values, and sets these
+    # two fields so that its model goes on. With `as_written`, ids in text and large categories keep
+    # their spelling. `float_keys` has its keys such as 101.0, and 101 too where it has both.
     as_written: bool = field(default=False, compare=False, repr=False)
     float_keys: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        # The columns that the parser makes itself need no name from the user.
         if self.series_columns and self.horizon:
             self._set("series", self.series or "series")
-        if not self.target and (self.series_columns or str(self.aggregate).lower() == "count"):
-            self._set("target", "value" if self.series_columns else "count")
+        if not self.target:
+            if self.series_columns:
+                self._set("target", "value")
+            elif str(self.aggregate).lower() == "count":
+                self._set("target", "count")
         super().__post_init__()
+
+    @property
+    def joins(self) -> bool:
+        """Whether labels come apart from their events."""
+        return self.label_timeout is not None and not self.labels_in_rows
+
+    @property
+    def shard_count(self) -> int:
+        if not self.key:
+            return 1
+        return self.shards or _DEFAULT_SHARDS
+
+    @property
+    def takes_all_columns(self) -> bool:
+        """Whether --series-columns is still `all`, and not yet the names."""
+        return [name.lower() for name in self.series_columns] == ["all"]
 
     def _check(self) -> None:
         super()._check()
         self._check_series()
         if self.label_time and self.micros("label_delay"):
             raise UsageError("give --label-delay or --label-time, not both")
+        self._settle_labels_in_rows()
         self._check_waits()
         if self.group and self.task not in (None, "binary"):
             raise UsageError("--group gives an AUC, so it needs --task binary")
-        features = [plain_name(name) for name in self.features]
-        for role in ("target", "label_time"):
-            if (name := getattr(self, role)) and plain_name(name) in features:
-                raise UsageError(f"{name!r} is the {flag(role)} and cannot also be a feature")
+        self._check_label_is_no_feature()
 
     def _check_series(self) -> None:
-        waits = ("label_time", "label_timeout", "missing_label")
-        for name, others in {
-            "aggregate": (*waits, "keep", "numeric", "categorical"),
-            "series_columns": (*waits, "id"),
-        }.items():
+        for name, clashes in _FORECAST_CLASHES.items():
             if not getattr(self, name):
                 continue
             if not self.horizon:
                 raise UsageError(f"{flag(name)} is for forecasts; give --horizon, as in 7d")
-            if clashes := [other for other in others if getattr(self, other)]:
-                raise UsageError(f"{flag(name)} does not go with {flag(clashes[0])}; drop one")
+            for other in clashes:
+                if getattr(self, other):
+                    raise UsageError(f"{flag(name)} does not go with {flag(other)}; drop one")
+            # An empty list, unlike None, keeps features from being inferred.
             self._set("numeric", self.numeric or ())
         if self.aggregate and self.micros("label_delay"):
             raise UsageError("--aggregate does not go with --label-delay; drop one")
@@ -93,17 +126,22 @@ class Schema(Problem):
             raise UsageError("--series-columns hold values, so give --aggregate sum or mean")
 
     @property
-    def takes_all_columns(self) -> bool:
-        """Whether --series-columns is still `all`, and not yet the names."""
-        return tuple(map(str.lower, self.series_columns)) == ("all",)
+    def _needs_timeout(self) -> bool:
+        return self.missing_label is not None or self.learn_early
 
-    def _check_waits(self) -> None:
-        needs_wait = self.missing_label is not None or self.learn_early
-        if self.label_time and (not self.id if self.label_timeout else needs_wait):
+    def _settle_labels_in_rows(self) -> None:
+        """Set `labels_in_rows` where the settings ask for a timeout and rule out a join."""
+        if not self.label_time:
+            return
+        cannot_join = bool(self.label_timeout) and not self.id
+        implies_timeout = not self.label_timeout and self._needs_timeout
+        if cannot_join or implies_timeout:
             self._set("labels_in_rows", True)
             self._set("label_timeout", self.label_timeout or LABEL_TIMEOUT)
+
+    def _check_waits(self) -> None:
         if self.label_timeout is None:
-            if needs_wait:
+            if self._needs_timeout:
                 raise UsageError(
                     "--missing-label and --learn-early need --label-input or --label-time"
                 )
@@ -117,11 +155,9 @@ class Schema(Problem):
         if self.learn_early and (self.missing_label is None or self.task not in (None, "binary")):
             raise UsageError("--learn-early needs --task binary and --missing-label 0")
 
-    @property
-    def joins(self) -> bool:
-        """Whether labels come apart from their events."""
-        return self.label_timeout is not None and not self.labels_in_rows
-
-    @property
-    def shard_count(self) -> int:
-        return (self.shards or 4) if self.key else 1
+    def _check_label_is_no_feature(self) -> None:
+        features = [plain_name(name) for name in self.features]
+        for role in ("target", "label_time"):
+            name = getattr(self, role)
+            if name and plain_name(name) in features:
+                raise UsageError(f"{name!r} is the {flag(role)} and cannot also be a feature")

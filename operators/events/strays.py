@@ -1,7 +1,7 @@
-"""Strays: lone events dated far after the rest, such as one with a mistyped year.
+"""Strays: lone events that are dated far after the rest, such as one with a mistyped year.
 
-Were time to follow one, all that comes next would be too old. A gap in the stream differs in that
-the stream goes on after it.
+If time followed a stray, every event that came next would be too old. A real gap in the stream
+differs in that many events come after it.
 """
 
 from typing import NamedTuple
@@ -13,69 +13,105 @@ from fourier_beam.models.cycles.durations import WEEK
 from fourier_beam.operators.events.schema import Schema
 
 REASON = "dated far after the rest of the stream, which does not go on from there"
-# So many events at most are lone, and no more than one in twenty.
+# At most so many events are strays, and of a small input one event in _EVENTS_PER_STRAY.
 MOST = 10
-_KEPT = 4 * MOST
-_FAR_IN_GAPS = 20
-_FEWEST = 10  # Events that tell how a stream is spaced.
+_EVENTS_PER_STRAY = 20
+# A stray follows a gap of over so many times the usual gap between events.
+_FAR_IN_USUAL_GAPS = 20
+# Fewer events than this do not tell how a stream is spaced.
+_FEWEST_TO_JUDGE = 10
+_KEPT_TIMES = 4 * MOST
 
 
 class Past(NamedTuple):
-    """What a model has seen of its stream. `stray` is as in `Progress`."""
+    """What a model has seen of its stream before this input."""
 
-    first: int = AFTER_ALL
+    first: int = AFTER_ALL  # The earliest time.
     newest: int = BEFORE_ALL
     events: int = 0
-    stray: int = AFTER_ALL
+    stray: int = AFTER_ALL  # The earliest time of the last input, if all of it was strays.
 
 
 NO_PAST = Past()
 
 
 class Strays:
-    """Shown the times of an input in any order, it says which are too late to believe."""
+    """Is shown the times of an input in any order, and says which are too late to believe."""
 
     def __init__(self, spec: Schema) -> None:
-        self._far = max(WEEK, spec.micros("dedup_window"), 2 * spec.width)
-        self._first, self._count, self._newest = AFTER_ALL, 0, np.empty(0, np.int64)
+        # A shorter gap than this never makes a stray.
+        self._shortest_gap = max(WEEK, spec.micros("dedup_window"), 2 * spec.width)
+        self._earliest = AFTER_ALL
+        self._count = 0
+        self._newest_times = np.empty(0, np.int64)  # At most _KEPT_TIMES, in rising order.
 
     def add(self, times: np.ndarray) -> None:
-        if len(times):
-            self._first, self._count = min(self._first, int(times.min())), self._count + len(times)
-            top = np.partition(times, -_KEPT)[-_KEPT:] if len(times) > _KEPT else times
-            self._newest = np.sort(np.append(self._newest, top))[-_KEPT:]
+        if not len(times):
+            return
+        self._earliest = min(self._earliest, int(times.min()))
+        self._count += len(times)
+        if len(times) > _KEPT_TIMES:
+            times = np.partition(times, -_KEPT_TIMES)[-_KEPT_TIMES:]
+        self._keep_newest(times)
 
     def merged(self, other: "Strays") -> "Strays":
-        self._first, self._count = min(self._first, other._first), self._count + other._count
-        self._newest = np.sort(np.append(self._newest, other._newest))[-_KEPT:]
+        """Add all that `other` was shown to this one, and return this one."""
+        self._earliest = min(self._earliest, other._earliest)
+        self._count += other._count
+        self._keep_newest(other._newest_times)
         return self
 
+    def _keep_newest(self, times: np.ndarray) -> None:
+        self._newest_times = np.sort(np.append(self._newest_times, times))[-_KEPT_TIMES:]
+
     def forget(self, time: int) -> None:
-        self._newest = self._newest[self._newest != time]
+        """Leave this time out of the newest ones."""
+        self._newest_times = self._newest_times[self._newest_times != time]
 
     def newest(self, past: Past = NO_PAST) -> int:
         """The newest time that is not a stray's. BEFORE_ALL if there is none."""
-        return int(self._newest[self._newest <= self.limit(past)].max(initial=BEFORE_ALL))
+        believed = self._newest_times[self._newest_times <= self.limit(past)]
+        return int(believed.max(initial=BEFORE_ALL))
 
     def limit(self, past: Past = NO_PAST) -> int:
-        """Events after this time are strays. AFTER_ALL if there are none."""
-        if past.stray < self._first:  # Twice in a row is no slip: the stream has moved.
-            past = past._replace(newest=self._first)
-        times, limit, first = self._newest.tolist(), AFTER_ALL, min(self._first, past.first)
-        for count in range(1, min(max(self._count // 20, 1), MOST, len(times)) + 1):
-            others = self._count - count
-            if count == len(times) and others:
+        """Events after this time are strays. AFTER_ALL if there are none.
+
+        The newest event is suspected, then the newest two, and so on. The largest such group that
+        follows a long gap is taken for strays.
+        """
+        if past.stray < self._earliest:
+            # A second input that far ahead is no slip: the stream has moved there.
+            past = past._replace(newest=self._earliest)
+        times = self._newest_times.tolist()
+        most_suspects = min(max(self._count // _EVENTS_PER_STRAY, 1), MOST, len(times))
+        limit = AFTER_ALL
+        for suspects in range(1, most_suspects + 1):
+            others = self._count - suspects
+            if others and suspects == len(times):
+                break  # The time before the suspects is not among those that were kept.
+            if others < _FEWEST_TO_JUDGE and past.newest == BEFORE_ALL:
                 break
-            before = max(times[-count - 1] if others else BEFORE_ALL, past.newest)
-            if others < _FEWEST and past.newest == BEFORE_ALL:
-                break
-            usual = max(before - first, 0) // max(others + past.events - 1, 1)
-            if len(times) == _KEPT and times[0] < before:  # One row of 1970 would widen the mean.
-                usual = min(usual, (before - times[0]) // (_KEPT - count - 1))
-            if times[-count] - before > max(self._far, _FAR_IN_GAPS * usual):
-                limit = before
+            gap_start = past.newest
+            if others:
+                gap_start = max(times[-suspects - 1], past.newest)
+            gap = times[-suspects] - gap_start
+            usual_gap = self._usual_gap(times, suspects, gap_start, past)
+            if gap > max(self._shortest_gap, _FAR_IN_USUAL_GAPS * usual_gap):
+                limit = gap_start
         return limit
 
+    def _usual_gap(self, times: list[int], suspects: int, until: int, past: Past) -> int:
+        """The mean gap between the events before the suspects, of which the last is at `until`."""
+        span = max(until - min(self._earliest, past.first), 0)
+        event_count = self._count - suspects + past.events
+        mean_gap = span // max(event_count - 1, 1)
+        if len(times) < _KEPT_TIMES or times[0] >= until:
+            return mean_gap
+        # One row dated 1970 would widen the mean of all gaps, but not that of the recent ones.
+        recent_gap = (until - times[0]) // (_KEPT_TIMES - suspects - 1)
+        return min(mean_gap, recent_gap)
+
     def remembered(self, past: Past) -> int:
-        """The next `Past.stray`."""
-        return self._first if self._first > self.limit(past) else AFTER_ALL
+        """The `Past.stray` for the next input."""
+        is_all_strays = self._earliest > self.limit(past)
+        return self._earliest if is_all_strays else AFTER_ALL

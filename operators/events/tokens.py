@@ -1,4 +1,9 @@
-"""Categories and words as hashed tokens. A token's share is its weight when a row is pooled."""
+"""Categories and words as hashed tokens.
+
+A token has a hash of its column's name and its text, the place of its column, and a share, which is
+its weight when a row's tokens are pooled. Every cell gives at least one token: an empty cell gives
+its column's blank token.
+"""
 
 import functools
 from typing import NamedTuple
@@ -15,27 +20,37 @@ from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.hashing import hash_lowered, hash_text, hash_texts
 
 MAX_ITEMS = 10_000  # The categories or words of one cell.
-_known_hash = functools.lru_cache(4096)(hash_text)
+# Each of a cell's n tokens has the share n ** -power. So a list is pooled by its mean, and every
+# text has a vector of about the same length.
+LIST_POWER = 1.0
+TEXT_POWER = 0.5
+
+_BETWEEN_WORDS = r"[^\pL\pM\pN\p{So}]+"  # All but letters, accents, digits and emoji.
+_cached_hash = functools.lru_cache(4096)(hash_text)
 
 
 class Tokens(NamedTuple):
-    """Token i belongs to row rows[i]; rows never decrease."""
+    """The tokens of one column. Each array is [T]."""
 
-    rows: np.ndarray
+    rows: np.ndarray  # The row that a token belongs to. These never decrease.
     hashes: np.ndarray
     shares: np.ndarray
 
 
 class RowTokens(NamedTuple):
-    """Row r has the tokens from offsets[r] up to offsets[r + 1]. The fields are as in Features."""
+    """The tokens of all columns, row after row. Within a row they are in the order of the columns.
 
-    offsets: np.ndarray
-    hashes: np.ndarray
-    shares: np.ndarray
-    columns: np.ndarray
+    Row r has the tokens from offsets[r] up to offsets[r + 1].
+    """
+
+    offsets: np.ndarray  # [B + 1] int64
+    hashes: np.ndarray  # [T] int64
+    shares: np.ndarray  # [T] float32
+    columns: np.ndarray  # [T] uint16: the place of the token's column in `Problem.token_columns`.
 
     @classmethod
     def none(cls, size: int) -> "RowTokens":
+        """For so many rows that have no tokens."""
         return by_row([], size)
 
     def fields(self) -> dict[str, pa.Array]:
@@ -47,53 +62,67 @@ class RowTokens(NamedTuple):
         }
 
 
-def _hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
-    if cells.is_text(values):
-        hashes, plain = hash_lowered(values)
-        if not plain.all():
-            hashes[~plain] = _canonical_hashes(values.cast(pa.large_string()).filter(~plain))
-    else:
-        hashes = _canonical_hashes(values)
-    if missing:
-        hashes[np.isin(hashes, [_known_hash(word.lower()) for word in missing])] = _known_hash("")
-    return combine(_known_hash(plain_name(name)), hashes)
-
-
-def _canonical_hashes(values: pa.Array) -> np.ndarray:
-    texts, indices = cells.distinct(values)
-    return hash_texts(cells.canonical(texts))[indices]
-
-
-def _of_lists(name: str, lists: pa.Array, missing: tuple[str, ...], power: float) -> Tokens:
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    rows = np.repeat(np.arange(len(lists)), lengths)
-    return Tokens(rows, _hashes(name, lists.flatten(), missing), lengths[rows] ** -power)
-
-
 def categories(name: str, column: pa.Array, missing: tuple[str, ...]) -> Tokens:
-    """A missing category is a category. A list is pooled by its mean."""
+    """The tokens of a categorical column. The words in `missing` count as an empty cell."""
     if not cells.is_list(column):
         size = len(column)
-        return Tokens(np.arange(size), _hashes(name, column, missing), np.ones(size))
+        return Tokens(np.arange(size), _token_hashes(name, column, missing), np.ones(size))
     lists = column.cast(pa.large_list(column.type.value_type))
-    empty = pc.equal(pc.list_value_length(lists).fill_null(0), 0)
-    return _of_lists(name, pc.if_else(empty, pa.scalar([None], lists.type), lists), missing, 1.0)
+    is_empty = pc.equal(pc.list_value_length(lists).fill_null(0), 0)
+    lists = pc.if_else(is_empty, pa.scalar([None], lists.type), lists)
+    return _tokens_of_lists(name, lists, missing, LIST_POWER)
 
 
 def words(name: str, column: pa.Array) -> Tokens:
-    """Runs of letters and digits, pooled so that every text has about unit length."""
-    spaced = pc.replace_substring_regex(cells.as_text(column), r"[^\pL\pM\pN\p{So}]+", " ")
+    """The tokens of a text column: one for each run of letters and digits."""
+    spaced = pc.replace_substring_regex(cells.as_text(column), _BETWEEN_WORDS, " ")
     spaced = pc.utf8_trim_whitespace(spaced.fill_null(""))
-    return _of_lists(name, pc.split_pattern(spaced, " "), (), 0.5)
+    return _tokens_of_lists(name, pc.split_pattern(spaced, " "), (), TEXT_POWER)
+
+
+def _tokens_of_lists(name: str, lists: pa.Array, missing: tuple[str, ...], power: float) -> Tokens:
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    rows = np.repeat(np.arange(len(lists)), lengths)
+    hashes = _token_hashes(name, lists.flatten(), missing)
+    return Tokens(rows, hashes, shares=lengths[rows] ** -power)
+
+
+def _token_hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
+    if cells.is_text(values):
+        # Most texts need only lower case, which costs nothing while they are hashed.
+        hashes, is_plain = hash_lowered(values)
+        if not is_plain.all():
+            others = values.cast(pa.large_string()).filter(~is_plain)
+            hashes[~is_plain] = _canonical_hashes(others)
+    else:
+        hashes = _canonical_hashes(values)
+    if missing:
+        is_missing = np.isin(hashes, [_cached_hash(word.lower()) for word in missing])
+        hashes[is_missing] = _cached_hash("")
+    return combine(_cached_hash(plain_name(name)), hashes)
+
+
+def _canonical_hashes(values: pa.Array) -> np.ndarray:
+    texts, rows = cells.distinct(values)
+    return hash_texts(cells.canonical(texts))[rows]
 
 
 def blank_hash(name: str) -> int:
     """The token of a missing category, and of a text with no word."""
-    return int(combine(_known_hash(plain_name(name)), _known_hash(""))[0])
+    return int(combine(_cached_hash(plain_name(name)), _cached_hash(""))[0])
+
+
+def cell_hashes(name: str, column: pa.Array) -> np.ndarray:
+    """The sum of each cell's tokens. A blank one adds zero, so null hashes as no field does."""
+    tokens = categories(name, column, missing=())
+    addends = np.where(tokens.hashes == blank_hash(name), 0, tokens.hashes)
+    sums = np.zeros(len(column), np.int64)
+    np.add.at(sums, tokens.rows, addends)
+    return sums
 
 
 def single_tokens(events: Features, column_count: int) -> np.ndarray:
-    """By event and column, the token of a cell that has just one, and else zero."""
+    """[B, C]: the token of each cell that has just one, and zero for the other cells."""
     size = len(events.slot)
     is_single = events.shares == 1
     if len(events.hashes) == size * column_count and is_single.all():
@@ -104,48 +133,41 @@ def single_tokens(events: Features, column_count: int) -> np.ndarray:
     return singles
 
 
-def cell_hashes(name: str, column: pa.Array) -> np.ndarray:
-    """A hash per cell, and zero for a missing one: a null field hashes like an absent one."""
-    items, blank = categories(name, column, ()), _hashes(name, pa.array([""]), ())[0]
-    hashes = np.zeros(len(column), np.int64)
-    np.add.at(hashes, items.rows, np.where(items.hashes == blank, 0, items.hashes))
-    return hashes
-
-
-@compiled
-def _place(tokens: Tokens, column: int, cursor: np.ndarray, into: RowTokens) -> None:
-    """Copy one column's tokens to their rows. `cursor` has each row's next free place."""
-    for token in range(len(tokens.rows)):
-        row = tokens.rows[token]
-        place = cursor[row]
-        into.hashes[place] = tokens.hashes[token]
-        into.shares[place] = tokens.shares[token]
-        into.columns[place] = column
-        cursor[row] = place + 1
-
-
 def by_row(by_column: list[Tokens], size: int) -> RowTokens:
-    """The tokens of all columns of a row, side by side."""
-    count = len(by_column)
-    if count and all(len(tokens.rows) == size for tokens in by_column):
-        # No row lacks a token of any column, so each has one.
+    """Joins the tokens of several columns, each of `size` rows."""
+    column_count = len(by_column)
+    if column_count and all(len(tokens.rows) == size for tokens in by_column):
+        # Every cell has at least one token, so here each has exactly one.
         return RowTokens(
-            offsets=np.arange(size + 1) * count,
+            offsets=np.arange(size + 1) * column_count,
             hashes=np.stack([tokens.hashes for tokens in by_column]).T.ravel(),
-            shares=np.ones(size * count, np.float32),
-            columns=np.tile(np.arange(count, dtype=np.uint16), size),
+            shares=np.ones(size * column_count, np.float32),
+            columns=np.tile(np.arange(column_count, dtype=np.uint16), size),
         )
     offsets = np.zeros(size + 1, np.int64)
     for tokens in by_column:
         offsets[1:] += np.bincount(tokens.rows, minlength=size)
     np.cumsum(offsets, out=offsets)
+    token_count = offsets[-1]
     joined = RowTokens(
         offsets=offsets,
-        hashes=np.empty(offsets[-1], np.int64),
-        shares=np.empty(offsets[-1], np.float32),
-        columns=np.empty(offsets[-1], np.uint16),
+        hashes=np.empty(token_count, np.int64),
+        shares=np.empty(token_count, np.float32),
+        columns=np.empty(token_count, np.uint16),
     )
-    cursor = offsets[:-1].copy()
+    next_free = offsets[:-1].copy()
     for column, tokens in enumerate(by_column):
-        _place(tokens, column, cursor, joined)
+        _copy_to_rows(tokens, column, next_free, joined)
     return joined
+
+
+@compiled
+def _copy_to_rows(tokens: Tokens, column: int, next_free: np.ndarray, into: RowTokens) -> None:
+    """Copy one column's tokens. `next_free` has each row's next free place, and is moved on."""
+    for token in range(len(tokens.rows)):
+        row = tokens.rows[token]
+        place = next_free[row]
+        into.hashes[place] = tokens.hashes[token]
+        into.shares[place] = tokens.shares[token]
+        into.columns[place] = column
+        next_free[row] = place + 1

@@ -40,14 +40,16 @@ def test_a_partitioned_folder_has_its_columns_and_not_its_leftovers(run, tmp_pat
     for value, part in frame.groupby("c", dropna=False):
         name = folders.get(None if pd.isna(value) else value, value)
         for folder in (f"c={name}", f"c={name}/_temporary/0", ".staging", "_temporary/c=x"):
-            (place := tmp_path / "run=7" / folder).mkdir(parents=True, exist_ok=True)
-            own = part.assign(id=part.id + 1000 * (folder != f"c={name}"))
-            own.drop(columns="c").to_csv(place / "part-0.csv", index=False)
+            place = tmp_path / "run=7" / folder
+            place.mkdir(parents=True, exist_ok=True)
+            is_leftover = folder != f"c={name}"
+            rows = part.assign(id=part.id + 1000) if is_leftover else part
+            rows.drop(columns="c").to_csv(place / "part-0.csv", index=False)
         for marker in ("_SUCCESS", "_committed_1", ".part-0.csv.crc"):
             (tmp_path / "run=7" / f"c={name}" / marker).write_text('{"added": []}')
-    found = run(f"{tmp_path}/run=7{pattern}", base=INFERRING)
-    assert "--numeric x --categorical c\n" in found.out
-    assert_same(found.predictions, learn(frame, period="1d"))
+    result = run(f"{tmp_path}/run=7{pattern}", base=INFERRING)
+    assert "--numeric x --categorical c\n" in result.out
+    assert_same(result.predictions, learn(frame, period="1d"))
 
 
 @pytest.mark.parametrize(
@@ -81,8 +83,8 @@ TIMES = {
 @pytest.mark.parametrize("name", TIMES)
 def test_a_time_that_names_its_zone_is_not_on_the_run_s_clock(run, name):
     times, flags = TIMES[name]
-    found = run(FRAME.assign(ts=times), "--timezone", "Asia/Kolkata", *flags)
-    assert found.predictions.time.tolist() == EXPECTED_TIMES
+    result = run(FRAME.assign(ts=times), "--timezone", "Asia/Kolkata", *flags)
+    assert result.predictions.time.tolist() == EXPECTED_TIMES
 
 
 def test_an_abbreviation_with_several_meanings_needs_its_timezone(run, refusal, tmp_path):
@@ -96,8 +98,8 @@ def test_an_abbreviation_has_the_offset_of_its_year():
         {"ts": f"{year}-03-08 12:00 MSK", "y": 1, "x": 0, "c": "", "id": year}
         for year in (2013, 2016)
     ]
-    found = Learner(spec(timezone="Europe/Moscow")).learn(pa.Table.from_pylist(rows))
-    assert [time.astimezone(UTC).hour for time in found["time"].to_pylist()] == [8, 9]
+    result = Learner(spec(timezone="Europe/Moscow")).learn(pa.Table.from_pylist(rows))
+    assert [time.astimezone(UTC).hour for time in result["time"].to_pylist()] == [8, 9]
 
 
 def test_int96_is_in_utc(run, tmp_path):
@@ -190,9 +192,9 @@ def test_digits_that_a_file_types_as_text_are_codes(run):
     ],
 )
 def test_a_likely_slip_is_warned_of_and_changes_nothing(run, frame, flags, words):
-    found = run(frame, "--period", "2h", *flags)
-    assert words in found.err
-    assert found.predictions.time.tolist() == EXPECTED_TIMES
+    result = run(frame, "--period", "2h", *flags)
+    assert words in result.err
+    assert result.predictions.time.tolist() == EXPECTED_TIMES
 
 
 def test_a_zone_without_daylight_saving_is_not_warned_of(run):
@@ -210,9 +212,9 @@ def test_a_zone_without_daylight_saving_is_not_warned_of(run):
     ],
 )
 def test_the_library_takes_what_pandas_can_hold(frame):
-    found = Learner(spec()).learn(frame)
-    assert type(found) is type(frame)
-    np.testing.assert_array_equal(pd.DataFrame(found).prediction, learn(FRAME).prediction)
+    result = Learner(spec()).learn(frame)
+    assert type(result) is type(frame)
+    np.testing.assert_array_equal(pd.DataFrame(result).prediction, learn(FRAME).prediction)
 
 
 @pytest.mark.parametrize("data", ["events.csv", 3, [1, 2], np.zeros((2, 2))])
@@ -223,15 +225,15 @@ def test_the_library_says_what_it_takes(data):
 
 def test_the_report_draws_every_model(run):
     others = [name for name in MODELS if name not in ("fmlp-vector", "production")]
-    found = run(FRAME, "--compare", ",".join(others))
-    page = (found.folder / "report.html").read_text()
+    result = run(FRAME, "--compare", ",".join(others))
+    page = (result.folder / "report.html").read_text()
     assert [name for name in others if f"</i>{name}</span>" not in page] == []
 
 
 def test_a_report_that_fails_does_not_cost_the_run(run, monkeypatch):
     monkeypatch.setattr(conclusion, "render", lambda *_: [][0])
-    found = run(FRAME)
-    assert (found.counts["predicted"], "report.html was not written" in found.err) == (200, True)
+    result = run(FRAME)
+    assert (result.counts["predicted"], "report.html was not written" in result.err) == (200, True)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ from tests.live import lines
 
 FRAME = events(200)[["id", "ts", "shop", "x", "c", "y"]]
 SPEC = spec(key="shop", shards=1, keep="c,extra", id_type="integer", model="fmlp")
-GOOD, ARROW = b"\n".join(lines(FRAME)), tables.to_bytes(pa.Table.from_pandas(FRAME[:3]))
+GOOD = b"\n".join(lines(FRAME))
+ARROW = tables.to_bytes(pa.Table.from_pandas(FRAME[:3]))
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5),
     lambda inner: (
@@ -41,9 +42,10 @@ def parse(*datas, labels=False):
 
 
 def assert_harmless(data):
-    alone, beside = parse(GOOD).events.table, parse(GOOD, data)
-    found = beside.events[beside.events.message == alone["message"][0].as_py()].table
-    assert repr(found.to_pylist()) == repr(alone.to_pylist())
+    alone = parse(GOOD).events.table
+    beside = parse(GOOD, data)
+    good_events = beside.events[beside.events.message == alone["message"][0].as_py()].table
+    assert repr(good_events.to_pylist()) == repr(alone.to_pylist())
     served, *_ = ShardDriver([Shard(SPEC)], on_arrival=True).run([beside, Advance(2**61)])
     assert all(json.loads(line) for line in json_lines(served.predictions).to_pylist())
     parse(GOOD, data, labels=True)
@@ -90,7 +92,8 @@ def test_an_arrow_column_of_any_type_is_read_or_rejected(name, odd):
 
 
 def test_names_in_another_case_and_the_arrow_file_format_are_read():
-    sink, table = pa.BufferOutputStream(), pa.Table.from_pandas(FRAME[100:])
+    sink = pa.BufferOutputStream()
+    table = pa.Table.from_pandas(FRAME[100:])
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
     upper = FRAME[50:100].rename(columns=str.upper)
@@ -112,7 +115,7 @@ def test_a_message_that_claims_endless_rows_is_refused_at_once():
 
 @given(st.integers(0, 199), st.sampled_from(["id", "x", "c", "new"]), VALUES)
 def test_the_fast_reader_of_json_lines_agrees_with_the_plain_one(place, name, value):
-    given_lines = lines(FRAME)
-    given_lines[place] = json.dumps(json.loads(given_lines[place]) | {name: value}).encode()
-    expected = table_of([decode_record(line) for line in given_lines])
-    assert repr(read_lines(given_lines)[0].to_pylist()) == repr(expected.to_pylist())
+    json_texts = lines(FRAME)
+    json_texts[place] = json.dumps(json.loads(json_texts[place]) | {name: value}).encode()
+    expected = table_of([decode_record(line) for line in json_texts])
+    assert repr(read_lines(json_texts).table.to_pylist()) == repr(expected.to_pylist())

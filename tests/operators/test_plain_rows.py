@@ -18,7 +18,7 @@ CASES = {
     "no-numbers": {"id": None, "numeric": (), "missing": "b,-9", "label_time": "known"},
     "keys-text": {"key": "shop", "text": "words", "timezone": "Asia/Kolkata", "id_type": "text"},
     "fmlp": {"model": "fmlp", "key": "shop"},
-    "two-keys": {"key": "shop,c", "categorical": "words"},
+    "two-keys": {"id": None, "key": "shop,c", "categorical": "words"},
 }
 
 
@@ -32,45 +32,91 @@ def scorer(case):
 
 
 moments = st.integers(0, 10**13).map(lambda n: datetime(2024, 3, 1) + timedelta(microseconds=n))
-times = st.one_of(
+times_in_text = st.one_of(
+    moments.map(lambda time: time.isoformat()),
+    moments.map(lambda time: f"{time:%Y-%m-%d %H:%M}+05:30"),
+)
+any_times = st.one_of(
     moments,
-    moments.map(lambda at: at.isoformat()),
-    moments.map(lambda at: f"{at:%Y-%m-%d %H:%M}+05:30"),
-    moments.map(lambda at: at.replace(tzinfo=UTC).timestamp()),
+    times_in_text,
+    moments.map(lambda time: time.replace(tzinfo=UTC).timestamp()),
     st.integers(1_710_000_000_000, 1_720_000_000_000),
 )
 words = st.sampled_from(["a", "B", " c", "d e", "", "3.0", "É", "north", "x,y", "1e+10", "\x1fa"])
 values = st.one_of(words, words, st.none(), st.booleans(), st.integers(-9, 9), st.floats(-9, 9))
-rows = st.fixed_dictionaries(
-    {"ts": times, "shop": st.sampled_from(["north", "south", "east", "new", 7])},
-    optional={
-        "id": st.integers(0, 5),
-        "X": st.one_of(st.floats(-9, 9), st.integers(-9, 9), st.none(), st.just(float("nan"))),
-        "c": values | st.lists(words, max_size=3),
-        "words": words | st.none() | st.text("ab ,.N3", max_size=9),
-        "w": st.integers(0, 3),
-        "y": st.sampled_from([0, 1, True, None]),
-        "amount": st.floats(0, 200),
-        "kind": st.sampled_from(["low", "mid"]),
-        "other": values | st.fixed_dictionaries({"inner": words}),
-    },
-)
+
+
+def rows(times):
+    row = st.fixed_dictionaries(
+        {"ts": times, "shop": st.sampled_from(["north", "south", "east", "new", 7])},
+        optional={
+            "id": st.integers(0, 5),
+            "X": st.one_of(st.floats(-9, 9), st.integers(-9, 9), st.none(), st.just(float("nan"))),
+            "c": values | st.lists(words, max_size=3),
+            "words": words | st.none() | st.text("ab ,.N3", max_size=9),
+            "w": st.integers(0, 3),
+            "y": st.sampled_from([0, 1, True, None]),
+            "amount": st.floats(0, 200),
+            "kind": st.sampled_from(["low", "mid"]),
+            "other": values | st.fixed_dictionaries({"inner": words}),
+        },
+    )
+    return st.lists(row, min_size=1, max_size=4)
+
+
+def by_plain_path(case, some):
+    """The predictions, or None if the rows are not plain."""
+    return scorer(case)._of_plain_rows(some)
+
+
+def by_table_path(case, some):
+    return scorer(case).predict(tuple(some))  # Only a list is tried as plain rows.
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_rows_get_the_numbers_of_the_batch_path(case):
-    plain = []
+    compared = []
 
-    @settings(max_examples=80)
-    @given(st.lists(rows, min_size=1, max_size=4))
+    # With --missing, only a time in text is plain.
+    @settings(max_examples=120)
+    @given(rows(any_times) | rows(times_in_text))
     def check(some):
-        plain.append(scorer(case)._of_plain_rows(some) is not None)
+        plain = by_plain_path(case, some)
         try:
-            expected = scorer(case).predict(tuple(some))
+            expected = by_table_path(case, some)
         except UsageError:
-            assert not plain[-1]
-        else:
-            assert scorer(case).predict(some) == expected
+            assert plain is None
+            return
+        assert scorer(case).predict(some) == expected
+        if plain is not None:
+            assert plain == expected
+            compared.append(some)
 
     check()
-    assert sum(plain) >= 10 or case == "two-keys"
+    assert len(compared) >= 25
+
+
+ROW = {"ts": "2024-03-20T08:00", "shop": "north", "c": "a", "x": 0.5, "words": "a north"}
+
+
+def test_each_pair_of_keys_gets_its_own_model_on_the_plain_path():
+    some = [ROW | {"shop": shop, "c": c} for shop in ("north", " east ", "", None) for c in "abc"]
+    plain = by_plain_path("two-keys", some)
+    assert plain == by_table_path("two-keys", some)
+    assert [row["key"] for row in plain[::3]] == ["north,a", "east,a", ",a", ",a"]
+    assert all(row["model_version"] > 0 for row in plain)
+    assert len({row["prediction"] for row in plain}) == 9
+
+
+PLAIN_KEYS = [None, "", " b ", "d e", "x,y", 'say "a"', "É", "a.b", "3.5", "12e45", 7, 2**70, True]
+# Arrow writes a float by the other rows of its column, and it has its own idea of white space.
+OTHER_KEYS = [3.0, float("nan"), "3.0", "1e+05", ["a"], "\ta", "a\u00a0", b"a"]
+
+
+@pytest.mark.parametrize(("case", "column"), [("fmlp", "shop"), ("two-keys", "c")])
+def test_a_key_is_plain_unless_its_spelling_depends_on_arrow(case, column):
+    for value in PLAIN_KEYS:
+        for some in ([ROW | {column: value}], [ROW, ROW | {column: value}]):
+            assert by_plain_path(case, some) == by_table_path(case, some), value
+    for value in OTHER_KEYS:
+        assert by_plain_path(case, [ROW | {column: value}]) is None, value

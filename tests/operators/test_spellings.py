@@ -114,25 +114,26 @@ def read(tmp_path_factory, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("fourier_beam"), "propagate", False)
 
     def call(*contents, name="events", **settings):
-        folder, given = tmp_path_factory.mktemp("input"), spec(**INFERRED | settings)
+        folder = tmp_path_factory.mktemp("input")
+        unsettled = spec(**INFERRED | settings)
         for number, content in enumerate(contents):
             content = content.to_csv(index=False) if isinstance(content, pd.DataFrame) else content
             data = content.encode() if isinstance(content, str) else content
             (folder / f"{number}-{name}").write_bytes(data)
-        survey = Survey.of(Files.open([str(folder)], given, "utf-8"), given)
-        parts = [
-            part for r in survey.readers for part, _ in parsed_blocks(r, Parser(survey.spec), [])
-        ]
+        survey = Survey.of(Files.open([str(folder)], unsettled, "utf-8"), unsettled)
+        parser = Parser(survey.spec)
+        parts = [part for reader in survey.readers for part, _ in parsed_blocks(reader, parser, [])]
         assert [row for part in parts for row in part.rejected.to_pylist()] == []
         return survey.spec, pa.concat_tables(part.events.table for part in parts)
 
     return call
 
 
-def assert_like(found, frame=FRAME):
+def assert_like(reading, frame=FRAME):
+    _, table = reading
     expected = Parser(spec()).parse(pa.Table.from_pandas(frame)).events.table
     # Missing numbers are NaN, and equal only as text.
-    assert list(map(repr, found[1].to_pylist())) == list(map(repr, expected.to_pylist()))
+    assert list(map(repr, table.to_pylist())) == list(map(repr, expected.to_pylist()))
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -175,8 +176,8 @@ def test_a_time_of_day_may_be_a_number_such_as_530(read):
 )
 def test_digits_are_read_in_their_places_or_not_at_all(spelling, cell, expected):
     times = read_times(pa.array([cell]), spelling, Notation())
-    found = None if times.bad[0] else pd.Timestamp(times.micros[0], unit="us")
-    assert found == (expected and pd.Timestamp(expected))
+    time = None if times.bad[0] else pd.Timestamp(times.micros[0], unit="us")
+    assert time == (expected and pd.Timestamp(expected))
 
 
 def test_a_format_that_reads_nothing_is_named(read):

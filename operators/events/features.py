@@ -1,0 +1,84 @@
+"""The parser's reading of features: numbers, tokens and weights."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fourier_beam.models.config.flags import plain_name
+from fourier_beam.operators.events import cells, tokens
+from fourier_beam.operators.events.cells import Notation
+from fourier_beam.operators.events.columns import Columns
+from fourier_beam.operators.events.rejects import Faults
+from fourier_beam.operators.events.schema import Schema
+from fourier_beam.operators.events.tokens import RowTokens, Tokens
+
+# Squares of anything up to this size are summed in float64 without overflow.
+LARGEST = 1e100
+MISSING_WEIGHT = 1.0
+
+
+class RowFeatures(NamedTuple):
+    numeric: np.ndarray  # [N, B]. A job with no numeric feature has one that is always zero.
+    tokens: RowTokens
+    weight: np.ndarray | None  # [B]
+
+    def fields(self) -> dict[str, np.ndarray | pa.Array]:
+        """As the columns of an `Events` table."""
+        numeric = pa.FixedSizeListArray.from_arrays(self.numeric.T.ravel(), len(self.numeric))
+        fields = {"numeric": numeric, **self.tokens.fields()}
+        if self.weight is not None:
+            fields["weight"] = self.weight
+        return fields
+
+
+def in_model_order(names: Sequence[str] | None) -> list[str]:
+    """A model has its features in the order of their names, however the user listed them."""
+    return sorted(names or (), key=plain_name)
+
+
+def read_features(
+    spec: Schema, notation: Notation, columns: Columns, faults: Faults
+) -> RowFeatures:
+    numeric_names = in_model_order(spec.numeric)
+    numeric = np.zeros((max(len(numeric_names), 1), columns.table.num_rows))
+    for index, name in enumerate(numeric_names):
+        numeric[index] = _read_numbers(notation, columns, name, faults)
+    row_tokens = _read_tokens(spec, columns, faults)
+    weight = None
+    if spec.weight:
+        weight = _read_numbers(notation, columns, spec.weight, faults)
+        faults.add(weight < 0, f"{spec.weight} is a negative weight")
+        weight = np.nan_to_num(weight, nan=MISSING_WEIGHT)
+    return RowFeatures(numeric, row_tokens, weight)
+
+
+def _read_numbers(notation: Notation, columns: Columns, name: str, faults: Faults) -> np.ndarray:
+    values, bad = notation.numbers(columns[name])
+    faults.add(bad, f"{name} is not a finite number")
+    return np.clip(values, -LARGEST, LARGEST)
+
+
+def _read_tokens(spec: Schema, columns: Columns, faults: Faults) -> RowTokens:
+    size = columns.table.num_rows
+    by_column: dict[str, Tokens] = {}
+    for name in in_model_order(spec.categorical):
+        column = _as_categories(spec, columns[name])
+        by_column[name] = tokens.categories(name, column, tuple(spec.missing))
+    for name in in_model_order(spec.text):
+        by_column[name] = tokens.words(name, columns[name])
+    for name, column_tokens in by_column.items():
+        if len(column_tokens.rows) > tokens.MAX_ITEMS:
+            is_too_long = np.bincount(column_tokens.rows, minlength=size) > tokens.MAX_ITEMS
+            reason = f"{name} is over the limit of {tokens.MAX_ITEMS:,} items or words"
+            faults.add(is_too_long, reason)
+    return tokens.by_row(list(by_column.values()), size)
+
+
+def _as_categories(spec: Schema, column: pa.Array) -> pa.Array:
+    if "production" in spec.trained_models:
+        return cells.as_text(column)  # A user's own network takes one code for a whole list.
+    if pa.types.is_floating(column.type) and not spec.as_written:
+        return cells.whole_numbers(cells.as_text(column))  # Arrow writes 10000000000 as 1e+10.
+    return column

@@ -1,0 +1,127 @@
+"""The ids of a few dicts in a job that has no --id. They are the hashes of `row_hashes.py`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fourier_beam.models.cycles.clock import AFTER_ALL
+from fourier_beam.models.features.batch import Features
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.operators.events.features import MISSING_WEIGHT
+from fourier_beam.operators.events.hashing import NAN_HASH
+from fourier_beam.operators.events.plain_tokens import Categories
+from fourier_beam.operators.events.schema import Schema
+
+_WITHOUT_SIGN = 2**63 - 1
+
+
+class StandInIds:
+    """Gives each row the id that `Scorer` would give it in a table."""
+
+    def __init__(self, spec: Schema) -> None:
+        self._spec = spec
+        self._clock = spec.clock
+        self._label_delay = spec.micros("label_delay")
+
+    def of(
+        self,
+        features: Features,
+        labels: list[float],
+        times: list[int],
+        key_hashes: list[int],
+        unused: np.ndarray,
+    ) -> list[int]:
+        """`features.numeric` ends with any weight, and `unused` is from `unused_sums`."""
+        time = np.array(times)
+        hashes = _hash_rows(
+            features.offsets,
+            features.hashes,
+            self._numbers_as_parsed(features.numeric),
+            np.array(labels),
+            self._label_due(time, features.batch_start),
+            time,
+            np.array(key_hashes),
+            unused,
+        )
+        # Identical rows are told apart by how many of them came before.
+        copies: dict[int, int] = {}
+        ids = []
+        for row_hash in hashes.tolist():
+            copy = copies.get(row_hash, 0)
+            ids.append(_id_of_copy(row_hash, copy))
+            copies[row_hash] = copy + 1
+        return ids
+
+    def _label_due(self, time: np.ndarray, batch_start: np.ndarray) -> np.ndarray:
+        if self._spec.label_time:
+            return np.full(len(time), AFTER_ALL)  # A row that states that time is not plain.
+        if self._label_delay:
+            return self._clock.start(time + self._label_delay)
+        return batch_start
+
+    def _numbers_as_parsed(self, numbers: np.ndarray) -> np.ndarray:
+        """With the values that `read_features` fills in."""
+        if not self._spec.numeric:
+            numbers = numbers.copy()
+            numbers[:, 0] = 0
+        if self._spec.weight:
+            numbers = numbers.copy()
+            weights = numbers[:, -1]
+            weights[np.isnan(weights)] = MISSING_WEIGHT
+        return numbers
+
+
+def unused_sums(
+    rows: Sequence[Mapping[str, Any]], unused: list[tuple[str, Categories]]
+) -> np.ndarray:
+    """For each row, the sum of `tokens.cell_hashes` over the fields that have no role."""
+    sums = []
+    for row in rows:
+        total = 0
+        for name, categories in unused:
+            blank = categories[None]
+            for token in categories.of_cell(row.get(name)):
+                if token != blank:
+                    total += token
+        sums.append(total % 2**64)  # The sum wraps around, as it does in NumPy.
+    return np.array(sums, np.uint64).view(np.int64)
+
+
+@compiled
+def _id_of_copy(row_hash: int, copy: int) -> int:
+    return mix(row_hash, copy) & _WITHOUT_SIGN
+
+
+@helper
+def _hash_number(value: float) -> int | np.int64:
+    """As `hash_numbers`."""
+    return NAN_HASH if np.isnan(value) else np.float64(value + 0.0).view(np.int64)
+
+
+@compiled
+def _hash_rows(
+    offsets: np.ndarray,
+    token_hashes: np.ndarray,
+    numbers: np.ndarray,
+    labels: np.ndarray,
+    label_due: np.ndarray,
+    times: np.ndarray,
+    key_hashes: np.ndarray,
+    unused: np.ndarray,
+) -> np.ndarray:
+    """`content_hashes` and then `stand_in_ids`, in one loop."""
+    hashes = np.empty(len(labels), np.int64)
+    for row in range(len(labels)):
+        state = 0
+        for token in range(offsets[row], offsets[row + 1]):
+            state += token_hashes[token]
+        for column in range(numbers.shape[1]):
+            state = mix(state, _hash_number(numbers[row, column]))
+        state = mix(state, _hash_number(labels[row]))
+        state = mix(state, label_due[row])
+        state = mix(state, times[row])
+        state = mix(state, key_hashes[row])
+        hashes[row] = state + unused[row]
+    return hashes
