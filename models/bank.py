@@ -1,30 +1,28 @@
 """The models of a group of keys."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fourier_beam.models.config.catalog import recipe
-from fourier_beam.models.cycles.calendar import as_on_sunday, days_at, phases
 from fourier_beam.models.cycles.clock import EARLIEST
-from fourier_beam.models.cycles.durations import WEEK
-from fourier_beam.models.features.batch import Batch, Features, Steps
-from fourier_beam.models.features.hashing import combine
-from fourier_beam.models.features.index import Index
+from fourier_beam.models.features.batch import Batch, Features
+from fourier_beam.models.features.buckets import NO_TOKEN_ROWS, Buckets, TokenRows
+from fourier_beam.models.features.calendar import Calendar
+from fourier_beam.models.features.index import NO_LIMIT, Index
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.plan import Examples, StepPlan, inverse
-from fourier_beam.models.features.preparation import NoScaling, RobustScaling, Scaling
+from fourier_beam.models.features.preparation import NoScaling, RobustScaling, Scaled, Scaling
 from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.ages import Ages
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.recipes.builder import Builder, Weights
+from fourier_beam.models.recipes.builder import Builder, Model, Weights
 from fourier_beam.models.recipes.quantiles import Spread
-from fourier_beam.models.settings import COMPANIONS, ModelSettings
+from fourier_beam.models.settings import COMPANIONS, FORECAST, ModelSettings
 from fourier_beam.models.state import Axis, Role, State
 
-# The numeric features that --holidays adds for a model of events, after the user's own.
-HOLIDAY_FEATURES = ("\0holiday", "\0eve", "\0after")
+_WITHOUT_TIME = (*COMPANIONS.values(), "online", "online-3x")
 
 
 class Predicted(NamedTuple):
@@ -32,6 +30,11 @@ class Predicted(NamedTuple):
 
     values: dict[str, np.ndarray]  # By model, as the task's link gives them.
     versions: np.ndarray  # The updates that the key's model had made.
+
+
+class _Member(NamedTuple):
+    model: Model
+    scaling: type  # Of its inputs. Models with one kind of scaling share its scalers.
 
 
 class ModelBank:
@@ -51,8 +54,9 @@ class ModelBank:
     >>> zero = np.zeros(1, np.int64)
     >>> slot = bank.keys.add(zero)
     >>> event = Features.without_tokens(slot, wall=zero, batch_start=zero, numeric=np.zeros((1, 1)))
-    >>> before, click = bank.predict(event), Examples(zero, slot, zero, np.ones(1))
-    >>> bank.run(event, StepPlan.of(click, click), {}).versions.tolist()
+    >>> before = bank.predict(event)
+    >>> click = Examples(event=zero, slot=slot, batch_start=zero, label=np.ones(1))
+    >>> bank.run(event, StepPlan.of(predict=click, learn=click), {}).versions.tolist()
     [0]
     >>> bool(bank.predict(event) > before)
     True
@@ -64,40 +68,46 @@ class ModelBank:
         read: Callable[[str], Weights] | None = None,
         free_memory: Callable[[], None] = lambda: None,
     ) -> None:
-        self._holidays, self._numbers = None, len(settings.numeric or ())
-        if settings.holidays and settings.job_kind.holidays_are_features:
-            self._holidays = settings.holidays
-            settings = settings.replace(numeric=(*(settings.numeric or ()), *HOLIDAY_FEATURES))
-        self._settings, self._free_memory = settings, free_memory
-        self._task, self._clock = settings.objective, settings.clock
-        self.state = state = State()
-        self.keys = Index(state, "slot", "keys")  # From the hash of a key to its slot.
-        state.declare("updates", "slot", Role.STATISTIC, np.array(0))
-        self._rows = Index(state, "row", "categories", hashed=True)
-        self.most_categories = 2**62  # Further ones are treated as unseen.
-        build, versions = Builder(settings, state, read), settings.versions
-        kinds: dict[str, Any] = {
-            name: NoScaling if settings.horizon else Scaling if n == 1 else RobustScaling
-            for name, n in versions.items()
+        self._calendar = Calendar(settings)
+        settings = self._calendar.with_holiday_settings(settings)
+        self._settings = settings
+        self._task = settings.objective
+        self._clock = settings.clock
+        self._free_memory = free_memory
+        self.most_categories = NO_LIMIT  # Further ones are treated as unseen.
+
+        self.state = State()
+        self.keys = Index(self.state, "slot", "keys")  # From the hash of a key to its slot.
+        self.state.declare("updates", "slot", Role.STATISTIC, np.array(0))
+        self._buckets = Buckets(settings, self.state)
+
+        scalings = {name: _scaling_of(name, version) for name, version in settings.versions.items()}
+        self._scalings = {
+            scaling: scaling(settings, self.state) for scaling in dict.fromkeys(scalings.values())
         }
-        self._scalings = {kind: kind(settings, state) for kind in dict.fromkeys(kinds.values())}
-        self._models = [(recipe(name, n)(name, build), kinds[name]) for name, n in versions.items()]
-        # What models save of an event when they predict it, to learn from later.
-        self.saved_types = {
-            n: t for model, _ in self._models for n, t in model.saved_outputs.items()
-        }
-        self._spreads: dict[str, Spread] = {}
-        for name in settings.scored_models if settings.quantiles and not settings.horizon else ():
-            periodic = name not in (*COMPANIONS.values(), "online", "online-3x")
-            basis = build.smooth_basis() if periodic else build.no_time
-            owner = next((own for own in versions if COMPANIONS.get(own) == name), name)
-            robust = kinds[owner] is RobustScaling
-            self._spreads[name] = Spread(build, f"{name}/spread", basis, robust)
+        build = Builder(settings, self.state, read)
+        self._members = [
+            _Member(recipe(name, version)(name, build), scalings[name])
+            for name, version in settings.versions.items()
+        ]
+        self._spreads = _spreads(build, scalings)
+        self.networks = build.networks
+        self.series = build.series
+        self._table = build.table
+
+        # What the models save of an event when they predict it, to learn from later.
+        self.saved_types: dict[str, np.dtype] = {}
+        for member in self._members:
+            self.saved_types |= member.model.saved_outputs
+        for name in self._spreads:
             self.saved_types[f"{name}/spread"] = np.dtype((float, (self._task.width,)))
-        self.networks, self._table, self.series = build.networks, build.table, build.series
-        self._has_rows = any(isinstance(network, Network) for network in self.networks)
-        scheduled = any(isinstance(n, Network) and n.rule.schedule for n in self.networks)
-        self._ages = Ages(state) if scheduled else None
+
+        with_buckets = [network for network in self.networks if isinstance(network, Network)]
+        self._uses_buckets = bool(with_buckets)
+        has_schedule = any(network.rule.schedule for network in with_buckets)
+        self._ages = Ages(self.state) if has_schedule else None
+        # Other parts of the shard add their arrays to the same State later.
+        self.array_names = frozenset(self.state.arrays())
 
     def restore(self, arrays: Mapping[str, np.ndarray], only_to_predict: bool = False) -> None:
         """Raises ValueError unless they fit. See `State.restore`."""
@@ -111,44 +121,62 @@ class ModelBank:
         """Take the steps of a plan. `saved` has a row for each event, of the `saved_types`.
 
         Predicting an event writes its row there, and learning it reads that. Events that are
-        predicted `in_turn` count towards their categories' volume.
+        predicted `in_turn`, at their place in the stream, count towards their categories' volume.
         """
-        if self._holidays:
-            flags = days_at(self._holidays, events.wall)[: len(HOLIDAY_FEATURES)]
-            numeric = np.column_stack([events.numeric[:, : self._numbers], *flags])
-            events = events._replace(numeric=numeric)
-        batch, size, values = self._batch(events, plan), len(plan.updates), {}
-        given = ModelInputs(batch, batch, 0.0, 1.0, events, saved, in_turn)
-        scaled = {kind: scaling.apply(given) for kind, scaling in self._scalings.items()}
+        events = self._calendar.with_holiday_features(events)
+        unscaled = self._inputs(events, plan, saved, in_turn)
+        scaled = {kind: scaling.apply(unscaled) for kind, scaling in self._scalings.items()}
         if self._table:
             self._table.most = self.most_categories
-        for model, kind in self._models:
-            inputs, is_trained, bounds = scaled[kind]
-            for name, outputs in model.run(inputs).items():
-                if spread := self._spreads.get(name):
-                    own = saved[f"{name}/spread"]
-                    outputs = spread.run(inputs.raw, outputs[:, 0], is_trained, own)
-                values[name] = self._task.link(outputs[:size])
-                if bounds:
-                    values[name] = values[name].clip(*(limit[:size, None] for limit in bounds))
-        versions = self.versions(events.slot[plan.event[:size]]) + plan.updates
+
+        predicted_count = len(plan.updates)
+        values = {}
+        for member in self._members:
+            inputs = scaled[member.scaling]
+            for name, outputs in member.model.run(inputs.inputs).items():
+                values[name] = self._values(name, outputs, inputs, predicted_count)
+
+        versions = self.versions(events.slot[plan.event[:predicted_count]]) + plan.updates
         if plan.steps.is_update.any():
             np.add.at(self.state["updates"], plan.steps.slot, plan.steps.is_update)
         return Predicted(values, versions)
 
+    def _values(self, name: str, outputs: np.ndarray, scaled: Scaled, count: int) -> np.ndarray:
+        """From a model's outputs for all examples to its values for the first `count`."""
+        if name in self._spreads:
+            saved = scaled.inputs.saved_outputs[f"{name}/spread"]
+            means = outputs[:, 0]
+            outputs = self._spreads[name].run(scaled.inputs.raw, means, scaled.is_trained, saved)
+        values = self._task.link(outputs[:count])
+        if scaled.bounds:
+            least, most = scaled.bounds
+            values = values.clip(least[:count, None], most[:count, None])
+        return values
+
     def predict(self, events: Features) -> np.ndarray:
         """The main model's values for each event. Changes nothing."""
+        plan = _plan_to_predict(events)
         size = len(events.slot)
-        plan = StepPlan.of(
-            Examples(np.arange(size), events.slot, np.zeros(size, int), np.full(size, np.nan))
-        )
         saved = {name: np.empty(size, kind) for name, kind in self.saved_types.items()}
         values = self.run(events, plan, saved, in_turn=False).values
         return values[self._settings.model][inverse(plan.event)]
 
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""
-        return self.predict
+        model, scaling_kind = self._members[0]
+        follows_calendar = any(period.follows_calendar for period in self._settings.periods)
+        needs_python = self._spreads or self._calendar.holidays or follows_calendar
+        if needs_python or not hasattr(model, "frozen"):
+            return self.predict
+
+        # Scales no longer move, so one blank event of each slot has those of all its events.
+        slot_count = self.state.sizes["slot"]
+        times = np.zeros(slot_count, np.int64)
+        numeric = np.zeros((slot_count, max(len(self._settings.numeric or ()), 1)))
+        blanks = Features.without_tokens(np.arange(slot_count), times, times, numeric)
+        scaling = self._scalings[scaling_kind]
+        by_slot = scaling.apply(self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False))
+        return model.frozen(by_slot, scaling.features.columns) or self.predict
 
     @property
     def counts_categories(self) -> bool:
@@ -164,6 +192,7 @@ class ModelBank:
         return np.empty((0, 0), bool)
 
     def versions(self, slots: np.ndarray) -> np.ndarray:
+        """The updates that the models of these slots have made."""
         return self.state["updates"][slots]
 
     @property
@@ -173,74 +202,108 @@ class ModelBank:
     @property
     def category_bytes(self) -> int:
         """The most that one more category adds."""
-        axes: list[Axis] = ["row"] if self._has_rows else []
-        axes += ["category", "factors"]
+        axes: list[Axis] = ["category", "factors"]
+        if self._uses_buckets:
+            axes.append("row")
         return sum(map(self.state.entry_bytes, axes))
 
     def count_new_categories(self, key_hashes: np.ndarray, events: Features) -> int:
-        rows = self._rows.count_new(self._buckets(key_hashes, events)) if self._has_rows else 0
-        return max(rows, self._table.count_new(key_hashes, events) if self._table else 0)
+        in_buckets = self._buckets.count_new(key_hashes, events) if self._uses_buckets else 0
+        in_table = self._table.count_new(key_hashes, events) if self._table else 0
+        return max(in_buckets, in_table)
 
     def set_aside(self) -> dict[str, np.ndarray]:
         """The wild values that were not learned: by column, of the features, labels and weights."""
-        own = self._scalings.get(RobustScaling)
-        names = ("features", "labels", "weights") if own else ()
-        found = {name: getattr(own, name).set_aside() for name in names}
-        return found | ({"features": found["features"][: self._numbers]} if own else {})
+        scaling = self._scalings.get(RobustScaling)
+        if scaling is None:
+            return {}
+        return {
+            "features": scaling.features.set_aside()[: self._calendar.user_numbers],
+            "labels": scaling.labels.set_aside(),
+            "weights": scaling.weights.set_aside(),
+        }
 
     def skipped_updates(self) -> int:
-        """Of the network of the main model that skipped most."""
-        own = (n for n in self.networks if n.name.partition("/")[0] == self._settings.model)
-        return int(max((network["skipped"].sum() for network in own), default=0))
+        """Of the main model's network that skipped most."""
+        counts = [
+            int(network["skipped"].sum())
+            for network in self.networks
+            if network.name.partition("/")[0] == self._settings.model
+        ]
+        return max(counts, default=0)
 
-    def _batch(self, events: Features, plan: StepPlan) -> Batch:
-        """A scaling fills in the inputs and the weights."""
-        steps, clock = plan.steps, self._clock
-        rows, shares = self._hashed_rows(events, steps)
+    def _inputs(
+        self, events: Features, plan: StepPlan, saved: dict[str, np.ndarray], in_turn: bool
+    ) -> ModelInputs:
+        """Not scaled yet. A scaling fills in the numeric inputs and the weights."""
+        clock = self._clock
+        token_rows = self._token_rows(events, plan)
         cycles = clock.cycle(plan.batch_start)
-        return Batch(
-            steps=steps,
+        batch = Batch(
+            steps=plan.steps,
             step_index=(plan.batch_start - EARLIEST) // clock.width,
             cycles=cycles,
             event=plan.event,
             inputs=np.empty((len(plan.event), 0), np.float32),
             target=plan.label,
             weight=np.ones(len(plan.event)),
-            phase=self._phases(events),
+            phase=self._calendar.phases(events),
             batch_index=(events.batch_start - EARLIEST) // clock.width,
             offsets=events.offsets,
-            rows=rows,
-            shares=shares,
-            ages=self._ages.advance(steps, cycles) if self._ages else None,
+            rows=token_rows.rows,
+            shares=token_rows.shares,
+            ages=self._ages.advance(plan.steps, cycles) if self._ages else None,
             free_memory=self._free_memory,
         )
+        return ModelInputs(
+            raw=batch,
+            scaled=batch,
+            centre=0.0,
+            scale=1.0,
+            events=events,
+            saved_outputs=saved,
+            in_turn=in_turn,
+        )
 
-    def _phases(self, events: Features) -> np.ndarray:
-        """A holiday has Sunday's place in the week, and its features tell it from a Sunday."""
-        lengths, origin = tuple(p.length for p in self._settings.periods), self._clock.origin
-        found = phases(events.wall, origin, lengths)
-        if self._holidays and WEEK in lengths:
-            rests = events.numeric[:, self._numbers] > 0
-            sunday = phases(as_on_sunday(events.wall[rests]), origin, (WEEK,))
-            found[rests, lengths.index(WEEK)] = sunday[:, 0]
-        return found
+    def _token_rows(self, events: Features, plan: StepPlan) -> TokenRows:
+        if not self._uses_buckets:
+            return NO_TOKEN_ROWS
+        key_hashes = self.state["keys"][events.slot]
+        if plan.steps.is_update.any():
+            return self._buckets.add(key_hashes, events, self.most_categories)
+        return self._buckets.find(key_hashes, events)
 
-    def _hashed_rows(self, events: Features, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-        """Each token's row and share, for the networks that have a table of their own."""
-        if not self._has_rows:
-            return np.empty(0, np.int64), np.empty(0, np.float32)
-        buckets = self._buckets(self.state["keys"][events.slot], events)
-        shares = events.shares.copy()
-        if not steps.is_update.any():
-            return self._rows.find(buckets), shares
-        rows = self._rows.add(buckets, self.most_categories)
-        if self.state.sizes["row"] >= self.most_categories:
-            shares[rows == 0] = 0
-        return rows, shares
 
-    def _buckets(self, key_hashes: np.ndarray, events: Features) -> np.ndarray:
-        """Each key has up to 2^hash_bits rows, and holds only those that it has met."""
-        buckets = events.hashes & (2**self._settings.hash_bits - 1)
-        if self._settings.key:
-            return combine(np.repeat(key_hashes, np.diff(events.offsets)), buckets)
-        return buckets
+def _scaling_of(model: str, version: int) -> type:
+    if model == FORECAST:
+        return NoScaling
+    return Scaling if version == 1 else RobustScaling
+
+
+def _spreads(build: Builder, scalings: dict[str, type]) -> dict[str, Spread]:
+    """In a quantile task, what learns the quantiles around each model's mean and its companion's.
+
+    A forecaster makes its own quantiles.
+    """
+    settings = build.settings
+    if not settings.quantiles or settings.model == FORECAST:
+        return {}
+    owners = {COMPANIONS[model]: model for model in scalings if model in COMPANIONS}
+    spreads = {}
+    for name in settings.scored_models:
+        basis = build.no_time if name in _WITHOUT_TIME else build.smooth_basis()
+        is_robust = scalings[owners.get(name, name)] is RobustScaling
+        spreads[name] = Spread(build, f"{name}/spread", basis, is_robust)
+    return spreads
+
+
+def _plan_to_predict(events: Features) -> StepPlan:
+    """All the events of a slot in one step. Each one's own time is in `events`."""
+    size = len(events.slot)
+    examples = Examples(
+        event=np.arange(size),
+        slot=events.slot,
+        batch_start=np.zeros(size, np.int64),
+        label=np.full(size, np.nan),
+    )
+    return StepPlan.of(examples)

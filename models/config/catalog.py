@@ -47,5 +47,10 @@ def recipe(name: str, version: int) -> Any:
 
 
 def task_class(name: str, forecasts: bool = False) -> Any:
-    place = f"forecast:{'Count' * (name == 'count')}Forecast" if forecasts else TASKS[name]
+    if not forecasts:
+        place = TASKS[name]
+    elif name == "count":
+        place = "forecast:CountForecast"
+    else:
+        place = "forecast:Forecast"
     return pkgutil.resolve_name(f"fourier_beam.models.tasks.{place}")

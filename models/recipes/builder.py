@@ -1,4 +1,4 @@
-"""What every recipe is given: a builder of networks once, and then the inputs of each batch."""
+"""What every recipe is given to build its networks and mixers, and what it must give back."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fourier_beam.models.features.table import CategoryTable
 from fourier_beam.models.mixing.mixer import Mixer
 from fourier_beam.models.mixing.params import Priors
 from fourier_beam.models.networks.backends import torch_device
-from fourier_beam.models.networks.factors.network import FactorNetwork
+from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, StepRule, first_weights
 from fourier_beam.models.settings import ModelSettings
@@ -46,15 +46,20 @@ class Builder:
     def __init__(
         self, settings: ModelSettings, state: State, read: Callable[[str], Weights] | None
     ) -> None:
-        self.settings, self.state, self.read = settings, state, read
-        self.loss, self.outputs = settings.objective.loss, settings.objective.outputs
-        self.inputs = 1 + 2 * len(settings.numeric or ())
-        self.networks: list[Network | FactorNetwork] = []
+        self.settings = settings
+        self.state = state
+        self.read = read
+        self.loss = settings.objective.loss
+        self.outputs = settings.objective.outputs
+        self.inputs = 1 + 2 * len(settings.numeric or ())  # A one, and a score and a flag for each.
+        # What the recipes have built, for the bank.
+        self.networks: list[Network | FactorParams] = []
         self.table: CategoryTable | None = None
         self.series: Index | None = None
         self.no_time = Basis(tuple(period.length for period in settings.periods))
 
     def basis(self, harmonics: tuple[tuple[int, int], ...], scale: float) -> Basis:
+        """Of the kind that --basis names. --harmonic-scale replaces `scale`."""
         make = Basis.gaussian if self.settings.basis == "gaussian" else Basis.of
         return make(harmonics, self.settings.harmonic_scale or scale)
 
@@ -72,24 +77,45 @@ class Builder:
         return replace(rule, schedule=schedule, average=settings.average)
 
     def plain(self, name: str, basis: Basis, widen: int = 1, more_inputs: int = 0) -> Network:
+        """The paper's F-MLP. With the basis `no_time` it is an ordinary MLP."""
         hidden = tuple(width * widen for width in self.settings.hidden)
         inputs = self.inputs + more_inputs
-        shape = Shape(inputs, hidden, basis, len(basis), 0, self.outputs, self.loss)
+        shape = Shape(
+            inputs=inputs,
+            hidden=hidden,
+            basis=basis,
+            head_terms=len(basis),
+            wide_terms=0,
+            outputs=self.outputs,
+            loss=self.loss,
+        )
         return self.network(name, shape, self.rule(PLAIN_RULE))
 
     def linear(self, name: str, inputs: int, basis: Basis, rule: StepRule) -> Network:
-        shape = Shape(inputs, (), basis, 0, len(basis), self.outputs, self.loss)
+        """A series whose coefficients are linear in the inputs and the categories."""
+        shape = Shape(
+            inputs=inputs,
+            hidden=(),
+            basis=basis,
+            head_terms=0,
+            wide_terms=len(basis),
+            outputs=self.outputs,
+            loss=self.loss,
+        )
         return self.network(name, shape, rule)
 
     def network(self, name: str, shape: Shape, rule: StepRule, number: int = 0) -> Network:
+        """With random first weights. Networks with different numbers get different ones."""
         weights = first_weights(shape, [self.settings.seed, number], FIRST_LAYER_SPREAD)
         return self.adopt(name, shape, rule, weights, fused=True)
 
     def adopt(
         self, name: str, shape: Shape, rule: StepRule, weights: np.ndarray, fused: bool
     ) -> Network:
+        """With these first weights. `fused` says whether Numba can run it."""
         device = torch_device(self.settings, len(weights), fused)
-        self.networks.append(network := Network(self.state, name, shape, rule, weights, device))
+        network = Network(self.state, name, shape, rule, weights, device)
+        self.networks.append(network)
         return network
 
     def mixer(
@@ -106,7 +132,7 @@ class Builder:
             name,
             experts=experts,
             leading=leading,
-            outputs=self.outputs,
+            classes=self.outputs,
             loss=self.loss,
             tracks=tracks,
             priors=priors or Priors(),

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.bank import HOLIDAY_FEATURES
 from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError
+from fourier_beam.models.features.calendar import HOLIDAY_FEATURES
 from fourier_beam.models.features.counts import INPUTS
 from fourier_beam.models.features.table import COUNTS
-from fourier_beam.models.networks.factors.network import FactorNetwork
+from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.network import Network
+from fourier_beam.models.state import Role
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Events
@@ -21,49 +22,74 @@ from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
 MAY_CHANGE = ("time", "target", "keep", "downsample", "dedup_window", "label_delay", "label_time")
-_OWN_ARRAYS = ("scores/", "timeline/")
 _GUARD_FOLLOWS = ("time", "keep", "dedup_window")  # After any other change, it starts afresh.
-_COLUMNS = ("categorical", "text")
+_FEATURES_BY_PLACE = {"kernel", "production", "forecast"}  # So their features cannot change.
 
 
 class _Kept(NamedTuple):
-    """The features that both runs have: their places among the old run's, and among the new."""
+    """The features of one kind that both runs have, and how many each run has."""
 
-    sources: np.ndarray
-    places: np.ndarray
-    before: int
-    after: int
+    old_places: np.ndarray
+    new_places: np.ndarray
+    old_count: int
+    new_count: int
 
     @classmethod
-    def of(cls, old: Spec, new: Spec, *roles: str, added: tuple[str, ...] = ()) -> "_Kept":
-        before, after = (
-            [name for role in roles for name in sorted(map(plain_name, getattr(spec, role) or ()))]
-            + list(added * bool(spec.holidays and spec.job_kind.holidays_are_features))
-            for spec in (old, new)
+    def of(cls, old_names: list[str], new_names: list[str]) -> "_Kept":
+        both = [name for name in new_names if name in old_names]
+        return cls(
+            old_places=np.array([old_names.index(name) for name in both], np.int64),
+            new_places=np.array([new_names.index(name) for name in both], np.int64),
+            old_count=len(old_names),
+            new_count=len(new_names),
         )
-        pairs = [(before.index(name), place) for place, name in enumerate(after) if name in before]
-        sources, places = np.array(pairs, np.int64).reshape(-1, 2).T
-        return cls(sources, places, len(before), len(after))
 
     @property
     def changed(self) -> bool:
-        return not self.before == self.after == len(self.places)
+        return not self.old_count == self.new_count == len(self.new_places)
 
     def moved(self, rows: np.ndarray, width: int) -> np.ndarray:
-        """For rows with so many numbers for each feature. A new feature's are zero."""
-        found = np.zeros((len(rows), self.after, width), rows.dtype)
-        given = rows[:, : self.before * width].reshape(len(rows), self.before, width)
-        found[:, self.places] = given[:, self.sources]
-        return found.reshape(len(rows), self.after * width)
+        """For rows with `width` numbers for each feature. A new feature's are zero."""
+        old = rows[:, : self.old_count * width].reshape(len(rows), self.old_count, width)
+        new = np.zeros((len(rows), self.new_count, width), rows.dtype)
+        new[:, self.new_places] = old[:, self.old_places]
+        return new.reshape(len(rows), self.new_count * width)
+
+
+class _Features(NamedTuple):
+    parsed: _Kept  # The numeric features, as events have them.
+    numeric: _Kept  # As models have them, with the flags for holidays.
+    columns: _Kept  # The token columns.
+
+    @classmethod
+    def of(cls, old: Spec, new: Spec) -> "_Features":
+        old_columns = [plain_name(name) for name in old.token_columns]
+        new_columns = [plain_name(name) for name in new.token_columns]
+        return cls(
+            parsed=_Kept.of(_numbers(old), _numbers(new)),
+            numeric=_Kept.of(_numbers_and_holidays(old), _numbers_and_holidays(new)),
+            columns=_Kept.of(old_columns, new_columns),
+        )
+
+
+def _numbers(spec: Spec) -> list[str]:
+    return sorted(map(plain_name, spec.numeric or ()))
+
+
+def _numbers_and_holidays(spec: Spec) -> list[str]:
+    if spec.holidays and spec.job_kind.holidays_are_features:
+        return [*_numbers(spec), *HOLIDAY_FEATURES]
+    return _numbers(spec)
 
 
 def require_transferable(stored: Spec, wanted: Spec) -> None:
+    free = list(MAY_CHANGE)
     # Events that already wait for a label must end their wait on the terms that it began on.
-    waits = () if stored.joins and wanted.joins else ("label_timeout", "missing_label")
-    # These take their features by place, and not by name.
-    fixed = {"kernel", "production", "forecast"} & set(stored.trained_models)
-    features = () if fixed else ("numeric", "categorical", "text", "holidays")
-    if differences := stored.differences(wanted, (*MAY_CHANGE, *features, *waits)):
+    if not (stored.joins and wanted.joins):
+        free += ["label_timeout", "missing_label"]
+    if _FEATURES_BY_PLACE.isdisjoint(stored.trained_models):
+        free += ["numeric", "categorical", "text", "holidays"]
+    if differences := stored.differences(wanted, free):
         raise UsageError(
             f"--init-from cannot change these: {'; '.join(differences)}. "
             "Give the earlier settings, or start without it"
@@ -85,93 +111,136 @@ def transferred(old: Shard, spec: Spec) -> Shard:
         expired=past.expired,
     )
     new = Shard(spec, old.number, None, progress)
-    parsed, columns = (_Kept.of(old.spec, spec, *roles) for roles in (["numeric"], _COLUMNS))
-    numeric = _Kept.of(old.spec, spec, "numeric", added=HOLIDAY_FEATURES)
-    for axis, size in old.state.sizes.items():
-        new.state.grow(axis, size)
-    for name, array in old.state.arrays().items():
-        if name in ("features/moments", "features/scales"):
-            new.state[name][:, numeric.places] = array[:, numeric.sources]
-        elif name == "table/means":
-            new.state[name][:] = columns.moved(array, INPUTS)
-        elif name.startswith("guard/"):
-            if new.guard and not old.spec.differences(spec, _GUARD_FOLLOWS):
-                new.state[name][:] = array
-        elif not name.startswith(_OWN_ARRAYS) and array.shape == new.state[name].shape:
-            new.state[name][:] = array
-    for first, second in zip(old.bank.networks, new.bank.networks, strict=True):
-        if isinstance(first, FactorNetwork) and isinstance(second, FactorNetwork):
-            _move_shared(first, second, numeric, columns)
-        elif isinstance(first, Network) and isinstance(second, Network) and numeric.changed:
-            _move_inputs(first, second, numeric)
-    new.buffer.repeats.restore(old.buffer.repeats.arrays())
-    new.buffer.repeats.archive.entries = old.buffer.repeats.archive.entries
-    names = ("held", "waiting", "receipts", *(("coming", "known", "pending") * spec.joins))
-    for name in names:
-        for rows in old.queues()[name].parts():
-            if isinstance(rows, Events):
-                rows = _with_columns_moved(rows, old.spec, columns)
-                rows = _refitted(rows, spec, parsed, columns)
-            new.queues()[name].add(rows)
+    features = _Features.of(old.spec, spec)
+    _copy_arrays(old, new, features)
+    for before, after in zip(old.bank.networks, new.bank.networks, strict=True):
+        if isinstance(before, FactorParams) and isinstance(after, FactorParams):
+            _move_default_weights(before, after, features)
+        elif (
+            isinstance(before, Network) and isinstance(after, Network) and features.numeric.changed
+        ):
+            _move_input_weights(before, after, features.numeric)
+    _copy_queues(old, new, features)
     return new
 
 
-def _inputs(columns: np.ndarray, count: int, inputs: int) -> np.ndarray:
-    """The constant, the value and the missing flag of each column, and any inputs of time."""
-    pairs = (1 + 2 * columns[:, None] + np.arange(2)).ravel()
-    return np.concatenate([[0], pairs, np.arange(1 + 2 * count, inputs)])
+def _copy_arrays(old: Shard, new: Shard, features: _Features) -> None:
+    """All but the scores, and the weights whose shape has changed."""
+    for axis, size in old.state.sizes.items():
+        new.state.grow(axis, size)
+    left_behind = set(old.evaluator.array_names)
+    guard_follows = new.guard and not old.spec.differences(new.spec, _GUARD_FOLLOWS)
+    if old.guard and not guard_follows:
+        left_behind |= old.guard.array_names
+    # What a bank keeps about the stream is a forecaster's scores.
+    left_behind |= {name for name in old.bank.array_names if old.state.role(name) is Role.STREAM}
+
+    numeric = features.numeric
+    for name, array in old.state.arrays().items():
+        if name in left_behind:
+            continue
+        if name in ("features/moments", "features/scales"):
+            new.state[name][:, numeric.new_places] = array[:, numeric.old_places]
+        elif name == "table/means":
+            new.state[name][:] = features.columns.moved(array, INPUTS)
+        elif array.shape == new.state[name].shape:
+            new.state[name][:] = array
 
 
-def _move_shared(old: FactorNetwork, new: FactorNetwork, numeric: _Kept, columns: _Kept) -> None:
-    sources = old.layout.places(columns.sources, _inputs(numeric.sources, numeric.before, 0))
-    places = new.layout.places(columns.places, _inputs(numeric.places, numeric.after, 0))
+def _input_places(numbers: np.ndarray, number_count: int, input_count: int) -> np.ndarray:
+    """In a network's inputs: the one, these numbers' scores and flags, and any inputs of time."""
+    scores_and_flags = (1 + 2 * numbers[:, None] + np.arange(2)).ravel()
+    return np.concatenate([[0], scores_and_flags, np.arange(1 + 2 * number_count, input_count)])
+
+
+def _move_default_weights(old: FactorParams, new: FactorParams, features: _Features) -> None:
+    """A new feature's weights are zero, and a new column's gates are open."""
+    _, numeric, columns = features
+    old_inputs = _input_places(numeric.old_places, numeric.old_count, old.layout.inputs)
+    new_inputs = _input_places(numeric.new_places, numeric.new_count, new.layout.inputs)
+    old_places = old.layout.places(columns.old_places, old_inputs, len(old.basis)).flattened()
+    new_places = new.layout.places(columns.new_places, new_inputs, len(new.basis)).flattened()
+    is_weight = new_places < new.layout.size
+
+    new["weights"][:] = 0
+    new["weights"][:, : new.layout.gate_count] = 1
+    new["weights_squares"][:] = 0
     for part in ("weights", "weights_squares"):
-        new[part][:] = 0
-        new["weights"][:, : new.layout.gates] += part == "weights"
-        new[part][:, places] = old[part][:, sources]
+        new[part][:, new_places[is_weight]] = old[part][:, old_places[is_weight]]
 
 
-def _move_inputs(old: Network, new: Network, numeric: _Kept) -> None:
-    sources = _inputs(numeric.sources, numeric.before, old.shape.inputs)
-    places = _inputs(numeric.places, numeric.after, new.shape.inputs)
-    for part in ("weights", "weights_squares", *["weights_lag"] * old.rule.average):
-        for before, after in zip(old[part], new[part], strict=True):
-            given, blocks = old.shape.views(before), new.shape.views(after)
-            blocks["inputs"][:] = 0
-            blocks.pop("inputs")[places] = given["inputs"][sources]
-            for name, block in blocks.items():
-                block[:] = given[name]
+def _move_input_weights(old: Network, new: Network, numeric: _Kept) -> None:
+    old_places = _input_places(numeric.old_places, numeric.old_count, old.shape.inputs)
+    new_places = _input_places(numeric.new_places, numeric.new_count, new.shape.inputs)
+    parts = ["weights", "weights_squares"]
+    if old.rule.average:
+        parts.append("weights_lag")
+    for part in parts:
+        for old_flat, new_flat in zip(old[part], new[part], strict=True):
+            old_blocks = old.shape.views(old_flat)
+            for name, block in new.shape.views(new_flat).items():
+                if name == "inputs":
+                    block[:] = 0
+                    block[new_places] = old_blocks[name][old_places]
+                else:
+                    block[:] = old_blocks[name]
+
+
+def _copy_queues(old: Shard, new: Shard, features: _Features) -> None:
+    """The ids that have been seen, and the events and labels that wait."""
+    new.buffer.repeats.restore(old.buffer.repeats.arrays())
+    new.buffer.repeats.archive.entries = old.buffer.repeats.archive.entries
+    names = ["held", "waiting", "receipts"]
+    if new.spec.joins:
+        names += ["coming", "known", "pending"]
+    for name in names:
+        for rows in old.queues()[name].parts():
+            if isinstance(rows, Events):
+                rows = _with_numbers_moved(rows, features.parsed)
+                rows = _with_columns_moved(rows, old.spec, features.columns)
+                rows = _for_new_outputs(rows, new.spec)
+            new.queues()[name].add(rows)
+
+
+def _with_numbers_moved(events: Events, numbers: _Kept) -> Events:
+    """A new numeric feature is missing."""
+    numeric = np.full((len(events), max(numbers.new_count, 1)), np.nan)
+    numeric[:, numbers.new_places] = events.numeric[:, numbers.old_places]
+    return events.replace(numeric=tables.matrix(numeric))
 
 
 def _with_columns_moved(events: Events, old: Spec, columns: _Kept) -> Events:
-    """Each token gets its column's new place. Those of a dropped column go."""
+    """Each token and each saved count gets its column's new place. A dropped column's go."""
     features = events.features(old)
-    new_place = np.full(columns.before, columns.after, np.uint16)
-    new_place[columns.sources] = columns.places
+    new_place = np.full(columns.old_count, columns.new_count, np.uint16)
+    new_place[columns.old_places] = columns.new_places
     features = features._replace(columns=new_place[features.columns])
-    event_of_token = np.repeat(np.arange(len(events)), np.diff(features.offsets))
-    order = np.lexsort((features.columns, event_of_token))
-    features = features.with_tokens(order[features.columns[order] < columns.after])
+    order = np.lexsort((features.columns, features.event_of_token()))
+    features = features.with_tokens(order[features.columns[order] < columns.new_count])
     tokens = RowTokens(features.offsets, features.hashes, features.shares, features.columns)
-    return events.replace(**tokens.fields())
+    events = events.replace(**tokens.fields())
 
-
-def _refitted(events: Events, spec: Spec, kept: _Kept, columns: _Kept) -> Events:
-    """Labels that wait are the old run's to score. Here they are only learned."""
-    numeric = np.full((len(events), max(len(spec.numeric or ()), 1)), np.nan)
-    numeric[:, kept.places] = events.numeric[:, kept.sources]
-    events = events.replace(numeric=tables.matrix(numeric))
-    if columns.changed and events.has("names"):
+    if not columns.changed:
+        return events
+    if events.has("names"):
         events = Events(events.table.drop_columns("names"))
-    if columns.changed and events.has(f"memo:{COUNTS}"):
-        counts = events.saved(COUNTS, np.dtype((np.int8, (max(INPUTS * columns.before, 1),))))
-        counts = columns.moved(counts, INPUTS) if columns.after else counts[:, :1]
+    if events.has(f"memo:{COUNTS}"):
+        counts = events.saved(COUNTS, np.dtype((np.int8, (max(INPUTS * columns.old_count, 1),))))
+        counts = columns.moved(counts, INPUTS) if columns.new_count else counts[:, :1]
         events = events.with_saved({COUNTS: counts})
+    return events
+
+
+def _for_new_outputs(events: Events, spec: Spec) -> Events:
+    """The old run scored the events that wait for a label, so the new run only learns them."""
     if events.has("use"):
         events = events.replace(use=events.use & LEARN)
-    if events.has("is_served"):
-        for name in (f"keep:{name}" for name in spec.keep if not events.has(f"keep:{name}")):
-            if not events.is_served.all():
-                raise UsageError("--keep cannot grow yet: the checkpoint holds unpredicted events")
-            events = events.replace(**{name: pa.nulls(len(events))})
+    if not events.has("is_served"):
+        return events
+    for name in spec.keep:
+        if events.has(f"keep:{name}"):
+            continue
+        if not events.is_served.all():
+            raise UsageError("--keep cannot grow yet: the checkpoint holds unpredicted events")
+        events = events.replace(**{f"keep:{name}": pa.nulls(len(events))})
     return events

@@ -1,16 +1,7 @@
-"""The parameters of an F-MLP whose heads share one table of categories and one hidden layer.
+"""The network's arrays in the State, their first values, and each weight's learning rate."""
 
-    z = (counts, x, e, m, h)    e = Σ v    m = ½ (e² − Σ v²)    h = MLP(counts, x, e)
-    head(x, t) = prior + Σ bias + level · basis(t) + constant · z + Σ_k basis_k(t) × wave_k · z
-
-The sums are over the event's categories, each with its factors v and a bias for each head. m is a
-factorisation machine's term for each factor, so an interaction too can vary over the cycle. Each
-head is an expert with step sizes of its own, and some of them also train h and the factors.
-"""
-
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,171 +9,50 @@ from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.features.counts import INPUTS
 from fourier_beam.models.features.table import FACTORS
 from fourier_beam.models.losses import LINEAR_LIMIT, LOG_LIMIT, SQUARED
-from fourier_beam.models.networks.params import padded
+from fourier_beam.models.networks.factors.hyperparameters import Head, Trunk
+from fourier_beam.models.networks.factors.layout import Output, Places, WeightLayout
 from fourier_beam.models.state import Role, State
 
-BIASES = 8  # A category's biases are padded to a multiple of this, and fill cache lines.
+BIAS_LANES = 8  # A category's biases are padded to a multiple of this, and so fill cache lines.
+BIAS, BIAS_SQUARES = range(2)  # The rows of a category's entry in `Arrays.biases`.
+MEAN_SQUARE, SEEN = range(2)  # The columns of `Arrays.residuals`.
 
 
-@dataclass(frozen=True)
-class Head:
-    """Rates are Adagrad's. Those after `rate` are relative to it."""
+class Arrays(NamedTuple):
+    """Views of the State. O is the heads times the classes, padded to BIAS_LANES."""
 
-    deep: bool  # If not, it sees only x, e and the biases.
-    rate: float
-    bias_rate: float
-    level_rate: float
-    wide_rate: float  # Of the weights on x.
-    factor_rate: float  # Of those on e and m.
-    wave_rate: float
-    prior: float  # Adagrad's first sum of squares.
-    waves: int  # The frequencies whose coefficients depend on z.
-    scale: float  # This and `decay` shape its basis; see `Basis.of`.
-    decay: float
-    count_rate: float = 1.0
-    trains: float = 0.0  # Its share in the gradient of h and the factors.
-    clip: float = 2.5  # In root mean squares of its residuals.
-    basis: Basis | None = None  # With the amplitudes that damp its steps. None for no time.
+    weights: np.ndarray  # [slot, weight] As `WeightLayout` places them.
+    weights_squares: np.ndarray  # [slot, weight] Adagrad's sums.
+    residuals: np.ndarray  # [slot × H + head, 2] Their mean square and count, to clip them by.
+    skipped: np.ndarray  # [slot] The steps that were not taken, since they were not finite.
+    biases: np.ndarray  # [entry, 2, O] A category's biases, and Adagrad's sums for them.
+    factors: np.ndarray  # [row, F]
+    factors_squares: np.ndarray  # [row] One sum for all the factors of a row.
 
 
-@dataclass(frozen=True)
-class Trunk:
-    """How the shared parts learn. Rates and priors are as for a Head.
+class OutputRules(NamedTuple):
+    """[O] each, in float32. See `Head`."""
 
-    Each column has a learned gate on its factors and one on its biases, so that a column that means
-    nothing adds little noise.
-    """
-
-    rate: float  # Of half the hidden units.
-    fast_rate: float  # Of the other half.
-    count_rate: float  # Relative, for the weights on the counts.
-    count_scale: float  # From a count's saved byte to an input.
-    prior: float
-    spread: float  # The size of the first layer's first weights.
-    head_start: float  # The size of a deep head's.
-    factor_rate: float
-    factor_prior: float
-    factor_decay: float
-    bias_prior: float
-    gate_rate: float
-    bias_gate_rate: float
-    least_gate: float  # A gate at zero would never open again.
-    forget: float  # The share of Adagrad's sums that fades with each step.
-    step: int  # A larger update is made in steps of so many examples.
-
-
-class Layer(NamedTuple):
-    """Its weights are [source, unit]. Sources are `count` of `Layout.sources` from `first` on."""
-
-    weights: int
-    first: int
-    count: int  # type: ignore[assignment]
-    target: int  # The place of its units in z.
-    width: int
-
-
-class Output(NamedTuple):
-    """One class of one head. Each part has the start of its weights, and a span of z."""
-
-    constant: int
-    start: int
-    end: int
-    waves: int
-    terms: int
-    wave_start: int
-    wave_end: int
-    level: int
-    levels: int
-
-
-class Layout:
-    """Places in z and in a key's flat vector of weights, padded to whole vectors.
-
-    In z the last hidden layer follows m, and the earlier ones follow that.
-    """
-
-    def __init__(
-        self, columns: int, inputs: int, hidden: tuple[int, ...], heads: list[Head], classes: int
-    ) -> None:
-        counts = INPUTS * columns
-        self.counts, self.inputs, self.hidden, self.classes = counts, inputs, hidden, classes
-        self.x = padded(counts)
-        self.e = self.x + padded(inputs)
-        self.m, self.h = self.e + FACTORS, self.e + 2 * FACTORS
-        ends = (self.h + np.cumsum([0, *map(padded, hidden[::-1])])).tolist()
-        self.top, self.units, targets = ends[1], ends[-1], ends[-2::-1]
-        sources = [[*range(counts), *range(self.x, self.x + inputs), *range(self.e, self.m)]]
-        sources += [
-            [self.x, *range(at, at + n)] for at, n in zip(targets, hidden[:-1], strict=False)
-        ]
-        self.sources, self.size = np.concatenate(sources), 0
-        # For each column, a gate on its factors and then one on its biases.
-        self.gates = self._take(padded(2 * max(columns, 1))) + padded(2 * max(columns, 1))
-        firsts = pairwise(np.cumsum([0, *map(len, sources)]).tolist())
-        self.layers = [
-            Layer(self._take((end - first) * padded(n)), first, end - first, target, padded(n))
-            for (first, end), target, n in zip(firsts, targets, hidden, strict=True)
-        ]
-        self.outputs = [self._output(head) for head in heads for _ in range(classes)]
-
-    def _take(self, size: int) -> int:
-        self.size += size
-        return self.size - size
-
-    def _output(self, head: Head) -> Output:
-        start, end = (0, self.top) if head.deep else (self.x, self.m)
-        first, terms = self.e if head.deep else self.x, 0
-        if head.basis:
-            terms = len(head.basis.first(head.waves)) - 1
-        constant, waves = self._take(end - start), self._take(terms * (end - first))
-        levels = padded(len(head.basis)) if head.basis else 0
-        return Output(constant, start, end, waves, terms, first, end, self._take(levels), levels)
-
-    def parts(self, output: Output, flat: Any) -> tuple[Any, Any, Any]:
-        """Views of an output's constant[z], waves[term, z] and level[term], also of a tensor."""
-        waves = flat[output.waves : output.level]
-        return (
-            flat[output.constant : output.waves],
-            waves.reshape(output.terms, output.wave_end - output.wave_start),
-            flat[output.level : output.level + output.levels],
-        )
-
-    def places(self, columns: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """Of all weights but those of other columns and inputs, in one order for any layout."""
-        flat, counts = np.arange(self.size), (INPUTS * columns[:, None] + np.arange(INPUTS)).ravel()
-        factors = self.counts + self.inputs + np.arange(FACTORS)
-        first = self.matrix(self.layers[0], flat)[[*counts, *(self.counts + inputs), *factors]]
-        found = [
-            2 * columns,
-            2 * columns + 1,
-            first,
-            *(self.matrix(n, flat) for n in self.layers[1:]),
-        ]
-        z = np.concatenate([counts, self.x + inputs, np.arange(self.e, self.top)])
-        for output in self.outputs:
-            (constant, waves, level), own = self.parts(output, flat), z[z < output.end]
-            found += [constant[own[own >= output.start] - output.start], level]
-            found.append(waves[:, own[own >= output.wave_start] - output.wave_start])
-        return np.concatenate([part.ravel() for part in found])
-
-    def matrix(self, layer: Layer, flat: Any) -> Any:
-        return flat[layer.weights : layer.weights + layer.count * layer.width].reshape(
-            -1, layer.width
-        )
+    trunk_shares: np.ndarray
+    clips: np.ndarray
+    bias_rates: np.ndarray
 
 
 class FactorParams:
-    """`basis` has the frequencies of every head, at amplitude 1. `device` is as for Params.
+    """`basis` has the frequencies of every head, at amplitude 1.
 
-    Damping a term by an amplitude a is the same, under Adagrad, as scaling its rate by a and its
+    Under Adagrad, to damp a term by an amplitude a is the same as to scale its rate by a and its
     prior by 1/a². So the heads share one evaluation of the basis.
+
+    `device` is a torch device, or None for the fused form.
     """
 
     def __init__(
         self,
         state: State,
         name: str,
-        layout: Layout,
+        *,
+        layout: WeightLayout,
         heads: list[Head],
         trunk: Trunk,
         basis: Basis,
@@ -190,82 +60,137 @@ class FactorParams:
         seed: int,
         device: str | None,
     ) -> None:
-        self.state, self.name, self.layout, self.trunk = state, name, layout, trunk
-        self.heads, self.basis, self.loss, self.device = heads, basis, loss, device
-        self.limit = LINEAR_LIMIT if loss == SQUARED else LOG_LIMIT
-        self.rates, self.priors = self._step_sizes()
-        # For each output: its share in the trunk's gradient, its clip, and the rate of its biases.
-        rules = [(head.trains, head.clip, head.rate * head.bias_rate) for head in heads]
-        by_output = np.repeat(np.array(rules, np.float32), layout.classes, axis=0)
-        self.rules = np.pad(by_output, [(0, -len(by_output) % BIASES), (0, 0)]).T.copy()
-        state.declare(f"{name}/weights", "slot", Role.PARAMETER, self._first_weights(seed))
-        state.declare(
-            f"{name}/weights_squares", "slot", Role.OPTIMISER, np.zeros(layout.size, np.float32)
+        self.state = state
+        self.name = name
+        self.layout = layout
+        self.heads = heads
+        self.trunk = trunk
+        self.basis = basis
+        self.loss = loss
+        self.device = device
+        self.limit = LINEAR_LIMIT if loss == SQUARED else LOG_LIMIT  # Of a head's output.
+
+        # Adagrad's rate and prior for each place of the flat vector.
+        self.rates = np.zeros(layout.size, np.float32)
+        self.priors = np.full(layout.size, trunk.prior, np.float32)
+        self._set_trunk_rates()
+        for head, output in self._outputs():
+            self._set_head_rates(head, output)
+        self.output_rules = OutputRules(
+            trunk_shares=self._by_output([head.trunk_share for head in heads]),
+            clips=self._by_output([head.clip for head in heads]),
+            bias_rates=self._by_output([head.rate * head.bias_rate for head in heads]),
         )
+
+        no_weights = np.zeros(layout.size, np.float32)
+        no_biases = np.zeros((2, len(self.output_rules.clips)), np.float32)
+        state.declare(f"{name}/weights", "slot", Role.PARAMETER, self._first_weights(seed))
+        state.declare(f"{name}/weights_squares", "slot", Role.OPTIMISER, no_weights)
         state.declare(f"{name}/tally", "slot", Role.OPTIMISER, np.ones(2 * len(heads)))
         state.declare(f"{name}/skipped", "slot", Role.OPTIMISER, np.array(0))
-        # The biases, and then their sums of squares.
-        state.declare(f"{name}/biases", "category", Role.PARAMETER, np.zeros_like(self.rules[:2]))
+        state.declare(f"{name}/biases", "category", Role.PARAMETER, no_biases)
         state.declare(
             f"{name}/factors_squares", "factors", Role.OPTIMISER, np.zeros((), np.float32)
         )
 
     def __getitem__(self, part: str) -> np.ndarray:
-        return self.state["table/factors" if part == "factors" else f"{self.name}/{part}"]
+        return self.state[f"{self.name}/{part}"]
 
-    def outputs(self) -> list[tuple[Head, Output]]:
+    def arrays(self) -> Arrays:
+        """They are good until the State next grows."""
+        return Arrays(
+            weights=self["weights"],
+            weights_squares=self["weights_squares"],
+            residuals=self["tally"].reshape(-1, 2),
+            skipped=self["skipped"],
+            biases=self["biases"],
+            factors=self.state["table/factors"],
+            factors_squares=self["factors_squares"],
+        )
+
+    @functools.cached_property
+    def places(self) -> Places:
+        """Of all the weights of `definition.Parameters`."""
+        columns = np.arange(self.layout.count_inputs // INPUTS)
+        return self.layout.places(columns, np.arange(self.layout.inputs), len(self.basis))
+
+    def _outputs(self) -> list[tuple[Head, Output]]:
+        heads = [head for head in self.heads for _ in range(self.layout.classes)]
+        return list(zip(heads, self.layout.outputs, strict=True))
+
+    def _by_output(self, by_head: list[float]) -> np.ndarray:
+        values = np.repeat(np.array(by_head, np.float32), self.layout.classes)
+        return np.pad(values, (0, -len(values) % BIAS_LANES))
+
+    def _set_trunk_rates(self) -> None:
         layout = self.layout
-        return [(self.heads[n // layout.classes], own) for n, own in enumerate(layout.outputs)]
-
-    def _step_sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        layout, trunk = self.layout, self.trunk
-        rates = np.zeros(layout.size, np.float32)
-        priors = np.full(layout.size, trunk.prior, np.float32)
+        trunk = self.trunk
+        gate_rates = [trunk.gate_rate, trunk.bias_gate_rate]
+        self.rates[: layout.gate_count] = np.resize(gate_rates, layout.gate_count)
         for layer, width in zip(layout.layers, layout.hidden, strict=True):
-            layout.matrix(layer, rates)[:, :width] = trunk.rate
-            layout.matrix(layer, rates)[:, width // 2 : width] = trunk.fast_rate
-        rates[: layout.gates] = np.resize([trunk.gate_rate, trunk.bias_gate_rate], layout.gates)
-        layout.matrix(layout.layers[0], rates)[: layout.counts] *= trunk.count_rate
-        for head, output in self.outputs():
-            by_unit = np.full(layout.top, head.rate)
-            by_unit[: layout.x] *= head.count_rate
-            by_unit[layout.x : layout.e] *= head.wide_rate
-            by_unit[layout.e : layout.h] *= head.factor_rate
-            by_unit[layout.x] = head.rate * head.level_rate
-            own, own_priors = layout.parts(output, rates), layout.parts(output, priors)
-            own[0][:], own_priors[0][:] = by_unit[output.start : output.end], head.prior
-            if head.basis:
-                # The constant term and the constant input each have their weight elsewhere.
-                sizes, by_unit[layout.x] = head.basis.terms()[2][1:], 0
-                waves = sizes[: output.terms, None]
-                own[1][:] = waves * by_unit[output.wave_start : output.wave_end] * head.wave_rate
-                own[2][1 : len(head.basis)] = sizes * head.rate * head.level_rate
-                own_priors[1][:] = head.prior / waves**2
-                own_priors[2][1 : len(head.basis)] = head.prior / sizes**2
-        return rates, priors
+            rates = layout.matrix(layer, self.rates)
+            rates[:, : width // 2] = trunk.rate
+            rates[:, width // 2 : width] = trunk.fast_rate
+        layout.matrix(layout.layers[0], self.rates)[: layout.count_inputs] *= trunk.count_rate
+
+    def _set_head_rates(self, head: Head, output: Output) -> None:
+        layout = self.layout
+        rates = layout.blocks(output, self.rates)
+        priors = layout.blocks(output, self.priors)
+
+        by_unit = np.full(layout.head_units, head.rate)
+        by_unit[: layout.inputs_start] *= head.count_rate
+        by_unit[layout.inputs_start : layout.sums_start] *= head.input_rate
+        by_unit[layout.sums_start : layout.hidden_start] *= head.factor_rate
+        by_unit[layout.inputs_start] = head.rate * head.level_rate  # x begins with a one.
+        rates.constant[:] = by_unit[output.first_unit : output.end_unit]
+        priors.constant[:] = head.prior
+        if not head.basis:
+            return
+
+        # Two kinds of weight would repeat others, and stay at zero: a wave's on the one in x,
+        # which is that term's level, and the level of term 0, which is the constant's on that one.
+        by_unit[layout.inputs_start] = 0
+        _, _, amplitudes = head.basis.terms()
+        amplitudes = amplitudes[1:]
+        rates.levels[1 : len(head.basis)] = amplitudes * head.rate * head.level_rate
+        priors.levels[1 : len(head.basis)] = head.prior / amplitudes**2
+        by_term = amplitudes[: output.wave_terms, None]
+        rates.waves[:] = (
+            by_term * by_unit[output.first_wave_unit : output.end_unit] * head.wave_rate
+        )
+        priors.waves[:] = head.prior / by_term**2
 
     def _first_weights(self, seed: int) -> np.ndarray:
-        """Everything periodic starts at zero."""
-        layout, random = self.layout, np.random.default_rng(seed)
+        """The gates start open, and everything periodic starts at zero."""
+        layout = self.layout
+        random = np.random.default_rng(seed)
         flat = np.zeros(layout.size, np.float32)
-        flat[: layout.gates] = 1
-        for number, (layer, width) in enumerate(zip(layout.layers, layout.hidden, strict=True)):
+        flat[: layout.gate_count] = 1
+
+        for depth, (layer, width) in enumerate(zip(layout.layers, layout.hidden, strict=True)):
             matrix = layout.matrix(layer, flat)[:, :width]
-            if number:
-                matrix[1:] = random.normal(size=matrix[1:].shape) * np.sqrt(2 / (layer.count - 1))
+            if depth == 0:
+                drawn = matrix[layout.count_inputs :]  # The weights on the counts start at zero.
+                deviation = self.trunk.spread * np.sqrt(2 / (1 + layout.inputs))
             else:
-                own = matrix[layout.counts :]
-                size = self.trunk.spread * np.sqrt(2 / (1 + layout.inputs))
-                own[:] = random.normal(size=own.shape) * size
+                drawn = matrix[1:]  # So does the bias.
+                deviation = np.sqrt(2 / len(drawn))
+            drawn[:] = random.normal(size=drawn.shape) * deviation
+
+        # As many hidden units push each class up as down, so that none starts with a bias.
         width = layout.hidden[-1]
-        # As many units push each class up as down, so that none starts with a bias.
-        units = [random.permutation(np.resize([1, -1], width)) for _ in range(layout.classes)]
-        signs = random.choice([1, -1], (layout.classes, FACTORS))
-        for number, (head, output) in enumerate(self.outputs()):
+        hidden_signs = [
+            random.permutation(np.resize([1, -1], width)) for _ in range(layout.classes)
+        ]
+        product_signs = random.choice([1, -1], (layout.classes, FACTORS))
+        if layout.classes == 1:
+            product_signs[:] = 1  # A factorisation machine.
+        for number, (head, output) in enumerate(self._outputs()):
             if head.deep:
-                constant, c = layout.parts(output, flat)[0], number % layout.classes
-                constant[layout.h : layout.h + width] = (
-                    units[c] / np.sqrt(width) * self.trunk.head_start
-                )
-                constant[layout.m : layout.h] = signs[c] if layout.classes > 1 else 1
+                k = number % layout.classes
+                constant = layout.blocks(output, flat).constant
+                on_hidden = hidden_signs[k] / np.sqrt(width) * self.trunk.head_spread
+                constant[layout.hidden_start : layout.hidden_start + width] = on_hidden
+                constant[layout.products_start : layout.hidden_start] = product_signs[k]
         return flat
