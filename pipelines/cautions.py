@@ -23,7 +23,7 @@ from fourier_beam.operators.spec import Spec
 
 # Two turns, less the night that two weeks of opening hours end with.
 _FEWEST_TURNS = 1.9
-_FEWEST_TIMES = 10  # From fewer, a common step may be chance.
+_FEWEST_TIMES = 10  # From fewer, a common spacing may be chance.
 _FEWEST_IDS = 200
 # A search for leaks reads so many rows, and more for classes, of which one may be rare.
 _LEAK_ROWS, _CLASS_ROWS, _LEAK_CELLS = 3_000, 20_000, 400_000
@@ -40,13 +40,13 @@ def warn_of(given: Spec, files: Files, survey: Survey) -> None:
     if not survey.rows:
         return
     times = _sampled_times(spec, files.samples)
-    step = _step(to_wall(spec.timezone, times))
-    lines = [*_short_span(survey, step), *_strays(survey, times), *_unresolved(spec, step)]
+    spacing = _spacing(to_wall(spec.timezone, times))
+    lines = [*_short_span(survey, spacing), *_strays(survey, times), *_unresolved(spec, spacing)]
     lines += [*_many_keys(survey, files), *_parted_missing(spec)]
     lines += filter(None, [conventions.summer_time_warning(spec, files.samples)])
     if not given.names_features:
         lines += _absent(spec, files)
-        if spec.horizon and spec.features:
+        if spec.job_kind.writes_forecasts and spec.features:
             lines.append(
                 f"{_each(list(spec.features))} is taken to be known {spec.horizon} in advance; "
                 "if it is not, name the features that are, or give --numeric ''"
@@ -70,15 +70,15 @@ def _sampled_times(spec: Spec, samples: Sequence[Columns]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _step(walls: np.ndarray) -> int:
+def _spacing(walls: np.ndarray) -> int:
     """The spacing of the grid that the times lie on, or zero if they are too few."""
     gaps = np.diff(np.sort(walls))
     return int(np.gcd.reduce(gaps)) if np.count_nonzero(gaps) >= _FEWEST_TIMES else 0
 
 
-def _short_span(survey: Survey, step: int) -> Iterator[str]:
+def _short_span(survey: Survey, spacing: int) -> Iterator[str]:
     spec = survey.spec
-    span = survey.last - survey.first + max(spec.width, step // 1000 * 1000)
+    span = survey.last - survey.first + max(spec.width, spacing // 1000 * 1000)
     if long := [period.length for period in spec.periods if span < _FEWEST_TURNS * period.length]:
         shown = f"{span / DAY:.1f}".removesuffix(".0") + "d" if span > 2 * DAY else None
         remedy = "add data, or give a shorter period"
@@ -107,22 +107,22 @@ def _strays(survey: Survey, sampled: np.ndarray) -> Iterator[str]:
         )
 
 
-def _unresolved(spec: Spec, step: int) -> Iterator[str]:
+def _unresolved(spec: Spec, spacing: int) -> Iterator[str]:
     """Times that meet only n phases of a period resolve n / 2 of its harmonics."""
-    if not step or spec.timezone_column:
+    if not spacing or spec.timezone_column:
         return
     for length, given in (period for period in spec.periods if not period.follows_calendar):
-        most = length // int(np.gcd(step, length)) // 2
+        most = length // int(np.gcd(spacing, length)) // 2
         name = format_duration(length)
         if not most:
             yield (
-                f"times in steps of {format_duration(step)} cannot resolve --period {name}; give "
-                "only longer periods, or if the hour has its own column, --time DATE+HOUR"
+                f"times in steps of {format_duration(spacing)} cannot resolve --period {name}; "
+                "give only longer periods, or if the hour has its own column, --time DATE+HOUR"
             )
         elif given and given > most:
             yield (
                 f"--period {name}:{given} has more harmonics than times in steps of "
-                f"{format_duration(step)} can resolve; give --period {name}:{most}"
+                f"{format_duration(spacing)} can resolve; give --period {name}:{most}"
             )
 
 

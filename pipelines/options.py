@@ -186,7 +186,9 @@ def over(stored: Spec, given: dict[str, Any]) -> Spec:
         unset |= {"numeric": (), "categorical": (), "text": ()}
     if (given.get("model"), stored.model, stored.versions[stored.model]) == _FIRST_DEFAULT:
         given = given | {"model": "default"}
-    if given.get("task", stored.task) != stored.task and not stored.horizon:
+    changes_task = given.get("task", stored.task) != stored.task
+    # The quantiles of a forecast are its band, which it has whatever its task.
+    if changes_task and not stored.job_kind.writes_forecasts:
         unset |= {"classes": None, "quantiles": None}
     if {"label_delay", "label_time"} & given.keys():
         unset |= {"label_delay": "0s", "label_time": None}

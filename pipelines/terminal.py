@@ -18,7 +18,8 @@ from fourier_beam.operators.learning.chunks import Report
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.summary import history, one_sided_warning, wild_warning
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report.words import headline_metric, verdict_sentence, wall_times
+from fourier_beam.pipelines.report.kinds import presentation_of
+from fourier_beam.pipelines.report.words import headline_metric, wall_times
 
 _TABLE_ROWS = 6
 _INFERRED = ("task", "classes", "numeric", "categorical", "text", "time_format", "label_time")
@@ -30,8 +31,11 @@ def _console(stderr: bool = False) -> Console:
 
 
 def show_inferred(given: Spec, settled: Spec) -> None:
+    names = list(_INFERRED)
+    if settled.decimal == "comma":
+        names.append("decimal")
     words = []
-    for name in (*_INFERRED, *["decimal"] * (settled.decimal == "comma")):
+    for name in names:
         if getattr(given, name) is None and (value := getattr(settled, name)):
             words += [flag(name), flag_text(value)]
     if not given.names_features and not settled.features:
@@ -105,8 +109,9 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
         console.print(f"AUC within each {spec.group} is {area:.4f}")
     if count := sum(summary["alarms_by_kind"].values()):
         console.print(f"{count:,} alarm{'s are' if count > 1 else ' is'} in {path}/alarms")
-    if summary["periodic_gain"]["baseline"] or spec.horizon:
-        console.print(verdict_sentence(spec, summary))
+    presentation = presentation_of(spec, shards, summary)
+    if presentation.has_baseline():
+        console.print(presentation.verdict())
     for warning in filter(None, (one_sided_warning(spec, shards), wild_warning(spec, shards))):
         log.warning("%s", warning)
     console.print(f"The results are in {path}; open report.html there.")

@@ -99,7 +99,7 @@ def round_ticks(values: np.ndarray) -> list[tuple[float, str]]:
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
     rough = max((high - low) / 5, 1e-9 * abs(high)) or 1.0
     power = 10 ** np.floor(np.log10(rough))
-    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough * 0.999)
-    first = int(np.floor(low / step))
-    counts = range(first, max(int(np.ceil(high / step)), first + 1) + 1)
-    return [(count * step, f"{count * step:,.10g}") for count in counts]
+    spacing = next(size * power for size in (1, 2, 5, 10) if size * power >= rough * 0.999)
+    first = int(np.floor(low / spacing))
+    counts = range(first, max(int(np.ceil(high / spacing)), first + 1) + 1)
+    return [(count * spacing, f"{count * spacing:,.10g}") for count in counts]

@@ -37,15 +37,15 @@ def _micros(text: str) -> int:
 
 
 def timeline(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
-    """The last weeks in fine steps, with the alarms."""
+    """The last weeks in short intervals, with the alarms."""
     found = summary["timeline"]
     if not found["start"]:
         return []
     first, *rest = times = [_micros(text) for text in found["start"]]
-    step = rest[0] - first if rest else spec.width
+    interval = rest[0] - first if rest else spec.width
     places = np.unique(np.linspace(0, len(times) - 1, 3).astype(int))
     ticks = [(place, local_time(spec, found["start"][place])) for place in places.tolist()]
-    marks = [((_micros(a["start"]) - first) / step, sentence(a)) for a in summary["alarms"]]
+    marks = [((_micros(a["start"]) - first) / interval, sentence(a)) for a in summary["alarms"]]
 
     def lines(*names: str) -> list[Series]:
         return [
@@ -53,7 +53,7 @@ def timeline(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
             for name, colour in zip(names, (COLOURS[0], GREY), strict=False)
         ]
 
-    note = f"In steps of {format_duration(step)}. A red line is an alarm."
+    note = f"In steps of {format_duration(interval)}. A red line is an alarm."
     what = "Confidence and accuracy" if spec.classes else f"The mean of {spec.target}"
     return [
         Chart("Loss of late", note, "", lines("loss"), ticks, marks),
@@ -121,9 +121,9 @@ def energy(spec: Spec, length: int, energies: np.ndarray) -> Chart:
         own = left & (harmonics % (length // shorter) == 0)
         series.append(Series(f"of {_name(shorter)}", harmonics[own], shares[own], colour, "bars"))
         left &= ~own
-    step = length // dividing[0] if 1 < length // dividing[0] <= len(energies) else 1
-    step *= -(-len(energies) // (8 * step))
-    ticks = [(n, str(n)) for n in range(step, len(energies) + 1, step)]
+    stride = length // dividing[0] if 1 < length // dividing[0] <= len(energies) else 1
+    stride *= -(-len(energies) // (8 * stride))
+    ticks = [(n, str(n)) for n in range(stride, len(energies) + 1, stride)]
     note = (
         "Per cent of the learned shape's variance. Tall bars at the right call for more harmonics."
     )

@@ -6,40 +6,32 @@ from typing import Any
 
 import jinja2
 
-from fourier_beam.models.cycles.durations import YEAR
 from fourier_beam.operators.events.alarms import sentence
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report import charts, figures, forecasts, words
-from fourier_beam.pipelines.report.shapes import period_shapes
+from fourier_beam.pipelines.report import charts, words
+from fourier_beam.pipelines.report.kinds import presentation_of
 
 
 def render(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> str:
-    drawn = []
-    if summary["metrics"]["labelled"] and spec.horizon:
-        drawn = [
-            *forecasts.series_charts(spec, shards),
-            *(forecasts.lead_charts(spec, summary) if summary["forecast"]["labelled"] else ()),
-            figures.loss_over_time(spec, shards),
-            *figures.timeline(spec, summary)[1:],
-            *(figures.shape(spec, s) for s in period_shapes(spec, shards) if s.length != YEAR),
-            *forecasts.year_charts(spec, shards),
-        ]
-    elif summary["metrics"]["labelled"]:
-        shapes = period_shapes(spec, shards)
-        drawn = [
-            figures.loss_over_time(spec, shards),
-            figures.calibration(spec, shards, summary["metrics"]),
-            *figures.timeline(spec, summary),
-            *(figures.shape(spec, shape) for shape in shapes),
-            *(figures.energy(spec, s.length, s.energy) for s in shapes if s.energy is not None),
-        ]
-    labels = words.labels(spec)
-    columns = {
-        name: labels.get(name) or name.replace("coverage_q", "Coverage of ")
-        for name in summary["metrics"]
-        if name.startswith("coverage") or (name in labels and name != "mse")
-    }
+    presentation = presentation_of(spec, shards, summary)
+    has_scores = summary["metrics"]["labelled"]
+    return _template().render(
+        spec=spec,
+        summary=summary,
+        activity=presentation.activity,
+        verdict=presentation.verdict(),
+        scope=presentation.scope(),
+        columns=_metric_titles(spec, summary),
+        charts=presentation.charts() if has_scores else [],
+        alarms=_alarm_rows(spec, summary),
+        number=words.number,
+        box=charts,
+        **presentation.series_tables(),
+    )
+
+
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -47,16 +39,24 @@ def render(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html.jinja").render(
-        spec=spec,
-        summary=summary,
-        verdict=words.verdict_sentence(spec, summary),
-        horizon=words.horizon_sentence(spec, summary),
-        columns=columns,
-        alarms=[(words.local_time(spec, a["start"]), sentence(a)) for a in summary["alarms"][::-1]],
-        number=words.number,
-        holidays=forecasts.holiday_rows(shards) if spec.horizon and spec.holidays else [],
-        last_season=words.last_season(summary) if spec.horizon else "",
-        charts=drawn,
-        box=charts,
-    )
+    return environment.get_template("page.html.jinja")
+
+
+def _metric_titles(spec: Spec, summary: dict[str, Any]) -> dict[str, str]:
+    """The columns of the table of models, by the names of their metrics."""
+    labels = words.labels(spec)
+    titles = {}
+    for name in summary["metrics"]:
+        if name.startswith("coverage"):
+            titles[name] = name.replace("coverage_q", "Coverage of ")
+        elif name in labels and name != "mse":  # RMSE says the same.
+            titles[name] = labels[name]
+    return titles
+
+
+def _alarm_rows(spec: Spec, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each alarm's time and sentence, newest first."""
+    return [
+        (words.local_time(spec, alarm["start"]), sentence(alarm))
+        for alarm in reversed(summary["alarms"])
+    ]

@@ -45,13 +45,11 @@ def local_time(spec: Spec, text: str) -> str:
 
 
 def number(value: float | None) -> str:
-    return (
-        "\N{EN DASH}"
-        if value is None
-        else f"{value:#,.4g}"
-        if abs(value) < 1000
-        else f"{value:,.0f}"
-    )
+    if value is None:
+        return "\N{EN DASH}"
+    if abs(value) < 1000:
+        return f"{value:#,.4g}"
+    return f"{value:,.0f}"
 
 
 def last_season(summary: dict[str, Any]) -> str:
@@ -61,65 +59,47 @@ def last_season(summary: dict[str, Any]) -> str:
     return names.get(season, f"the value of {season} before")
 
 
-def _forecast_verdict(spec: Spec, summary: dict[str, Any]) -> str:
-    found, levels = summary["forecast"], spec.quantiles or (0.0,)
-    if not (found["labelled"] and found["last_season_rmse"]):
-        return f"There is too little data to score a forecast {spec.horizon} ahead."
-    change = found["rmse"] / found["last_season_rmse"] - 1
-    band = f" The {levels[-1] - levels[0]:.0%} band covers {found['coverage']:.0%}."
-    return (
-        f"{spec.horizon} ahead, RMSE is {number(found['rmse'])}: {abs(change):.0%} "
-        f"{'higher' if change > 0 else 'lower'} than with {last_season(summary)}."
-        f"{band * (len(levels) > 1)}"
-    )
-
-
 def verdict_sentence(spec: Spec, summary: dict[str, Any]) -> str:
-    if spec.horizon:
-        return _forecast_verdict(spec, summary)
+    """Whether the cycle helps a run on events, by its loss against that of a model without time."""
     gain = summary["periodic_gain"]
     if not gain["baseline"]:
         return "No verdict on the cycle: that needs --model default, or --compare online."
     if gain["interval"] is None:
         return "There is too little data to tell whether the cycle helps: few cycles have labels."
-    loss = spec.objective.loss_title
-    sign = 1 if gain["gain"] >= 0 else -1
-    low, high = sorted(sign * bound for bound in gain["interval"])
-    opening = {
-        "helps": "The cycle helps",
-        "hurts": "The cycle hurts",
-        "no evidence": "The cycle's effect on the loss is too small to matter"
-        if max(-low, high) < _MATTERS
-        else "There is too little data to tell whether the cycle helps",
-    }[gain["verdict"]]
-    digits = next((n for n in (1, 2, 3) if f"{low:.{n}%}" != f"{high:.{n}%}"), 4)
+    if gain["gain"] >= 0:
+        direction = "lower"
+        low, high = sorted(gain["interval"])
+    else:
+        direction = "higher"
+        low, high = sorted(-bound for bound in gain["interval"])
+    opening = _opening(gain["verdict"], largest_effect=max(-low, high))
+    digits = _digits_that_part(low, high)
     return (
-        f"{opening}: {loss} is {abs(gain['gain']):.{digits}%} {'lower' if sign > 0 else 'higher'} "
+        f"{opening}: {spec.objective.loss_title} is {abs(gain['gain']):.{digits}%} {direction} "
         f"than without time (95% interval {low:.{digits}%} to {high:.{digits}%})."
     )
 
 
-def horizon_sentence(spec: Spec, summary: dict[str, Any]) -> str:
-    if spec.horizon:
-        found = summary["forecast"]
-        wape = "\N{EN DASH}" if found["wape"] is None else f"{found['wape']:.1%}"
-        return (
-            f"Over {found['series']:,} series, WAPE is {wape} and MASE {number(found['mase'])}. "
-            f"These figures leave out each series' first {found['season']}. "
-            f"Each forecast used only labels that were at least {spec.horizon} older."
-        )
-    near, far = (_span(round(seconds * SECOND)) for seconds in summary["seconds_ahead"])
-    reach = f"at most {far}" if not summary["seconds_ahead"][0] else f"{near} to {far}"
-    advice = ": to score a day-ahead use, run again with --label-delay 24h or --horizon 24h"
-    return (
-        f"These scores are for predictions {reach} ahead of the newest labels"
-        f"{', on average' if spec.label_time else ''}. Predictions further ahead will be worse"
-        f"{advice if summary['seconds_ahead'][0] < DAY / SECOND else ''}."
-    )
+def _opening(verdict: str, largest_effect: float) -> str:
+    if verdict != "no evidence":
+        return f"The cycle {verdict}"  # It helps, or hurts.
+    if largest_effect < _MATTERS:
+        return "The cycle's effect on the loss is too small to matter"
+    return "There is too little data to tell whether the cycle helps"
 
 
-def _span(micros: int) -> str:
+def _digits_that_part(low: float, high: float) -> int:
+    """The fewest decimals, up to four, at which two percentages read differently."""
+    for digits in (1, 2, 3):
+        if f"{low:.{digits}%}" != f"{high:.{digits}%}":
+            return digits
+    return 4
+
+
+def span(seconds: float) -> str:
+    """A length of time: to the millisecond if it is short, and otherwise as in 3h 20m."""
+    micros = round(seconds * SECOND)
     if micros < 10 * MINUTE:
         return format_duration(round(micros, -3))
     hours, minutes = divmod(round(micros / MINUTE), 60)
-    return " ".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m")) if n)
+    return " ".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m")) if count)

@@ -1,0 +1,154 @@
+"""What the report and the terminal say of a run on events, and what they say of a forecast.
+
+`presentation_of` chooses between the two, so that nothing else asks which kind of job has run.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from fourier_beam.models.cycles.durations import DAY, SECOND, YEAR
+from fourier_beam.operators.learning.shard import Shard
+from fourier_beam.operators.spec import Spec
+from fourier_beam.pipelines.report import figures, forecasts, words
+from fourier_beam.pipelines.report.charts import Chart
+from fourier_beam.pipelines.report.shapes import period_shapes
+
+
+class Presentation(ABC):
+    """The sentences and charts of a run that has ended. `summary` is that of summary.json."""
+
+    activity: str  # In the page's heading, before the name of the target.
+
+    def __init__(self, spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> None:
+        self.spec = spec
+        self.shards = shards
+        self.summary = summary
+
+    @abstractmethod
+    def has_baseline(self) -> bool:
+        """Whether the run scored anything that the verdict can compare the model with."""
+
+    @abstractmethod
+    def verdict(self) -> str:
+        """How the model did against its baseline."""
+
+    @abstractmethod
+    def scope(self) -> str:
+        """What the scores cover, and how far ahead of the newest labels the predictions were."""
+
+    @abstractmethod
+    def charts(self) -> list[Chart]:
+        """In the order of the page. The run must have scored some labels."""
+
+    @abstractmethod
+    def series_tables(self) -> dict[str, Any]:
+        """The template's `worst_series` and `holidays`, and the `last_season` of their notes."""
+
+
+class EventsPresentation(Presentation):
+    """Its baseline is the same model without time."""
+
+    activity = "Predicting"
+
+    def has_baseline(self) -> bool:
+        return bool(self.summary["periodic_gain"]["baseline"])
+
+    def verdict(self) -> str:
+        return words.verdict_sentence(self.spec, self.summary)
+
+    def scope(self) -> str:
+        nearest, furthest = self.summary["seconds_ahead"]
+        if nearest:
+            reach = f"{words.span(nearest)} to {words.span(furthest)}"
+        else:
+            reach = f"at most {words.span(furthest)}"
+        average = ", on average" if self.spec.label_time else ""
+        advice = ""
+        if nearest < DAY / SECOND:
+            advice = ": to score a day-ahead use, run again with --label-delay 24h or --horizon 24h"
+        return (
+            f"These scores are for predictions {reach} ahead of the newest labels{average}. "
+            f"Predictions further ahead will be worse{advice}."
+        )
+
+    def charts(self) -> list[Chart]:
+        spec = self.spec
+        shapes = period_shapes(spec, self.shards)
+        charts = [
+            figures.loss_over_time(spec, self.shards),
+            figures.calibration(spec, self.shards, self.summary["metrics"]),
+            *figures.timeline(spec, self.summary),
+        ]
+        charts += [figures.shape(spec, shape) for shape in shapes]
+        for shape in shapes:
+            if shape.energy is not None:
+                charts.append(figures.energy(spec, shape.length, shape.energy))
+        return charts
+
+    def series_tables(self) -> dict[str, Any]:
+        return {"worst_series": [], "holidays": [], "last_season": ""}
+
+
+class ForecastPresentation(Presentation):
+    """Its baseline is each series' value one season earlier."""
+
+    activity = "Forecasting"
+
+    def has_baseline(self) -> bool:
+        return True
+
+    def verdict(self) -> str:
+        scores = self.summary["forecast"]
+        if not (scores["labelled"] and scores["last_season_rmse"]):
+            return f"There is too little data to score a forecast {self.spec.horizon} ahead."
+        change = scores["rmse"] / scores["last_season_rmse"] - 1
+        direction = "higher" if change > 0 else "lower"
+        verdict = (
+            f"{self.spec.horizon} ahead, RMSE is {words.number(scores['rmse'])}: "
+            f"{abs(change):.0%} {direction} than with {words.last_season(self.summary)}."
+        )
+        levels = self.spec.quantiles or ()
+        if len(levels) > 1:
+            verdict += f" The {levels[-1] - levels[0]:.0%} band covers {scores['coverage']:.0%}."
+        return verdict
+
+    def scope(self) -> str:
+        scores = self.summary["forecast"]
+        wape = "\N{EN DASH}" if scores["wape"] is None else f"{scores['wape']:.1%}"
+        mase = words.number(scores["mase"])
+        return (
+            f"Over {scores['series']:,} series, WAPE is {wape} and MASE {mase}. "
+            f"These figures leave out each series' first {scores['season']}. "
+            f"Each forecast used only labels that were at least {self.spec.horizon} older."
+        )
+
+    def charts(self) -> list[Chart]:
+        spec = self.spec
+        charts = forecasts.series_charts(spec, self.shards)
+        if self.summary["forecast"]["labelled"]:
+            charts += forecasts.lead_charts(spec, self.summary)
+        charts.append(figures.loss_over_time(spec, self.shards))
+        # The timeline's first chart, of the recent loss, is left out.
+        charts += figures.timeline(spec, self.summary)[1:]
+        for shape in period_shapes(spec, self.shards):
+            if shape.length != YEAR:  # The year has a chart of its own, by week.
+                charts.append(figures.shape(spec, shape))
+        return charts + forecasts.year_charts(spec, self.shards)
+
+    def series_tables(self) -> dict[str, Any]:
+        return {
+            "worst_series": self.summary["forecast"]["worst_series"],
+            "holidays": forecasts.holiday_rows(self.shards) if self.spec.holidays else [],
+            "last_season": words.last_season(self.summary),
+        }
+
+
+_BY_JOB_KIND: dict[str, type[Presentation]] = {
+    "events": EventsPresentation,
+    "forecast": ForecastPresentation,
+}
+
+
+def presentation_of(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> Presentation:
+    return _BY_JOB_KIND[spec.job_kind.name](spec, shards, summary)
