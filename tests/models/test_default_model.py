@@ -16,8 +16,9 @@ def on_flights(frame, **settings):
     return learner.summary()
 
 
-@pytest.mark.parametrize(("delay", "target"), [("0s", 0.438), ("3h", 0.478), ("24h", 0.516)])
+@pytest.mark.parametrize(("delay", "target"), [("0s", 0.421), ("3h", 0.4645), ("24h", 0.514)])
 def test_flights_meet_their_targets(flights, delay, target):
+    """Version 2 has 0.4196, 0.4632 and 0.5128, and version 1 has 0.4248, 0.4637 and 0.5117."""
     summary = on_flights(flights, label_delay=delay)
     assert summary["metrics"]["log_loss"] <= target
     assert 0.98 <= summary["metrics"]["calibration"] <= 1.02
