@@ -17,7 +17,8 @@ live: install
 
 test: EXTRAS := test
 test: lint
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
+	@# The tests start over a hundred processes. With no bytecode, each would compile the package.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 3 --dist worksteal $(TESTS)
 
 lint: EXTRAS := test
 lint: install

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import logging
 import os
 import re
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.pipelines.options import (
@@ -135,6 +137,23 @@ def _spare_address_space() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
+def _import_command(name: str, owns_process: bool) -> ModuleType:
+    """Where the command is the whole program, the garbage collector is kept off what it imports.
+
+    Those objects live as long as the process. Searching them, during the imports and again at the
+    exit, would take a third of the time of a short run.
+    """
+    module = f"{__package__}.commands.{name}"
+    if not owns_process:
+        return import_module(module)
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     _set_up_logging()
     _spare_address_space()
@@ -145,7 +164,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments, rest = parser.parse_known_args(argv)
         if rest and not arguments.takes_beam_options:
             parser.error(f"{rest[0]} is not a flag of this command")
-        import_module(f"{__package__}.commands.{arguments.command}").main(arguments, rest)
+        command = _import_command(arguments.command, owns_process=argv is None)
+        command.main(arguments, rest)
     except UsageError as error:
         print(f"fourier-beam: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2

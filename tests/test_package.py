@@ -24,9 +24,23 @@ def call(*command, **options):
     return done.stdout
 
 
+def lend_compiled_code(package):
+    """Copy Numba's cache to an installed package, which would take a minute to make its own.
+
+    The hashes are left out, so that the package must still compile and cache something.
+    """
+    for layer in ("models", "operators"):
+        for path in (ROOT / layer).rglob("__pycache__/*.nb[ic]"):
+            copy = package / path.relative_to(ROOT)
+            if copy.parents[1].exists() and not path.name.startswith("hashing."):
+                copy.parent.mkdir(exist_ok=True)
+                shutil.copy(path, copy)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.long
-def test_installed_outside_the_checkout_it_runs(tmp_path, source):
+def test_installed_outside_the_checkout_it_runs(tmp_path, monkeypatch, source):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     copy, python = tmp_path / "copy", tmp_path / "env" / "bin" / "python"
     shutil.copytree(
         ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build")
@@ -48,6 +62,7 @@ def test_installed_outside_the_checkout_it_runs(tmp_path, source):
         "-m",
         "pip",
         "install",
+        "--no-compile",
         "--no-deps",
         "--no-index",
         "--no-build-isolation",
@@ -59,14 +74,18 @@ def test_installed_outside_the_checkout_it_runs(tmp_path, source):
     (tmp_path / "models.py").write_text("raise ImportError('the user has a models.py too')")
     where = call(python, "-c", "import fourier_beam.models as m; print(m.__file__)", cwd=tmp_path)
     assert where.startswith(site)
-    assert Path(where).parents[1].joinpath("pipelines/report/page.html.jinja").exists()
-    if source == "git":  # A run compiles the kernel anew, so one is enough.
+    package = Path(where).parents[1]
+    assert package.joinpath("pipelines/report/page.html.jinja").exists()
+    if source == "git":  # One run is enough.
         assert "--period" in call(python.with_name("fourier-beam"), "run", "--help", cwd=tmp_path)
         return
+    expected = learn(events(300), model="fmlp")
+    lend_compiled_code(package)
     events(300).to_csv(tmp_path / "events.csv", index=False)
     paths = ("--input", "events.csv", "--output", "out", "--model", "fmlp")
     call(python.with_name("fourier-beam"), "run", *paths, *FLAGS, cwd=tmp_path)
-    assert_same(Results(tmp_path / "out").predictions, learn(events(300), model="fmlp"))
+    assert_same(Results(tmp_path / "out").predictions, expected)
+    assert any(package.rglob("hashing.*.nbi"))
 
 
 @pytest.mark.parametrize(
