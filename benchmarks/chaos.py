@@ -64,7 +64,7 @@ class Faults:
         elif flink:
             self._cut_off_workers(pause=kind == "pause the workers")
         else:
-            assert job.process.poll() in (None, 0), job.log.read_text()
+            assert job.process.poll() in (None, 0), job.out
             if kind == "fill the disk":
                 with suppress(ProcessLookupError, psutil.Error, AssertionError):
                     size = self._rng.choice([0, 2_000, 50_000])
@@ -158,12 +158,12 @@ def on_files(
         faults, summary = Faults(job, Servers(folder, None), rng), job.folder / "summary.json"
         while left:
             if rng.random() < 0.7:
-                job.reach("predicted", min(job.progress("predicted") + 1, len(stream.events)))
+                job.reaches("predicted", min(job.progress("predicted") + 1, len(stream.events)))
             time.sleep(rng.expovariate(3))
             if job.progress("finished"):
                 break
             faults.make(left.pop())
-        assert job.process.wait() == 0, job.log.read_text()
+        assert job.process.wait() == 0, job.out
         assert summary.exists()
         stream.check(job.folder)
         shutil.rmtree(job.folder)
@@ -188,15 +188,15 @@ def live(folder: Path, servers: Servers, kinds: Sequence[str], rng: random.Rando
     try:
         for day, kind in enumerate(kinds):
             before = job.progress("predicted")
-            until(lambda: flink or "listening" in job.log.read_text() or job.process.poll())
+            until(lambda: flink or "listening" in job.out or job.process.poll())
             publish(day, day + 1)
             if flink or rng.random() < 0.3:  # However slow the machine, time moves now and then.
-                job.reach("predicted", min(before + 1, 500 * day + 1))
+                job.reaches("predicted", min(before + 1, 500 * day + 1))
             time.sleep(rng.expovariate(1))
             faults.make(kind)
         publish(len(kinds), len(kinds) + 9)
-        job.reach("predicted", len(stream.events))
-        job.reach("learned", len(stream.labels) - 1)
+        job.reaches("predicted", len(stream.events))
+        job.reaches("learned", len(stream.labels) - 1)
         flink.stop_with_savepoint() if flink else job.stop()
         stream.check(job.folder)
     finally:

@@ -45,9 +45,9 @@ def rate(broker: str, on_flink: bool, days: int, size: int, rows: int) -> tuple[
         words += ["--checkpoint-interval=1s", *(servers.flink.flags if servers.flink else ())]
         job = Job(Path(name, "out"), words)
         try:
-            job.reach("checkpoints", 1)
+            job.reaches("checkpoints", 1)
             began, before = time.perf_counter(), job.progress("predicted")
-            job.reach("predicted", size * days)
+            job.reaches("predicted", size * days)
             seconds = time.perf_counter() - began
         finally:
             job.kill()

@@ -36,7 +36,7 @@ from benchmarks.jobs import SETTINGS, clicks
 from fourier_beam import Learner, Spec
 from fourier_beam.models.cycles.durations import HOUR, SECOND
 from fourier_beam.models.errors import log
-from fourier_beam.operators import pieces
+from fourier_beam.operators import parcels
 from fourier_beam.operators.events.messages import Message
 from fourier_beam.operators.learning import memory, policy
 from fourier_beam.operators.learning.bulletins import MILLISECOND, Bulletin
@@ -326,7 +326,7 @@ def _outcome(job: Job, folder: Path) -> Outcome:
 def _simulated(job: Job, seed: int, faults: int) -> Iterator[Simulation]:
     limits: list[tuple[Any, str, Any]] = [(state, "JOURNAL_BYTES", (1, 150_000))]
     if job.is_large:
-        limits += [(pieces, "PIECE_BYTES", 20_000), (state, "BUNDLE_BYTES", 30_000)]
+        limits += [(parcels, "PARCEL_BYTES", 20_000), (state, "BUNDLE_BYTES", 30_000)]
     clock = _Clock()
     with ExitStack() as stack:
         for module, name, value in (*limits, (policy, "time", clock), (resident, "time", clock)):

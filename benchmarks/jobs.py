@@ -2,12 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,7 @@ from fourier_beam.operators.sinks.pubsub import PubSubTopic, subscription_of
 from fourier_beam.operators.sinks.topic import Topic
 from fourier_beam.operators.sources import pubsub_client
 
+_ROOT = Path(__file__).parents[1]
 START, DAY = pd.Timestamp("2024-01-01"), pd.Timedelta("1D")
 SETTINGS: dict[str, Any] = {
     **{"time": "ts", "target": "y", "task": "binary", "id": "id", "id_type": "integer"},
@@ -95,32 +98,56 @@ def progress_in(folder: Path, name: str) -> int:
 
 
 class Job:
-    """`fourier-beam run --resume`, or another module that takes `--output`.
+    """A module that takes `--output`, by default `fourier-beam run --resume`, as a process.
 
-    It reaches Pub/Sub by the port `through`, if one is given.
+    It reaches Pub/Sub by the port `through`, if one is given. What it prints goes to `log`, by
+    default a file beside the folder. The methods that wait return the job, and fail if it dies.
     """
 
     def __init__(
-        self, folder: Path, words: list[str], through: int | None = None, module: str | None = None
+        self,
+        folder: Path,
+        words: list[str],
+        through: int | None = None,
+        module: str | None = None,
+        log: Path | None = None,
+        cwd: Path = _ROOT,
     ) -> None:
-        self.folder, self.log = folder, folder.with_suffix(".log")
+        self.folder = folder
+        self._log = log or folder.with_suffix(".log")
         program = [module] if module else ["fourier_beam", "run", "--resume"]
-        self._command = [sys.executable, "-m", *program, *words]
+        self._command = [sys.executable, "-m", *program, *words, f"--output={folder}"]
         self._variables = {"PUBSUB_EMULATOR_HOST": f"127.0.0.1:{through}"} if through else {}
+        self._cwd = cwd
         self.start()
 
+    @property
+    def out(self) -> str:
+        """What it has printed since it was last started, errors included."""
+        return self._log.read_text(errors="replace")
+
     def start(self) -> None:
-        with self.log.open("w") as file:
+        environment = os.environ | self._variables
+        with self._log.open("w") as file:
             self.process = subprocess.Popen(
-                [*self._command, f"--output={self.folder}"],
-                stdout=file,
-                stderr=file,
-                env=os.environ | self._variables,
-                cwd=Path(__file__).parents[1],
+                self._command, stdout=file, stderr=file, env=environment, cwd=self._cwd
             )
 
+    def wait(self) -> int:
+        """For its end. Returns the exit status."""
+        return self.process.wait(120)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> Self:
+        self.process.send_signal(how)
+        assert self.wait() == 0, self.out
+        assert "Traceback" not in self.out, self.out
+        return self
+
     def kill(self) -> None:
-        runners = []  # Prism, or Flink's job server.
+        """With the runner that it has started: Prism, or Flink's job server."""
+        if self.process.poll() is not None:
+            return
+        runners = []
         with suppress(psutil.NoSuchProcess):
             runners = psutil.Process(self.process.pid).children(recursive=True)
         self.process.kill()
@@ -129,18 +156,24 @@ class Job:
                 runner.kill()
         self.process.wait()
 
-    def stop(self) -> None:
-        self.process.terminate()
-        assert self.process.wait(120) == 0, self.log.read_text()
-
     def progress(self, name: str) -> int:
         return progress_in(self.folder, name)
 
-    def reach(self, name: str, count: int, seconds: float = 300) -> None:
-        def has_reached() -> bool:
+    def until(self, condition: Callable[[], Any], seconds: float = 300) -> Self:
+        def is_met() -> bool:
+            # Read first, since the job may meet the condition and then end.
             is_alive = self.process.poll() is None
-            found = self.progress(name) >= count
-            assert found or is_alive, self.log.read_text()
-            return found
+            if condition():
+                return True
+            assert is_alive, self.out
+            return False
 
-        until(has_reached, seconds)
+        until(is_met, seconds)
+        return self
+
+    def says(self, words: str) -> Self:
+        return self.until(lambda: words in self.out)
+
+    def reaches(self, name: str, count: int, seconds: float = 300) -> Self:
+        """Until the checkpoints have this count in a field of their `Progress`."""
+        return self.until(lambda: self.progress(name) >= count, seconds)

@@ -39,11 +39,11 @@ def rate(kind: str, rows: int) -> float:
         job = _job(kind, source, Path(name, "out"))
         try:
             send(topic, clicks(0, _FIRST_DAY), rows)
-            job.reach("predicted", _FIRST_DAY)
+            job.reaches("predicted", _FIRST_DAY)
             began = time.perf_counter()
             for messages in backlog:
                 topic.publish(messages)
-            job.reach("predicted", _FIRST_DAY + days * size, seconds=1800)
+            job.reaches("predicted", _FIRST_DAY + days * size, seconds=1800)
             return days * size / (time.perf_counter() - began)
         finally:
             job.kill()

@@ -45,13 +45,13 @@ def killed_twice(
         for _ in range(_KILLS):
             stretch = stretches.pop(0)
             send(topic, stretch, rows)
-            job.reach("predicted", stretch.id.iloc[0] + 1)
+            job.reaches("predicted", stretch.id.iloc[0] + 1)
             send(topic, stretches.pop(0), rows)
             time.sleep(rng.uniform(0, 1))
             job.kill()
             job.start()
         send(topic, stretches.pop(), rows)
-        job.reach("predicted", len(flights))
+        job.reaches("predicted", len(flights))
     finally:
         job.kill()
     _check(job.folder, flights)

@@ -80,7 +80,7 @@ def main() -> None:
                 unlabelled = frame.drop(columns=["y", "known"])
                 send(events, frame if arguments.direct_runner else unlabelled, 100)
                 send(labels, known, 100)
-                job.reach("learned", learned)
+                job.reaches("learned", learned)
                 spent, before = sum(process.cpu_times()[:2]), spent
                 sizes = [process.memory_info().rss, checkpoint_bytes(job.folder)]
                 sizes.append(state_bytes(trainer, spec, unlabelled, known))

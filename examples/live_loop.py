@@ -1,7 +1,7 @@
 """The whole live loop on a laptop, through Beam: `make live`.
 
 It learns how many flights leave each of New York's three airports in an hour. It backfills January
-2013, goes live from that checkpoint on Google's Pub/Sub test server, replays February to April, and
+2013, goes live from that checkpoint on Google's Pub/Sub test server, sends February to April, and
 shows the predictions as they come. Both jobs are Beam pipelines on DirectRunner.
 """
 
@@ -16,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.broker import running_broker
+from benchmarks.streams import hourly_departures
 from fourier_beam.operators.sinks.pubsub import PubSubTopic
 from fourier_beam.operators.sources import pubsub_client
 from fourier_beam.pipelines.commands.demo import nycflights
@@ -42,11 +43,8 @@ SHOW_EVERY = 400  # Predictions.
 
 def departures() -> pd.DataFrame:
     """A row for each airport and hour."""
-    flown = nycflights("flights.csv.zip").dropna(subset="dep_time")
-    scheduled = pd.to_datetime(flown[["year", "month", "day", "hour", "minute"]])
-    left = scheduled + pd.to_timedelta(flown.dep_delay, unit="m")
-    by_hour = pd.crosstab(left.dt.floor("h"), flown.origin).asfreq("h", fill_value=0)
-    counts = by_hour.rename_axis(index="hour", columns="airport").stack()
+    by_hour = hourly_departures(nycflights("flights.csv.zip"))
+    counts = by_hour.rename_axis(columns="airport").stack()
     rows = counts.rename("departures").reset_index()
     # The clocks skipped this hour.
     rows = rows[rows.hour != "2013-03-10 02:00"]

@@ -15,7 +15,7 @@ from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Events, Labels, Receipts
 from fourier_beam.operators.learning.bulletins import Bulletin
 from fourier_beam.operators.learning.chunks import Arrivals
-from fourier_beam.operators.pieces import pack, unpack
+from fourier_beam.operators.parcels import pack, unpack
 
 _KINDS: dict[str, Any] = {
     "events": Events,

@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.sinks.topic import Topic
+from fourier_beam.operators.sources.live.partitions import PartitionWatermark
+from fourier_beam.operators.sources.live.source import Start
 from fourier_beam.operators.sources.live.subscription import Subscription
+from fourier_beam.operators.sources.live.watermark import EventTime, Timing, Watermark
+from fourier_beam.operators.spec import Spec
 
 
 class Broker(NamedTuple):
     """`source` names a `Subscription` class and `sink` a `Topic` class, imported on first use.
 
-    A job finds its place in a broker that `has_offsets` by its own checkpoint.
+    A broker that `has_offsets` keeps its messages in order, in partitions. Each of its pulls has
+    `places`, and a job finds its place there by its own checkpoint.
     """
 
     subscription: str
@@ -73,6 +78,14 @@ def check_topic(name: str, flag: str) -> None:
 def open_subscription(name: str, leased: bool, config: str = "") -> Subscription:
     broker = next(broker for broker in BROKERS if _fits(broker.subscription, name))
     return _imported(broker.source)(name, leased, config)
+
+
+def follow(subscription: Subscription, spec: Spec, timing: Timing, start: Start) -> EventTime:
+    """Set a subscription at its start, and return what will tell its time."""
+    subscription.seek(start.offsets)
+    if has_offsets(subscription.name):
+        return PartitionWatermark(spec, timing, start.newest, start.past, start.offsets)
+    return Watermark(spec, timing, start.newest, start.past)
 
 
 def open_topic(name: str, patient: Callable[[float], bool], config: str = "") -> Topic:

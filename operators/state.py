@@ -5,7 +5,7 @@ Its name and module are in the graph of a running job, and an update must keep t
 
 import apache_beam as beam
 
-from fourier_beam.operators.pieces import Deferred
+from fourier_beam.operators.parcels import Deferred
 
 
 class _DeferredCoder(beam.coders.Coder):

@@ -114,7 +114,7 @@ def running(options: PipelineOptions) -> Iterator[beam.Pipeline]:
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """Beam wraps a step's error in another, with the step's name added."""
+    """Beam wraps a transform's error in another, with the transform's name added."""
     while " [while running" in str(error) and error.__context__:
         error = error.__context__
     return error

@@ -39,7 +39,7 @@ class JobMetrics:
         return self._families
 
     @contextmanager
-    def served(self, host: str, port: int | None) -> Iterator[None]:
+    def serving(self, host: str, port: int | None) -> Iterator[None]:
         if port is None:
             self._due = float("inf")
             yield

@@ -131,11 +131,16 @@ class Launch:
         if self._source:
             self.output.seed(spec, self._source)
         spec = spec if in_process(self.options) else spec.replace(device="cpu")
-        job, dataflow = self.job, checks.dataflow_job(self.options)
-        names = [own[0] for own in (job.input, job.label_input) if is_subscription(own, "--input")]
-        replays = all(map(has_offsets, names))
-        acknowledges = self.live and self.uses_beam and not on_dataflow(self.options)
-        return self.output.claim(spec, fingerprint, self.live, dataflow, replays, acknowledges)
+        inputs = (self.job.input, self.job.label_input)
+        subscriptions = [paths[0] for paths in inputs if is_subscription(paths, "--input")]
+        return self.output.claim(
+            spec,
+            fingerprint,
+            live=self.live,
+            dataflow=checks.dataflow_job(self.options),
+            rereads=all(map(has_offsets, subscriptions)),
+            acknowledges=self.live and self.uses_beam and not on_dataflow(self.options),
+        )
 
     def check_without_starting(self) -> None:
         """The checks that a run makes later, as far as they need no events and change nothing."""

@@ -14,7 +14,7 @@ from fourier_beam.operators.learning.chunks import Chunk
 from fourier_beam.operators.learning.health import Health
 from fourier_beam.operators.learning.learner import warm_up
 from fourier_beam.operators.learning.policy import AcknowledgingPolicy
-from fourier_beam.operators.schemes import open_subscription
+from fourier_beam.operators.schemes import follow, open_subscription
 from fourier_beam.operators.sinks.encoding import json_lines
 from fourier_beam.operators.sources.files.labels import LabelFiles, LabelReader
 from fourier_beam.operators.sources.live.listener import Listener
@@ -45,7 +45,8 @@ def go_live(launch: Launch) -> None:
     if launch.stored and launch.output.job().get("fingerprint") == fingerprint:
         spelling = {name: getattr(launch.stored, name) for name in ("time_format", "decimal")}
         spec = spec.replace(**{name: launch.given.get(name, v) for name, v in spelling.items()})
-    with launch.holding(), (metrics := JobMetrics()).served(job.metrics_host, job.metrics_port):
+    metrics = JobMetrics()
+    with launch.holding(), metrics.serving(job.metrics_host, job.metrics_port):
         if not in_process(launch.options):
             spec = spec.replace(id_type=spec.id_type or "text") if spec.id else spec
             launch.claim(spec, fingerprint)
@@ -107,9 +108,12 @@ def _train(
     metrics: JobMetrics,
 ) -> None:
     job = launch.job
-    source = LiveSource(
-        spec, Timing(*job.timing()), listener, _starts(launch, spec), _filed(labels, spec)
-    )
+    timing = Timing(*job.timing())
+    event_times = [
+        follow(subscription, spec, timing, start)
+        for subscription, start in zip(listener.subscriptions, _starts(launch, spec), strict=False)
+    ]
+    source = LiveSource(spec, timing, listener, event_times, _filed(labels, spec))
     policy = AcknowledgingPolicy(spec.only(Limits))
     driver = launch.driver(spec, number, policy, job.predict == "on-arrival")
     healths = [Health(shard, policy) for shard in driver.shards]

@@ -30,13 +30,18 @@ from fourier_beam.pipelines.own_files import (
     folders_of,
 )
 
+_REREADS = "replays"  # The key in job.json: whether the job's brokers can be read again.
+
 
 class Output:
     """job.json names the job that may write here, and the input that it is reading."""
 
     def __init__(self, path: str) -> None:
-        self.path, self.folder, self.owner = path, open_folder(path), uuid.uuid4().hex
-        self.store, self.files = Store(self.folder), OwnFiles(self.folder)
+        self.path = path
+        self.folder = open_folder(path)
+        self.owner = uuid.uuid4().hex
+        self.store = Store(self.folder)
+        self.files = OwnFiles(self.folder)
         # Once it is claimed.
         self.shards: dict[int, Shard] = {}  # Those that have a checkpoint.
         self.has_same_input = False  # Whether those are of the input that this job reads.
@@ -49,12 +54,12 @@ class Output:
             return
         try:
             self.folder.make("")
-            held = FileLock(Path(self.path, LOCK_FILE), blocking=False).acquire()
+            lock = FileLock(Path(self.path, LOCK_FILE), blocking=False).acquire()
         except Timeout:
             raise UsageError(f"another job is writing to {self.path}; stop it first") from None
         except OSError as error:
             raise UsageError(f"--output: cannot write to {self.path}: {error.strerror}") from None
-        with held:
+        with lock:
             yield
 
     def holds_results(self) -> bool:
@@ -70,36 +75,6 @@ class Output:
         folders = [under for under in FOLDERS if under not in keep]
         self.files.remove(folders, (SUMMARY_FILE, REPORT_FILE, JOB_FILE))
 
-    def _roll_back(self, spec: Spec, before: dict[str, Any], is_same: bool) -> tuple[int, bool]:
-        """Remove what came after the newest checkpoint that is whole and sound.
-
-        `is_same` says whether the job `before` read this one's input.
-        Returns the number of the last input, and whether every shard had finished it.
-        """
-        numbers, live = range(spec.shard_count), before.get("live", False)
-        early = died_early(self.store, spec.shard_count) and (live or is_same)
-        shards = self.store.load_all(spec, Shard.restored, gaps=early)
-        # A live job that has a gap starts afresh, so that its shards stay in step.
-        self.shards = shards = {} if live and len(shards) < len(numbers) and early else shards
-        for number, shard in shards.items():
-            own, kept = shard.progress.checkpoints, self.store.numbers(number)
-            oldest = before.get("fell_back_to", {}).get(str(number), 0)
-            is_old = own not in kept[:2] or own < oldest
-            if live and is_old and not before.get("replays"):
-                raise UsageError(
-                    "the two newest checkpoints are damaged, and their messages were acknowledged; "
-                    "restore them, or seek the subscription back and start anew with --init-from"
-                )
-
-        inputs = []
-        forget_writers(self.folder)
-        for number in numbers:
-            progress = shards[number].progress if number in shards else Progress(input=0)
-            remove_parts(self.folder, number, progress.reports)
-            self.store.tidy(number, progress.checkpoints)
-            inputs.append((progress.input, progress.finished))
-        return max(inputs)[0], all(entry == (max(inputs)[0], True) for entry in inputs)
-
     def seed(self, spec: Spec, source: Store) -> None:
         """Give each shard that has no checkpoint a first one, made from another run's."""
         for old in load_shards(source, source.spec()):
@@ -112,47 +87,104 @@ class Output:
         fingerprint: str,
         live: bool,
         dataflow: dict[str, str] | None = None,
-        replays: bool = False,
+        rereads: bool = False,
         acknowledges: bool = False,
     ) -> int:
         """Take the folder for an input, and return that input's number.
 
         An input that was interrupted keeps its number, so the shards go on where they stopped.
-        One that `replays` can be read again from any checkpoint. A job that `acknowledges`
-        does so by what every shard's checkpoints cover.
+        A job that `rereads` can read its brokers again from any checkpoint. One that
+        `acknowledges` does so by what every shard's checkpoints cover.
         """
         before = self.job()
         is_same = before.get("fingerprint") == fingerprint
-        self._write_job(before)
-        newest = [max(self.store.numbers(n), default=0) for n in range(spec.shard_count)]
-        last, finished = self._roll_back(spec, before, is_same)
-        self.has_same_input = is_same and last >= before["input"]
-        # All of their messages may be acknowledged, so no older checkpoint can stand in for these.
-        fell_back_to = {
-            str(n): shard.progress.checkpoints
-            for n, shard in self.shards.items()
-            if shard.progress.checkpoints < newest[n]
-        }
-        interrupted = not (finished and self.folder.exists(SUMMARY_FILE))
-        number = max(before.get("input", 0), last)
-        if not (interrupted and is_same and before["input"] >= last):
+        self._write_job(before)  # From here on, an earlier job can commit nothing.
+        self.shards = self._load_shards(spec, before, is_same)
+        fell_back_to = self._check_fallbacks(before, live)
+        last_input, is_finished = self._roll_back(spec)
+
+        self.has_same_input = is_same and last_input >= before["input"]
+        was_interrupted = not (is_finished and self.folder.exists(SUMMARY_FILE))
+        goes_on = was_interrupted and is_same and before["input"] >= last_input
+        number = max(before.get("input", 0), last_input)
+        if not goes_on:
             number += 1
+
         leased = live or before.get("leased", False)
         job = {"input": number, "fingerprint": fingerprint, "live": live, "leased": leased}
-        job |= {"replays": True} if live and replays else {}
-        job |= {"began_afresh": True} if acknowledges and not self.shards else {}
-        if live and (fell_back_to := before.get("fell_back_to", {}) | fell_back_to):
+        if live and rereads:
+            job[_REREADS] = True
+        if acknowledges and not self.shards:
+            job["began_afresh"] = True
+        if live and fell_back_to:
             job["fell_back_to"] = fell_back_to
-        self._write_job(job | ({"dataflow": dataflow} if dataflow else {}))
+        if dataflow:
+            job["dataflow"] = dataflow
+        self._write_job(job)
+
         self.files.remove((), (SUMMARY_FILE, REPORT_FILE, HEARTBEAT_FILE))
         for name in DATA_SETS:
             if name in folders_of(spec) and (name != "forecasts" or live):
                 self.folder.make(name)
         return number
 
+    def _load_shards(self, spec: Spec, before: dict[str, Any], is_same: bool) -> dict[int, Shard]:
+        """Those of the newest checkpoint that is whole and sound.
+
+        `is_same` says whether the job `before` read this one's input.
+        """
+        was_live = before.get("live", False)
+        may_have_gaps = died_early(self.store, spec.shard_count) and (was_live or is_same)
+        shards = self.store.load_all(spec, Shard.restored, gaps=may_have_gaps)
+        if was_live and may_have_gaps and len(shards) < spec.shard_count:
+            return {}  # A live job starts afresh, so that its shards checkpoint together.
+        return shards
+
+    def _check_fallbacks(self, before: dict[str, Any], live: bool) -> dict[str, int]:
+        """Refuse a checkpoint that lacks messages which the job `before` has acknowledged.
+
+        Returns, by shard, the last checkpoint that stood in for a damaged one. All the messages
+        that it covers may be acknowledged, so no older one can stand in for it.
+        """
+        fell_back_to = dict(before.get("fell_back_to", {}))
+        has_acknowledged = before.get("live") and not before.get(_REREADS)
+        if not (self.shards and (live or has_acknowledged)):
+            return fell_back_to
+        stored = self.store.numbers_by_shard()
+        for number, shard in self.shards.items():
+            loaded = shard.progress.checkpoints
+            two_newest = stored.get(number, [])[:2]
+            is_too_old = loaded not in two_newest or loaded < fell_back_to.get(str(number), 0)
+            if has_acknowledged and is_too_old:
+                raise UsageError(
+                    "the two newest checkpoints are damaged, and their messages were acknowledged; "
+                    "restore them, or seek the subscription back and start anew with --init-from"
+                )
+            if loaded < max(two_newest, default=0):
+                fell_back_to[str(number)] = loaded
+        return fell_back_to
+
+    def _roll_back(self, spec: Spec) -> tuple[int, bool]:
+        """Remove what was written after the checkpoints of the loaded shards.
+
+        Returns the number of the last input, and whether every shard had finished it.
+        """
+        forget_writers(self.folder)
+        progresses = []
+        for number in range(spec.shard_count):
+            shard = self.shards.get(number)
+            progress = shard.progress if shard else Progress(input=0)
+            remove_parts(self.folder, number, progress.reports)
+            self.store.tidy(number, progress.checkpoints)
+            progresses.append(progress)
+        last_input = max(progress.input for progress in progresses)
+        is_finished = all(each.input == last_input and each.finished for each in progresses)
+        return last_input, is_finished
+
     def keep_owner(self) -> bool:
         """Go on as the job that has the folder, if one has. That job may still be running."""
-        self.owner = (owner := self.job().get("owner")) or self.owner
+        owner = self.job().get("owner")
+        self.owner = owner or self.owner
         return bool(owner)
 
     def take_leases(self) -> None:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.checkpoints.covered import COVERED, WRITERS
-from fourier_beam.operators.checkpoints.folder import Folder, final_name
+from fourier_beam.operators.checkpoints.files import CHECKPOINT_FILE
+from fourier_beam.operators.checkpoints.folder import PARTIAL, Folder, final_name
 from fourier_beam.operators.sinks.fence import EPOCH
 from fourier_beam.operators.sinks.heartbeat import HEARTBEAT_FILE
 from fourier_beam.operators.sinks.job_file import JOB_FILE, SUMMARY_FILE
-from fourier_beam.operators.sinks.parts import DATA_SETS, PART, has_our_columns
+from fourier_beam.operators.sinks.parts import DATA_SETS, PART, read_our_part
 from fourier_beam.operators.sources.files.staging import PARSED
 from fourier_beam.operators.spec import Spec
 
@@ -24,8 +25,7 @@ _CONTENTS = {
     HEARTBEAT_FILE: rb'\{"alive_at": ',
 }
 _NAMES = dict.fromkeys(DATA_SETS, PART.pattern) | {
-    "checkpoints": r"\d{8,}-shard-\d{3}\.(json|safetensors)"
-    r"|segments/shard-\d{3}/[0-9a-f]{32}\.arrow",
+    "checkpoints": CHECKPOINT_FILE.pattern,
     PARSED: r"\d{6,}-\d{6,}(-\d{3,})?",
     WRITERS: rf"{EPOCH.pattern}|{COVERED.pattern}|merg(ed|ing)-\d{{3}}-({'|'.join(DATA_SETS)})",
 }
@@ -54,9 +54,15 @@ class OwnFiles:
     def inside(self, under: str, ours: bool = True) -> Iterator[str]:
         """The run's files in one of its folders or, if not `ours`, the others."""
         for name in self._folder.walk(under):
-            own = re.fullmatch(_NAMES[under], final_name(name[len(under) + 1 :]))
-            if bool(own and has_our_columns(self._folder, under, name)) == ours:
+            if self._is_ours(under, name) == ours:
                 yield name
+
+    def _is_ours(self, under: str, name: str) -> bool:
+        if not re.fullmatch(_NAMES[under], final_name(name.removeprefix(f"{under}/"))):
+            return False
+        if under not in DATA_SETS or PARTIAL in name:  # A partial file has no columns to read.
+            return True
+        return read_our_part(self._folder, under, name) is not None
 
     def remove(self, folders: Iterable[str], files: Iterable[str] = ()) -> None:
         for under in folders:
@@ -81,9 +87,9 @@ class OwnFiles:
     def require_apart(self, inputs: Sequence[str], folders: Iterable[str] = ("",)) -> None:
         """Refuse input files that lie in the output folder, or only in these of its folders."""
         places = tuple(_resolved(f"{self._folder.path}/{under}") + "/" for under in folders)
-        if held := [path for path in inputs if _resolved(path).startswith(places)]:
+        if inside := [path for path in inputs if _resolved(path).startswith(places)]:
             raise UsageError(
-                f"--output {self._folder.path} holds the input {held[0]}; "
+                f"--output {self._folder.path} holds the input {inside[0]}; "
                 "give a folder of its own, outside the input"
             )
 

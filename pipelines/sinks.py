@@ -14,7 +14,7 @@ from fourier_beam.operators.sources import stopping
 from fourier_beam.operators.transforms.write import WriteTo
 from fourier_beam.pipelines.output import Output
 
-Makers = dict[str, Callable[..., Sink]]  # By the name of the sink's step.
+Makers = dict[str, Callable[..., Sink]]  # By the name of the sink's transform.
 
 
 class Publishing(NamedTuple):

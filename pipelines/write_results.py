@@ -145,7 +145,7 @@ class WriteResults(beam.PTransform):
                 _fingerprint(learning),
                 live=not learning.reports.is_bounded,
                 dataflow=checks.dataflow_job(options),
-                replays=bool(names) and all(map(has_offsets, names)),
+                rereads=bool(names) and all(map(has_offsets, names)),
                 acknowledges=any(feed.plan for feed in learning.feeds),
             )
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -85,15 +86,17 @@ def run(cli, tmp_path):
 
 
 @pytest.fixture
-def start(broker, tmp_path):  # noqa: F811
+def start(broker, tmp_path, tmp_path_factory):  # noqa: F811
     """Starts a live job on a topic's subscription, by the unkind port. None outlives the test."""
     from tests.helpers import FLAGS
-    from tests.live import Job
+    from tests.live import LiveJob
 
     jobs = []
 
     def call(source, *flags, base=FLAGS, output=tmp_path / "live", port=broker.unkind):
-        jobs.append(Job(output, source, *base, "--idle-timeout", "1s", *flags, port=port))
+        words = ["--input", source.subscription, *base, "--idle-timeout", "1s", *flags]
+        log = tmp_path_factory.mktemp("job") / "log"
+        jobs.append(LiveJob(output, words, port, log))
         return jobs[-1]
 
     yield call
@@ -102,10 +105,21 @@ def start(broker, tmp_path):  # noqa: F811
 
 
 @pytest.fixture(scope="session", autouse=True)
-def kernel(tmp_path_factory):
-    """One process compiles it, and the others load that."""
+def warmed_up(tmp_path_factory):
+    """Numba's code is compiled by one worker, and loaded by the others and by their jobs."""
     from fourier_beam.operators.learning.learner import warm_up
-    from tests.helpers import spec
+    from tests.helpers import TASKS, spec
 
-    with FileLock(tmp_path_factory.getbasetemp().parent / "kernel.lock"):
-        warm_up(spec())
+    specs = [spec()]
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        # These take longest to compile. Each worker begins with another, so that no core is idle.
+        specs += [spec(model="fmlp"), spec(**TASKS["regression"], horizon="1d", categorical=None)]
+        first = int(worker.removeprefix("gw")) % len(specs)
+        specs = specs[first:] + specs[:first]
+    for each in specs:
+        with FileLock(tmp_path_factory.getbasetemp().parent / f"{each.model}.lock"):
+            warm_up(each)
+    # Every full collection would search all that Beam, torch and Numba have loaded, which takes
+    # half a second.
+    gc.collect()
+    gc.freeze()

@@ -2,21 +2,18 @@
 
 import http.client
 import json
-import os
-import signal
 import subprocess
-import threading
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 from confluent_kafka import Consumer, Producer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.commands import until
-from benchmarks.jobs import progress_in
+from benchmarks.jobs import Job
 from fourier_beam.operators.sinks.encoding import batched
 from fourier_beam.operators.sinks.pubsub import PubSubTopic, subscription_of
 from fourier_beam.operators.sources import pubsub_client as client
@@ -38,23 +35,38 @@ class Topic(PubSubTopic):
             {"name": self.subscription, "topic": self.name, "ack_deadline_seconds": deadline}
             | settings
         )
+        self._deadline = deadline
         self.received = []
 
     def send(self, frame, rows=1):
         self.publish(batched(lines(frame), rows)[0])
 
-    def pull(self):
-        """Every message so far."""
+    def _lease_some(self):
         request = {
             "subscription": self.subscription,
             "max_messages": 1000,
             "return_immediately": True,
         }
-        while found := self._subscriber.pull(request).received_messages:
-            ids = [one.ack_id for one in found]
+        return self._subscriber.pull(request).received_messages
+
+    def pull(self):
+        """Every message so far."""
+        while deliveries := self._lease_some():
+            ids = [delivery.ack_id for delivery in deliveries]
             self._subscriber.acknowledge(subscription=self.subscription, ack_ids=ids)
-            self.received += [one.message for one in found]
+            self.received += [delivery.message for delivery in deliveries]
         return self.received
+
+    def outlast_leases(self):
+        """Wait until the broker has ended every lease of a job that can no longer extend them.
+
+        A longer lease is taken now, on a topic of its own. It has ended when its message comes
+        again, and then so have the job's.
+        """
+        witness = Topic(self._deadline + 1)
+        witness.publish([b"leased"])
+        until(witness._lease_some)
+        until(witness._lease_some)
 
     def rows(self):
         return [json.loads(line) for sent in self.pull() for line in sent.data.splitlines()]
@@ -98,61 +110,12 @@ class Partitions:
             return sum(max(one.offset, 0) for one in consumer.committed(own))
 
 
-class Job(Results):
-    def __init__(self, folder, source, *flags, port=None):
-        super().__init__(folder)
-        command = [*COMMAND, "run", "--input", source.subscription, "--output", folder, *flags]
-        through = {"PUBSUB_EMULATOR_HOST": f"127.0.0.1:{port}"} if port else {}
-        self.process = subprocess.Popen(
-            list(map(str, command)),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            env=os.environ | through,
-        )
-        self._reader = threading.Thread(target=self._read)
-        self._reader.start()
+class LiveJob(Job, Results):
+    """`fourier-beam run` with just these flags, and what it writes."""
 
-    def _read(self):
-        with self.process.stdout as output:
-            for line in output:
-                self.out += line
-
-    def until(self, condition):
-        def alive_and_met():
-            met = condition()
-            assert met or self.process.poll() is None, self.out
-            return met
-
-        until(alive_and_met)
-        return self
-
-    def says(self, words):
-        return self.until(lambda: words in self.out)
-
-    def progress(self, name):
-        return progress_in(self.folder, name)
-
-    def reaches(self, name, count):
-        return self.until(lambda: self.progress(name) >= count)
-
-    def wait(self):
-        status = self.process.wait(120)
-        self._reader.join()
-        return status
-
-    def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(how)
-        assert self.wait() == 0, self.out
-        assert "Traceback" not in self.out
-        return self
-
-    def kill(self):
-        if self.process.poll() is None:
-            for child in psutil.Process(self.process.pid).children():
-                child.kill()  # Flink's job server.
-        self.process.kill()
-        self.wait()
+    def __init__(self, folder, flags, port, log):
+        words = ["run", *map(str, flags)]
+        super().__init__(folder, words, port, module="fourier_beam", log=log, cwd=Path.cwd())
 
     @property
     def labels(self):

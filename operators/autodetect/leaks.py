@@ -40,7 +40,7 @@ def deciding(labels: np.ndarray, features: _Features) -> list[str]:
 
 
 def _reversals(labels: np.ndarray) -> int:
-    """The steps that go against the more common direction."""
+    """How many changes from one label to the next go against the more common direction."""
     return int(min((labels[1:] > labels[:-1]).sum(), (labels[1:] < labels[:-1]).sum()))
 
 

@@ -40,7 +40,7 @@ class Candidates:
             )
         log.warning("%s has no files of shard %d, whose keys have no model", path, lost)
 
-    def are_in_step(self) -> bool:
+    def share_points(self) -> bool:
         """Whether there are several shards, which the job checkpointed at the same points."""
         shards = self._files.named[:1] if self._files.named else self.numbers
         newest = [(s, next((n for n in self.numbers[s] if self.place(s, n)), 0)) for s in shards]

@@ -135,7 +135,7 @@ def read_header(data: bytes) -> dict[str, Any]:
 
 @contextmanager
 def _as_damage() -> Iterator[None]:
-    """For steps that fail only on a checkpoint that was altered, checksums and all."""
+    """For code that fails only on a checkpoint that was altered, checksums and all."""
     try:
         yield
     except UsageError:

@@ -1,6 +1,7 @@
 """The files of the checkpoints in a folder: their names, and writing and thinning them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any, Self
 
@@ -11,8 +12,11 @@ from fourier_beam.operators.checkpoints.folder import Folder, final_name
 
 KEEP_NEWEST = 3
 
-_NAME = re.compile(r"(\d{8,})-shard-(\d{3})\.(json|safetensors)")
-_FRAGMENT = re.compile(r"(\.partial-(w[0-9a-f]{8}-)?)?[0-9a-f]{32}\.arrow")
+_NAME = re.compile(r"(?P<number>\d{8,})-shard-(?P<shard>\d{3})\.(?P<kind>json|safetensors)")
+_FRAGMENT = re.compile(r"[0-9a-f]{32}\.arrow")
+_FRAGMENTS = "segments"  # The stored name of their folder.
+# Every file that a run writes under checkpoints/.
+CHECKPOINT_FILE = re.compile(rf"{_NAME.pattern}|{_FRAGMENTS}/shard-\d{{3}}/{_FRAGMENT.pattern}")
 
 
 def is_kept(number: int, newest: int) -> bool:
@@ -44,8 +48,8 @@ class CheckpointFiles:
     def find(cls, path: str, open_folder: Callable[[str], Folder]) -> Self | None:
         parent, _, last = path.rstrip("/").rpartition("/")
         if match := _NAME.fullmatch(last):
-            store = cls(open_folder(parent or "."), "", (int(match[2]), int(match[1])))
-            found = int(match[1]) in store.numbers(int(match[2]))
+            store = cls(open_folder(parent or "."), "", (int(match["shard"]), int(match["number"])))
+            found = int(match["number"]) in store.numbers(int(match["shard"]))
         else:
             store = cls(open_folder(path))
             store = store if store.numbers() else cls(store.folder, "")
@@ -55,19 +59,32 @@ class CheckpointFiles:
     def _stem(self, shard: int, number: int) -> str:
         return f"{self._prefix}{number:08}-shard-{shard:03}"
 
+    def _fragment_folder(self, shard: int) -> str:
+        return f"{self._prefix}{_FRAGMENTS}/shard-{shard:03}/"
+
     def _fragment(self, shard: int, name: str) -> str:
-        return f"{self._prefix}segments/shard-{shard:03}/{name}.arrow"
+        return f"{self._fragment_folder(shard)}{name}.arrow"
 
     def _files(self, shard: int | None) -> list[re.Match[str]]:
         matches = map(_NAME.fullmatch, self.folder.names(self._prefix))
-        return [match for match in matches if match and shard in (None, int(match[2]))]
+        return [match for match in matches if match and shard in (None, int(match["shard"]))]
 
     def numbers(self, shard: int | None = None) -> list[int]:
         """Newest first."""
-        found = {int(match[1]) for match in self._files(shard) if match[3] == "json"}
+        return self._numbers_among(self._files(shard), shard)
+
+    def numbers_by_shard(self) -> dict[int, list[int]]:
+        """The `numbers` of each shard that has files, from one listing of the folder."""
+        files = defaultdict(list)
+        for match in self._files(None):
+            files[int(match["shard"])].append(match)
+        return {shard: self._numbers_among(files[shard], shard) for shard in files}
+
+    def _numbers_among(self, files: list[re.Match[str]], shard: int | None) -> list[int]:
+        numbers = {int(match["number"]) for match in files if match["kind"] == "json"}
         if self.named and shard == self.named[0]:
-            found = {number for number in found if number <= self.named[1]}
-        return sorted(found, reverse=True)
+            numbers = {number for number in numbers if number <= self.named[1]}
+        return sorted(numbers, reverse=True)
 
     def write(self, checkpoint: Checkpoint) -> None:
         """The JSON file goes last: it is the commit, also where a rename is not atomic."""
@@ -92,29 +109,38 @@ class CheckpointFiles:
     def tidy(self, shard: int, newest: int, spared: Collection[int] = ()) -> None:
         """Delete the checkpoints after `newest`, thin those before it and drop unused fragments."""
         for match in self._files(shard):
-            number = int(match[1])
+            number = int(match["number"])
             if number > newest or not (number in spared or is_kept(number, newest)):
                 self.folder.delete(self._prefix + match[0])
+        self._drop_unused_fragments(shard)
+
+    def _drop_unused_fragments(self, shard: int) -> None:
+        """Delete those that no sound checkpoint names, and any that were left half written."""
         used = set()
-        for body in filter(None, (self.sound_header(shard, n) for n in self.numbers(shard))):
-            used |= {f"{name}.arrow" for named in body["segments"].values() for name, _ in named}
-        under = f"{self._prefix}segments/shard-{shard:03}/"
-        for name in filter(_FRAGMENT.fullmatch, set(self.folder.names(under)) - used):
-            self.folder.delete(under + name)
+        for number in self.numbers(shard):
+            if header := self.sound_header(shard, number):
+                for entries in header["segments"].values():
+                    used |= {f"{name}.arrow" for name, _ in entries}
+        under = self._fragment_folder(shard)
+        for name in self.folder.names(under):
+            if name not in used and _FRAGMENT.fullmatch(final_name(name)):
+                self.folder.delete(under + name)
 
     def remove_partial(self, shard: int) -> None:
         """Delete what another writer has begun of a shard's checkpoint."""
         for name in self.folder.names(self._prefix):
             match = _NAME.fullmatch(final_name(name))
-            if match and match[0] != name and int(match[2]) == shard:
+            if match and match[0] != name and int(match["shard"]) == shard:
                 self.folder.delete(self._prefix + name)
 
     def shards(self) -> list[int]:
-        return sorted({int(match[2]) for match in self._files(None) if match[3] == "json"})
+        return sorted(
+            {int(match["shard"]) for match in self._files(None) if match["kind"] == "json"}
+        )
 
     def has_traces(self, shard: int) -> bool:
         """Whether a shard without a JSON file once had one, as all that the command runs do."""
-        fragments = self.folder.names(f"{self._prefix}segments/shard-{shard:03}")
+        fragments = self.folder.names(self._fragment_folder(shard))
         job = "job.json" if self._prefix else "../job.json"
         return bool(fragments or self._files(shard) or self.folder.exists(job))
 

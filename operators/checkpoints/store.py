@@ -81,7 +81,7 @@ class Store(CheckpointFiles):
         files = Candidates(self, spec.shard_count)
         if files.lost and not gaps:
             files.excuse_gaps()
-        if not files.lost and files.are_in_step():
+        if not files.lost and files.share_points():
             problem = None
             for chosen in files.whole_checkpoints():
                 try:

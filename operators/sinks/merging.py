@@ -5,7 +5,7 @@ are merged, once they are two hours old. The merged part takes the name of its f
 where each of the others began, so that a rollback can cut it there.
 
 It is staged first. Then the others are deleted, and only then is the first replaced, so no row is
-ever there twice. Whoever finds a staged part does those two steps again.
+ever there twice. Whoever finds a staged part deletes and replaces again.
 """
 
 import json
@@ -23,6 +23,7 @@ from fourier_beam.operators.sinks.parts import (
     has_our_columns,
     part_name,
     part_numbers,
+    read_our_part,
 )
 
 MERGED_PARTS, SPARED_PARTS = 60, 120
@@ -60,26 +61,41 @@ def _write(folder: Folder, name: str, parts: list[pa.Table], starts: list[list[i
 def merge_old_parts(folder: Folder, shard: int) -> None:
     """One merge of each data set at most, so that no checkpoint waits long."""
     for data_set in DATA_SETS:
-        numbers = part_numbers(folder, data_set, shard)[:-SPARED_PARTS]
-        done = _read_cursor(folder, data_set, shard) if numbers else 0
-        if len(numbers := [n for n in numbers if n > done]) < MERGED_PARTS:
+        old = part_numbers(folder, data_set, shard)[:-SPARED_PARTS]
+        if not old:
             continue
-        parts: list[pa.Table] = []
-        starts, size = [], 0
-        for number in numbers[:MERGED_PARTS]:
-            name = part_name(data_set, shard, number)
-            size += len(data := folder.read(name))
-            if size > _MERGED_BYTES or not has_our_columns(folder, data_set, name):
-                break
-            file = pq.ParquetFile(pa.BufferReader(data))
-            if _starts(file) or (parts and file.schema_arrow != parts[0].schema):
-                break
-            starts.append([number, sum(map(len, parts))])
-            parts.append(file.read())
+        cursor = _read_cursor(folder, data_set, shard)
+        numbers = [number for number in old if number > cursor]
+        if len(numbers) < MERGED_PARTS:
+            continue
+        parts, starts = _read_mergeable(folder, data_set, shard, numbers[:MERGED_PARTS])
         if len(parts) > 1:
             _write(folder, _staged(data_set, shard), parts, starts)
             _finish_merge(folder, data_set, shard)
-        folder.write(_cursor(data_set, shard), b"%d" % numbers[max(len(parts) - 1, 0)])
+        # If not even the first part can be merged, the cursor passes over it.
+        last = numbers[max(len(parts) - 1, 0)]
+        folder.write(_cursor(data_set, shard), b"%d" % last)
+
+
+def _read_mergeable(
+    folder: Folder, data_set: str, shard: int, numbers: list[int]
+) -> tuple[list[pa.Table], list[list[int]]]:
+    """The first of these parts that fit in one file, and their `_STARTS` in it."""
+    parts: list[pa.Table] = []
+    starts = []
+    size = 0
+    for number in numbers:
+        data = folder.read(part_name(data_set, shard, number))
+        size += len(data)
+        if size > _MERGED_BYTES or not has_our_columns(data_set, data):
+            break
+        file = pq.ParquetFile(pa.BufferReader(data))
+        is_merged = bool(_starts(file))
+        if is_merged or (parts and file.schema_arrow != parts[0].schema):
+            break
+        starts.append([number, sum(map(len, parts))])
+        parts.append(file.read())
+    return parts, starts
 
 
 def _finish_merge(folder: Folder, data_set: str, shard: int) -> None:
@@ -113,7 +129,7 @@ def remove_parts(folder: Folder, shard: int, after: int) -> None:
         _finish_merge(folder, data_set, shard)
         numbers = part_numbers(folder, data_set, shard)
         for name in (part_name(data_set, shard, n) for n in numbers[::-1] if n > after):
-            if has_our_columns(folder, data_set, name):
+            if read_our_part(folder, data_set, name):
                 folder.delete(name)
         if kept := [number for number in numbers if number <= after]:
             _cut(folder, data_set, part_name(data_set, shard, kept[-1]), after)
@@ -122,7 +138,12 @@ def remove_parts(folder: Folder, shard: int, after: int) -> None:
 
 
 def _cut(folder: Folder, data_set: str, name: str, after: int) -> None:
-    if has_our_columns(folder, data_set, name):
-        starts = _starts(file := pq.ParquetFile(pa.BufferReader(folder.read(name))))
-        if later := [row for number, row in starts if number > after]:
-            _write(folder, name, [file.read()[: later[0]]], starts[: -len(later)])
+    """Take the reports after this number out of a merged part."""
+    data = read_our_part(folder, data_set, name)
+    if data is None:
+        return
+    file = pq.ParquetFile(pa.BufferReader(data))
+    starts = _starts(file)
+    later_rows = [row for number, row in starts if number > after]
+    if later_rows:
+        _write(folder, name, [file.read()[: later_rows[0]]], starts[: -len(later_rows)])

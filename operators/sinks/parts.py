@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fourier_beam.operators.checkpoints.folder import PARTIAL, Folder
+from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.schema import OUTPUT_COLUMNS
 from fourier_beam.operators.learning import forecasts
@@ -68,20 +68,27 @@ class Part:
 
 def id_type_in(folder: Folder) -> str | None:
     """That of the predictions so far, if there are any."""
-    parts = [f"predictions/{name}" for name in folder.names("predictions") if PART.fullmatch(name)]
-    for name in parts:
-        if has_our_columns(folder, "predictions", name):
-            ids = pq.read_schema(pa.BufferReader(folder.read(name))).field("id")
+    for name in filter(PART.fullmatch, folder.names("predictions")):
+        if data := read_our_part(folder, "predictions", f"predictions/{name}"):
+            ids = pq.read_schema(pa.BufferReader(data)).field("id")
             return "integer" if pa.types.is_integer(ids.type) else "text"
     return None
 
 
-def has_our_columns(folder: Folder, data_set: str, name: str) -> bool:
-    """Other tools name their files as parts are named, so only its content tells whose it is."""
-    if data_set not in DATA_SETS or PARTIAL in name:
-        return True
+def read_our_part(folder: Folder, data_set: str, name: str) -> bytes | None:
+    """The bytes of a part. None if it cannot be read, or another tool wrote it."""
     try:
-        columns = pq.read_schema(pa.BufferReader(folder.read(name))).names
+        data = folder.read(name)
+    except OSError:
+        return None
+    return data if has_our_columns(data_set, data) else None
+
+
+def has_our_columns(data_set: str, data: bytes) -> bool:
+    """Other tools name their files as parts are named, so only its content tells whose one is."""
+    try:
+        columns = pq.read_schema(pa.BufferReader(data)).names
     except (OSError, pa.ArrowException):
         return False
-    return tuple(columns[: len(DATA_SETS[data_set])]) == DATA_SETS[data_set]
+    first_columns = DATA_SETS[data_set]
+    return tuple(columns[: len(first_columns)]) == first_columns

@@ -49,7 +49,7 @@ _REFUSALS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._NOT_IMPLEMENTED}
 class KafkaSubscription:
     """A partition's name has its topic's id, so offsets never apply to a topic made anew."""
 
-    settled = has_partitions = True
+    settled = True
 
     def __init__(self, name: str, _: bool, config: str = "") -> None:
         self.name, self._connection = name, Connection(name, config)

@@ -49,8 +49,6 @@ class _Batch:
 class PubSubSubscription:
     """With `leased`, a job that died may still hold leases on its messages."""
 
-    has_partitions = False
-
     def __init__(self, name: str, leased: bool, _: str = "") -> None:
         self.name = name
         with client.explained(name):

@@ -69,7 +69,7 @@ class ParseElements(beam.DoFn):
         is_usual = self._has_greeted and type(element) is dict and records.is_flat(element)
         if not is_usual:
             return self._process_any(element, timestamp.micros)
-        self._records.append(element.copy())  # A step may fill the same dict anew.
+        self._records.append(element.copy())  # A transform may fill the same dict anew.
         self._timestamps.append(timestamp.micros)
         return self._flush() if len(self._records) >= _BUFFER_ROWS else ()
 

@@ -1,4 +1,4 @@
-"""How a transform downstream finds the `ReadEvents` that feeds it, across the user's own steps."""
+"""How a transform finds the `ReadEvents` that feeds it, across the user's own transforms."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,7 @@ _ATTRIBUTE = "fourier_beam_feed"
 class Feed:
     """What a `ReadEvents` has to tell its learner, beside its elements."""
 
-    # Arrivals that go round the user's steps: rejected rows, strays and bulletins.
+    # Arrivals that go round the user's transforms: rejected rows, strays and bulletins.
     notices: beam.PCollection
     # Whether a table's columns and their types are only those that its own rows have.
     is_loose: bool

@@ -25,9 +25,9 @@ Keyed = tuple[int, bytes]
 Gathered = tuple[int, list[bytes]]
 
 
-def gathered(keyed: beam.PCollection, step: str) -> beam.PCollection:
+def gathered(keyed: beam.PCollection, label: str) -> beam.PCollection:
     gather = beam.ParDo(Gather()).with_input_types(Keyed).with_output_types(Gathered)
-    return keyed | step >> gather
+    return keyed | label >> gather
 
 
 class Gather(beam.DoFn):

@@ -15,7 +15,7 @@ from fourier_beam.operators.learning.chunks import Advance, Arrivals, Chunk, End
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.memory import ShardBudget
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.pieces import pack, unpack
+from fourier_beam.operators.parcels import pack, unpack
 from fourier_beam.operators.spec import Spec
 
 # The settings that an update of the job may change, and that bear on what a shard learns.

@@ -1,8 +1,8 @@
 """FourierLearn: online learning on any PCollection."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows, TimestampCombiner
@@ -32,6 +32,8 @@ from fourier_beam.operators.transforms.trainer import Keyed, StatefulTrainer
 
 # Holds the watermark at the first event while a bounded input is gathered.
 _EARLIEST = TimestampCombiner.OUTPUT_AT_EARLIEST
+# Takes a collection, and the end of the label of any transform that it applies to it.
+_Window = Callable[[beam.PCollection, str], beam.PCollection]
 
 
 class FourierLearn(beam.PTransform):
@@ -111,48 +113,49 @@ class FourierLearn(beam.PTransform):
 
     def expand(self, events: beam.PCollection) -> Any:
         # Beam warns of any return type but a PCollection, so LearnResult goes unsaid.
-        labels = self._labels
-        is_bounded = events.is_bounded and (labels is None or labels.is_bounded)
-        event_upstream = Upstream.of(events)
-        label_upstream = Upstream() if labels is None else Upstream.of(labels)
-        spec = _spelt(self._spec, event_upstream)
-        sources = sources_of([event_upstream, label_upstream])
+        event_input = _Input.of(events, self._spec)
+        inputs = [event_input]
+        label_upstream = Upstream()
+        if self._labels is not None:
+            inputs.append(_Input.of(self._labels, self._spec, has_labels=True))
+            label_upstream = inputs[-1].upstream
+        upstreams = [event_input.upstream, label_upstream]
+        spec = event_input.spec
+        sources = sources_of(upstreams)
 
-        needs_windows = _needs_windows(events, event_upstream)
-        if labels is not None:
-            needs_windows = needs_windows or _needs_windows(labels, label_upstream)
-        parts = [_parsed(events, spec, event_upstream, is_bounded, needs_windows)]
-        if labels is not None:
-            label_spec = _spelt(self._spec, label_upstream)
-            parts.append(
-                _parsed(
-                    labels, label_spec, label_upstream, is_bounded, needs_windows, of_labels=True
-                )
-            )
-            parts = parts if is_bounded else routed(spec, parts, encoded=False)
-        chunks = parts[0] if len(parts) == 1 else parts | "Both" >> beam.Flatten()
-        if is_bounded:
-            bases = None if is_template(events.pipeline.options) else self._bases
-            reports = learn_bounded(chunks, Walk(spec, self._resume, bases), self._past)
+        if all(each.elements.is_bounded for each in inputs):
+            reports = self._learn_bounded(_bounded_chunks(inputs), spec)
         else:
-            reports = self._learn_stream(chunks, spec, sources)
-            _warn_of_time(events, event_upstream)
+            reports = self._learn_stream(_stream_chunks(inputs), spec, sources)
+            _warn_of_time(events, event_input.upstream)
 
-        has_others = bool(event_upstream.others or label_upstream.others)
         learning = Learning(
-            spec, self._resume, reports, event_upstream.feeds, label_upstream.feeds, has_others
+            spec=spec,
+            resume=self._resume,
+            reports=reports,
+            event_feeds=event_input.upstream.feeds,
+            label_feeds=label_upstream.feeds,
+            has_other_sources=any(upstream.others for upstream in upstreams),
         )
-        for upstream, start in zip((event_upstream, label_upstream), self._starts, strict=True):
-            for feed in upstream.feeds:
-                if feed.plan and feed.runner:
-                    # A runner that keeps state needs no checkpoint of ours, and may be given none.
-                    folder = None if feed.runner.keeps_state else self._resume
-                    destination = Destination(folder, spec.shard_count, start)
-                    feed.plan.destinations[learning.name] = destination
+        self._tell_readers(learning, upstreams)
         result = results.split(learning, self._batches)
         if "yaml_type" in self.annotations():  # Beam YAML would number the fields of a tuple.
             return results.by_name(result)
         return result
+
+    def _tell_readers(self, learning: Learning, upstreams: list[Upstream]) -> None:
+        """Tell each reader where this learner starts, and where its checkpoints will be."""
+        for upstream, start in zip(upstreams, self._starts, strict=True):
+            for feed in upstream.feeds:
+                if feed.plan and feed.runner:
+                    # A runner that keeps state needs no checkpoint of ours, and may be given none.
+                    folder = None if feed.runner.keeps_state else self._resume
+                    destination = Destination(folder, learning.spec.shard_count, start)
+                    feed.plan.destinations[learning.name] = destination
+
+    def _learn_bounded(self, chunks: beam.PCollection, spec: Spec) -> beam.PCollection:
+        bases = None if is_template(chunks.pipeline.options) else self._bases
+        return learn_bounded(chunks, Walk(spec, self._resume, bases), self._past)
 
     def _learn_stream(
         self, chunks: beam.PCollection, spec: Spec, sources: Sources
@@ -199,44 +202,82 @@ def _checked(spec: Spec, has_labels: bool) -> Spec:
     return spec.replace(labels_in_rows=spec.label_timeout is not None)
 
 
-def _spelt(spec: Spec, upstream: Upstream) -> Spec:
-    """With the spelling that ReadEvents found in its files, unless the user has given one."""
-    for feed in upstream.feeds:
-        spec = spec.replace(**{n: getattr(spec, n) or v for n, v in feed.spelling.items()})
-    return spec
+class _Input(NamedTuple):
+    """The events or the labels that FourierLearn is given.
 
-
-def _needs_windows(elements: beam.PCollection, upstream: Upstream) -> bool:
-    """A step that puts dicts in the global window costs much, so ours are spared it.
-
-    Jobs with any other source are running with that step, and keep it.
+    Running jobs have the labels of the transforms that are applied here in their graphs.
     """
-    return elements.is_bounded or bool(upstream.others) or not elements.windowing.is_default()
+
+    elements: beam.PCollection
+    upstream: Upstream
+    spec: Spec  # With the spelling of these elements.
+    has_labels: bool
+
+    @classmethod
+    def of(cls, elements: beam.PCollection, spec: Spec, has_labels: bool = False) -> "_Input":
+        """The user's spelling wins over any that ReadEvents found in its files."""
+        upstream = Upstream.of(elements)
+        for feed in upstream.feeds:
+            spelling = {name: getattr(spec, name) or value for name, value in feed.spelling.items()}
+            spec = spec.replace(**spelling)
+        return cls(elements, upstream, spec, has_labels)
+
+    @property
+    def needs_windows(self) -> bool:
+        """A transform that puts dicts in the global window costs much, so ours are spared it.
+
+        Jobs with any other source are running with that transform, and keep it.
+        """
+        elements = self.elements
+        return (
+            elements.is_bounded or bool(self.upstream.others) or not elements.windowing.is_default()
+        )
+
+    def chunks(self, window: _Window, is_bounded: bool) -> beam.PCollection:
+        """Keyed chunks, with the notices of any ReadEvents upstream.
+
+        `is_bounded` is of the whole job, and not of this input alone.
+        """
+        kind = "Labels" if self.has_labels else ""
+        is_loose = any(feed.is_loose for feed in self.upstream.feeds)
+        parse = beam.ParDo(ParseElements(self.spec, not is_bounded, self.has_labels, is_loose))
+        parts = [window(self.elements, kind) | f"Parse{kind}" >> parse.with_output_types(Keyed)]
+        for number, feed in enumerate(self.upstream.feeds):
+            name = f"{kind}Notices{number or ''}"
+            address = beam.FlatMap(_address, self.spec, is_bounded, self.has_labels)
+            notices = window(feed.notices, name)
+            parts.append(notices | f"Address{name}" >> address.with_output_types(Keyed))
+        return _flattened(parts, f"With{kind}Notices")
 
 
-def _parsed(
-    elements: beam.PCollection,
-    spec: Spec,
-    upstream: Upstream,
-    is_bounded: bool,
-    needs_windows: bool,
-    of_labels: bool = False,
-) -> beam.PCollection:
-    """Keyed chunks, with the notices of any ReadEvents upstream."""
+def _bounded_chunks(inputs: list[_Input]) -> beam.PCollection:
+    parts = [each.chunks(_in_global_window, is_bounded=True) for each in inputs]
+    return _flattened(parts, "Both")
 
-    def windowed(collection: beam.PCollection, name: str) -> beam.PCollection:
-        window = beam.WindowInto(GlobalWindows(), timestamp_combiner=_EARLIEST)
-        return collection | f"Window{name}" >> window if needs_windows else collection
 
-    kind = "Labels" if of_labels else ""
-    is_loose = any(feed.is_loose for feed in upstream.feeds)
-    parse = beam.ParDo(ParseElements(spec, not is_bounded, of_labels, is_loose))
-    parts = [windowed(elements, kind) | f"Parse{kind}" >> parse.with_output_types(Keyed)]
-    for number, feed in enumerate(upstream.feeds):
-        address = beam.FlatMap(_address, spec, is_bounded, of_labels).with_output_types(Keyed)
-        name = f"{kind}Notices{number or ''}"
-        parts.append(windowed(feed.notices, name) | f"Address{name}" >> address)
-    return parts[0] if len(parts) == 1 else parts | f"With{kind}Notices" >> beam.Flatten()
+def _stream_chunks(inputs: list[_Input]) -> beam.PCollection:
+    # Beam flattens only what is windowed alike, so all inputs get windows, or none.
+    needs_windows = any(each.needs_windows for each in inputs)
+    window = _in_global_window if needs_windows else _as_it_is
+    parts = [each.chunks(window, is_bounded=False) for each in inputs]
+    if len(parts) > 1:
+        parts = routed(inputs[0].spec, parts, encoded=False)
+    return _flattened(parts, "Both")
+
+
+def _in_global_window(collection: beam.PCollection, name: str) -> beam.PCollection:
+    window = beam.WindowInto(GlobalWindows(), timestamp_combiner=_EARLIEST)
+    return collection | f"Window{name}" >> window
+
+
+def _as_it_is(collection: beam.PCollection, name: str) -> beam.PCollection:
+    return collection
+
+
+def _flattened(parts: list[beam.PCollection], label: str) -> beam.PCollection:
+    if len(parts) == 1:
+        return parts[0]
+    return parts | label >> beam.Flatten()
 
 
 def _address(notice: Any, spec: Spec, is_bounded: bool, of_labels: bool) -> Any:

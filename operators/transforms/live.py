@@ -22,7 +22,7 @@ from fourier_beam.operators.transforms.routing import addressed, routed
 from fourier_beam.operators.transforms.runners import Runner, prepare_to_stream, runner_of
 from fourier_beam.operators.transforms.trainer import FusedTrainer, Keyed, StatefulTrainer
 
-# Running jobs have these in the names of their steps.
+# Running jobs have these in the names of their transforms.
 _KINDS = ("Events", "Labels")
 
 

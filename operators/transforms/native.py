@@ -41,11 +41,11 @@ def keyed_message(sent: Any) -> gather.Keyed:
 
 
 def reads_pubsub(collection: beam.PCollection) -> bool:
-    """Whether Beam's own reader of Pub/Sub made it, or is made of the step that did."""
-    step = collection.producer
-    while step and type(step.transform).__name__ != "ReadFromPubSub":
-        step = step.parent
-    return bool(step)
+    """Whether Beam's own reader of Pub/Sub made it, or is made of the transform that did."""
+    producer = collection.producer
+    while producer and type(producer.transform).__name__ != "ReadFromPubSub":
+        producer = producer.parent
+    return bool(producer)
 
 
 def messages_of(gathered: gather.Gathered) -> list[Message]:

@@ -4,6 +4,10 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+# The fields that Beam's state has under other names.
+_STORED_NAMES = {"fragment_bag": "segment_bag"}
+_FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
+
 
 @dataclass
 class Notes:
@@ -13,7 +17,7 @@ class Notes:
     base: int | None = None
     has_copy: bool = False  # Until it has, the journal starts from that checkpoint.
     turn: int = 0  # Which of the two bags has the copy and its journal.
-    fragment_bag: int = 0
+    fragment_bag: int = 0  # Which of the two bags of fragments takes new ones.
     entries: int = 0  # Ever written to the journal.
     room: int = 0  # The bytes of journal after which the next copy is begun.
     progress: dict[str, int] = field(default_factory=dict)  # What a replay cannot tell.
@@ -23,7 +27,8 @@ class Notes:
     id_type: str | None = None  # For an output folder, where the settings name none.
 
     def to_bytes(self) -> bytes:
-        return json.dumps(vars(self)).encode()
+        stored = {_STORED_NAMES.get(name, name): value for name, value in vars(self).items()}
+        return json.dumps(stored).encode()
 
     @classmethod
     def of(cls, data: bytes | None) -> "Notes":
@@ -31,8 +36,10 @@ class Notes:
             return cls()
         if len(data) == 16:  # Formats 1 and 2 had only a random version, and no journal.
             return cls(base=0, has_copy=True)
-        fields = json.loads(data)
-        return cls(**fields if "base" in fields else _migrated(fields))
+        fields = {_FIELD_NAMES.get(name, name): value for name, value in json.loads(data).items()}
+        if "base" not in fields:
+            fields = _migrated(fields)
+        return cls(**fields)
 
 
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:

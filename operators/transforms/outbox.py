@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fourier_beam.operators import pieces
+from fourier_beam.operators import parcels
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.learning.chunks import Report
 from fourier_beam.operators.sinks.parts import DATA_SETS
@@ -17,7 +17,7 @@ class Outbox:
 
     def __init__(self, shard: int, bag: Any) -> None:
         found: dict[int, dict[str, Any]] = {}
-        stored = pieces.joined(bag.read())
+        stored = parcels.joined(bag.read())
         for name, data in stored.items():
             number, data_set = name.split("/")
             found.setdefault(int(number), {})[data_set] = tables.from_bytes(data)
@@ -33,9 +33,10 @@ class Outbox:
             self.reports.append(report)
             for name in DATA_SETS:
                 if (table := getattr(report, name)) is not None:
-                    self._bytes += len(data := tables.to_bytes(table))
-                    for entry in pieces.of(f"{report.number}/{name}", data):
-                        bag.add(entry)
+                    data = tables.to_bytes(table)
+                    self._bytes += len(data)
+                    for parcel in parcels.of(f"{report.number}/{name}", data):
+                        bag.add(parcel)
             yield replace(report, for_folder=self.emptied(bag) if self._bytes > _PART_BYTES else ())
 
     def emptied(self, bag: Any) -> tuple[Report, ...]:

@@ -148,8 +148,8 @@ class ReadEvents(beam.PTransform):
         plan = ReadPlan(self._spec, name, self._timing, self._config)
         kind = reading.FinalizedReader if runner.keeps_state else reading.CheckpointedReader
         pulse = start | "Start" >> beam.Impulse()
-        step = _with_notices(kind(plan, _UserElements(parser), pulse.producer.full_label))
-        outputs = pulse | "Read" >> step
+        read = _with_notices(kind(plan, _UserElements(parser), pulse.producer.full_label))
+        outputs = pulse | "Read" >> read
         # A ParDo keeps a copy of its DoFn, and that is the one to tell of destinations.
         plan = outputs.elements.producer.transform.dofn.plan
         return outputs.elements, Feed(outputs[_NOTICES], True, name, runner, plan)
@@ -225,7 +225,7 @@ class _UserElements:
         elements = self._parser.elements(chunk)
         # The watermark may never reach a stray, and its message would never be acknowledged.
         elements = elements._replace(times=np.minimum(elements.times, reader.event_time.newest))
-        leased = 0 if reader.subscription.has_partitions else len(messages)
+        leased = 0 if has_offsets(reader.subscription.name) else len(messages)
         reader.note_unordered(int(elements.times.max(initial=watermark)), leased)
         yield from _emitted(elements, watermark)
 

@@ -16,11 +16,11 @@ from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.errors import log
 from fourier_beam.operators.checkpoints.covered import read_covered
 from fourier_beam.operators.learning.bulletins import Bulletin
-from fourier_beam.operators.schemes import open_subscription
+from fourier_beam.operators.schemes import follow, open_subscription
 from fourier_beam.operators.sources import stopping
 from fourier_beam.operators.sources.live.ledger import Delivery
 from fourier_beam.operators.sources.live.reader import Reader
-from fourier_beam.operators.sources.live.source import Start, follow
+from fourier_beam.operators.sources.live.source import Start
 from fourier_beam.operators.sources.live.subscription import Pull
 from fourier_beam.operators.sources.live.watermark import Timing
 from fourier_beam.operators.spec import Spec
@@ -148,12 +148,12 @@ _ESTIMATOR = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_
 
 
 class _SplittableReader(beam.DoFn):
-    """Takes one turn in each bundle. `step` tells it from any other reader of the subscription."""
+    """Takes one turn in each bundle. `label` tells it from other readers of the subscription."""
 
-    def __init__(self, plan: ReadPlan, emitter: Emitter, step: str) -> None:
+    def __init__(self, plan: ReadPlan, emitter: Emitter, label: str) -> None:
         self.plan = plan
         self._emitter = emitter
-        self._key = plan.name, step
+        self._key = plan.name, label
         self._job = uuid.uuid4().hex
 
     def teardown(self) -> None:

@@ -73,10 +73,10 @@ class Learning:
 def split(learning: Learning, batches: bool) -> LearnResult:
     further = ["alarms", "forecasts"] if learning.spec.job_kind.writes_forecasts else ["alarms"]
     names = [*LearnResult._fields, *further]
-    step = _Split(_Rows(batches, names))
-    outputs = learning.reports | "Split" >> step.with_outputs(*names)
-    step.learning = learning
-    step.outputs = {name: outputs[name] for name in names}
+    splitter = _Split(_Rows(batches, names))
+    outputs = learning.reports | "Split" >> splitter.with_outputs(*names)
+    splitter.learning = learning
+    splitter.outputs = {name: outputs[name] for name in names}
     learning.attach(learning.reports)
     row_type = pa.Table if batches else beam.typehints.Dict[str, Any]
     for name in names:
@@ -95,10 +95,10 @@ def by_name(result: LearnResult) -> dict[str, beam.PCollection]:
 
 
 class _Split(beam.ParDo):
-    """Before WriteResults, it leaves out the outputs that no step reads.
+    """Before WriteResults, it leaves out the outputs that no transform reads.
 
     A dict for each prediction costs more than learning does, and Prism stores even unread ones.
-    Without WriteResults it leaves none out, since another program may yet add steps to the graph.
+    Without WriteResults it leaves none out, since another program may yet add to the graph.
     """
 
     learning: Learning
@@ -108,7 +108,7 @@ class _Split(beam.ParDo):
         return "FlatMap(_split)"  # Running jobs have this name.
 
     def to_runner_api_parameter(self, *arguments: Any, **keywords: Any) -> Any:
-        """Beam calls this when the pipeline is run, and so has all its steps."""
+        """Beam calls this when the pipeline is run, and so has all its transforms."""
         pipeline = self.learning.reports.pipeline
         is_notebook = type(pipeline.runner).__name__ == "InteractiveRunner"
         if self.learning.is_written and not is_notebook:
@@ -119,14 +119,14 @@ class _Split(beam.ParDo):
 
 
 class _Inputs(PipelineVisitor):
-    """Finds the PCollections that any step reads."""
+    """Finds the PCollections that any transform reads."""
 
     def __init__(self) -> None:
         self.found: set[beam.pvalue.PValue] = set()
 
-    def visit_transform(self, step: AppliedPTransform) -> None:
-        self.found.update(step.inputs)
-        self.found.update(side.pvalue for side in step.side_inputs)
+    def visit_transform(self, applied: AppliedPTransform) -> None:
+        self.found.update(applied.inputs)
+        self.found.update(side.pvalue for side in applied.side_inputs)
 
     enter_composite_transform = visit_transform
 

@@ -1,8 +1,8 @@
 """A shard in Beam's state: a full copy now and then, and a journal of what it has taken since.
 
 So a bundle commits its own chunks, however large the model is and however much of it they change.
-A copy is written a few pieces to a bundle, into a second bag, and counts once it is whole. A worker
-keeps the shard in memory, and reads the state only when it takes the shard over.
+A copy is written a few parcels to a bundle, into a second bag, and counts once it is whole. A
+worker keeps the shard in memory, and reads the state only when it takes the shard over.
 """
 
 import time
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec
 
-from fourier_beam.operators import pieces
+from fourier_beam.operators import parcels
 from fourier_beam.operators.checkpoints.encoding import Checkpoint, restore
 from fourier_beam.operators.learning.chunks import Chunk
 from fourier_beam.operators.learning.driver import ShardDriver
@@ -37,21 +37,26 @@ _NOTED = ("reports", "checkpoints", "point")
 
 
 class Cells(NamedTuple):
-    """Running jobs have these names."""
+    """The cells of a shard's state, or their declarations."""
 
     version: Any  # The Notes.
     model: Any  # Format 1 has the whole model here, until the next copy.
-    pieces: Any  # This and `turn` take turns to hold the copy and its journal.
+    parcels: Any  # This and `turn` take turns to hold the copy and its journal.
     fragments: Any  # This and `spare` take turns to hold the copy's fragments.
     spare: Any
     turn: Any
     outbox: Any
 
 
+# Running jobs have the names in quotes in their graphs, so those must stay.
 CELLS = Cells(
-    ReadModifyWriteStateSpec("version", beam.coders.BytesCoder()),
-    ReadModifyWriteStateSpec("model", STATE_CODER),
-    *(BagStateSpec(name, STATE_CODER) for name in Cells._fields[2:]),
+    version=ReadModifyWriteStateSpec("version", beam.coders.BytesCoder()),
+    model=ReadModifyWriteStateSpec("model", STATE_CODER),
+    parcels=BagStateSpec("pieces", STATE_CODER),
+    fragments=BagStateSpec("segments", STATE_CODER),
+    spare=BagStateSpec("spare", STATE_CODER),
+    turn=BagStateSpec("turn", STATE_CODER),
+    outbox=BagStateSpec("outbox", STATE_CODER),
 )
 
 
@@ -59,7 +64,7 @@ CELLS = Cells(
 class _Copy:
     """One that is being written."""
 
-    left: list[pieces.Deferred]
+    left: list[parcels.Deferred]
     fragments: set[Fragment]
     room: int
 
@@ -84,8 +89,8 @@ class StoredShard:
         self._copy: _Copy | None = None
         self._fragments: set[Fragment] = set()  # Those of the copy that counts.
 
-        named = pieces.joined(self._bag(cells, self.notes.turn).read())
-        fragment_bags = [pieces.joined(bag.read()) for bag in (cells.fragments, cells.spare)]
+        named = parcels.joined(self._bag(cells, self.notes.turn).read())
+        fragment_bags = [parcels.joined(bag.read()) for bag in (cells.fragments, cells.spare)]
         entries = [named.pop(name) for name in sorted(named) if name.startswith(_ENTRY)]
 
         def load(settings: Spec) -> Shard:
@@ -115,7 +120,7 @@ class StoredShard:
         data = journal.entry(chunks, driver)
         notes.entries += 1
         notes.room -= len(data) + _ENTRY_BYTES
-        entry = pieces.of(f"{_ENTRY}{notes.entries:015}", data)
+        entry = parcels.of(f"{_ENTRY}{notes.entries:015}", data)
         if self._copy:
             # The copy is of an earlier moment, so its own journal needs the entry too.
             self._copy.room -= len(data) + _ENTRY_BYTES
@@ -158,7 +163,7 @@ class StoredShard:
             header = named.pop("header")
             tensors = named.pop("tensors")
         else:  # Formats 2 and 1.
-            header, tensors, *rest = pieces.unpack(named.pop("", b"") or cells.model.read().data)
+            header, tensors, *rest = parcels.unpack(named.pop("", b"") or cells.model.read().data)
             if not self.notes.version:
                 self.notes.fragment_bag = int(rest[0]) if rest else 0
         fragments = fragment_bags[0] | fragment_bags[1]
@@ -170,7 +175,7 @@ class StoredShard:
     def _begin_copy(self, cells: Cells) -> None:
         self._bag(cells, 1 - self.notes.turn).clear()
         whole = Checkpoint.of(self.shard.snapshot())
-        left = pieces.of("header", whole.header) + pieces.of("tensors", whole.tensors)
+        left = parcels.of("header", whole.header) + parcels.of("tensors", whole.tensors)
         least, most = JOURNAL_BYTES
         self._copy = _Copy(left, set(whole.fragments), min(max(len(whole.tensors), least), most))
 
@@ -182,9 +187,9 @@ class StoredShard:
         fragment_bags = cells.fragments, cells.spare
         written = 0
         while copy.left and written < allowance:
-            piece = copy.left.pop()
-            self._bag(cells, 1 - notes.turn).add(piece)
-            written += len(piece.data)
+            parcel = copy.left.pop()
+            self._bag(cells, 1 - notes.turn).add(parcel)
+            written += len(parcel.data)
         in_use = self._fragments | copy.fragments
         written += self._bags.store(in_use, fragment_bags, allowance - written)
         if copy.left or not self._bags.has(copy.fragments):
@@ -201,9 +206,9 @@ class StoredShard:
 
     @staticmethod
     def _bag(cells: Cells, turn: int) -> Any:
-        return cells.turn if turn else cells.pieces
+        return cells.turn if turn else cells.parcels
 
     @staticmethod
-    def _add(entry: list[pieces.Deferred], bag: Any) -> None:
-        for piece in entry:
-            bag.add(piece)
+    def _add(entry: list[parcels.Deferred], bag: Any) -> None:
+        for parcel in entry:
+            bag.add(parcel)

@@ -23,7 +23,7 @@ from fourier_beam.operators.transforms.state import CELLS, Cells
 from fourier_beam.operators.transforms.worker_cache import WorkerCache
 
 Keyed = tuple[int, Arrivals]  # With the number of its shard.
-_VERSION, _MODEL, _PIECES, _FRAGMENTS, _SPARE, _TURN, _OUTBOX = map(beam.DoFn.StateParam, CELLS)
+_VERSION, _MODEL, _PARCELS, _FRAGMENTS, _SPARE, _TURN, _OUTBOX = map(beam.DoFn.StateParam, CELLS)
 _NEVER = Timestamp.from_rfc3339("2200-01-01T00:00:00Z")
 
 residents = WorkerCache[Resident]()
@@ -72,7 +72,7 @@ class StatefulTrainer(_Trainer):
         element: Keyed,
         version: Any = _VERSION,
         model: Any = _MODEL,
-        pieces: Any = _PIECES,
+        parcels: Any = _PARCELS,
         fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
@@ -80,7 +80,7 @@ class StatefulTrainer(_Trainer):
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
+        cells = Cells(version, model, parcels, fragments, spare, turn, outbox)
         number, chunk = element
         resident = self._resident(number, cells)
         if chunk.bulletin and not resident.time.readers:
@@ -96,7 +96,7 @@ class StatefulTrainer(_Trainer):
         fired: Timestamp = beam.DoFn.TimestampParam,
         version: Any = _VERSION,
         model: Any = _MODEL,
-        pieces: Any = _PIECES,
+        parcels: Any = _PARCELS,
         fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
@@ -104,7 +104,7 @@ class StatefulTrainer(_Trainer):
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
+        cells = Cells(version, model, parcels, fragments, spare, turn, outbox)
         resident = self._resident(number, cells)
         if resident.shard.progress.finished:
             return
@@ -121,7 +121,7 @@ class StatefulTrainer(_Trainer):
         number: int = beam.DoFn.KeyParam,
         version: Any = _VERSION,
         model: Any = _MODEL,
-        pieces: Any = _PIECES,
+        parcels: Any = _PARCELS,
         fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
@@ -129,7 +129,7 @@ class StatefulTrainer(_Trainer):
         timer: Any = _TIMER,
         clock: Any = _CLOCK,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
+        cells = Cells(version, model, parcels, fragments, spare, turn, outbox)
         resident = self._resident(number, cells)
         if resident.shard.progress.finished:
             return
@@ -193,13 +193,13 @@ class FusedTrainer(_Trainer):
         element: Keyed,
         version: Any = _VERSION,
         model: Any = _MODEL,
-        pieces: Any = _PIECES,
+        parcels: Any = _PARCELS,
         fragments: Any = _FRAGMENTS,
         spare: Any = _SPARE,
         turn: Any = _TURN,
         outbox: Any = _OUTBOX,
     ) -> Iterator[Report]:
-        cells = Cells(version, model, pieces, fragments, spare, turn, outbox)
+        cells = Cells(version, model, parcels, fragments, spare, turn, outbox)
         number, chunk = element
         resident = self._resident(number, cells)
         resident.take(chunk)

@@ -23,7 +23,7 @@ from fourier_beam.pipelines.gcloud import Gcloud
 from fourier_beam.pipelines.launch import Launch, with_label_source
 from fourier_beam.pipelines.options import FIELDS, Job, given_settings
 
-_STEPS = ("setup", "build", "launch")
+_PHASES = ("setup", "build", "launch")
 _CALLER = (
     "# setup needs a project owner. build and launch need roles/cloudbuild.builds.editor,\n"
     "# roles/dataflow.developer, roles/iam.serviceAccountUser and roles/storage.objectAdmin."
@@ -33,21 +33,26 @@ _UNCHECKED = "# Only --execute also checks the job's folders, topics and subscri
 
 def main(arguments: Namespace, beam_flags: list[str]) -> None:
     target = Target(*(getattr(arguments, name) for name in Target._fields))
-    (job, given), steps = given_settings(arguments), arguments.steps.split(",")
-    if unknown := [step for step in steps if step not in _STEPS]:
-        raise UsageError(f"--steps has no {unknown[0]!r}; {nearest(unknown[0], _STEPS)}")
-    live, parameters = is_subscription(job.input, "--input"), _parameters(job, given)
-    own = dataflow_calls.options_of(target, live, _options(beam_flags))
-    options = _as_the_launcher_gets(target, own)
+    job, given = given_settings(arguments)
+    phases = arguments.steps.split(",")
+    if unknown := [phase for phase in phases if phase not in _PHASES]:
+        raise UsageError(f"--steps has no {unknown[0]!r}; {nearest(unknown[0], _PHASES)}")
+    live = is_subscription(job.input, "--input")
+    parameters = _parameters(job, given)
+    job_options = dataflow_calls.options_of(target, live, _options(beam_flags))
+    options = _as_the_launcher_gets(target, job_options)
     _check_flags(target, job, given, options)
     if arguments.execute:
-        _check_tools(target, "build" in steps)
-    print(_CALLER, *[_UNCHECKED] * (not arguments.execute), sep="\n")
+        _check_tools(target, "build" in phases)
+    print(_CALLER)
+    if not arguments.execute:
+        print(_UNCHECKED)
 
-    gcloud = Gcloud(target.project, arguments.execute, patient="setup" in steps)
-    for call in dataflow_calls.setup(target, job, live) if "setup" in steps else ():
-        gcloud.call(call)
-    if "launch" in steps and arguments.execute:
+    gcloud = Gcloud(target.project, arguments.execute, patient="setup" in phases)
+    if "setup" in phases:
+        for call in dataflow_calls.setup(target, job, live):
+            gcloud.call(call)
+    if "launch" in phases and arguments.execute:
         runs = target.name in gcloud.call(dataflow_calls.running_jobs(target)).split()
         if target.update and not runs:
             raise UsageError(f"--update: no job named {target.name} is running in {target.region}")
@@ -55,10 +60,11 @@ def main(arguments: Namespace, beam_flags: list[str]) -> None:
             print(f"# {target.name} is running, and is left as it is. --update replaces it.")
             return
         _check_as_the_launcher_would(target, job, given, options)
-    for call in dataflow_calls.build(target) if "build" in steps else ():
-        gcloud.call(call)
-    if "launch" in steps:
-        gcloud.call(dataflow_calls.launch(target, parameters, own))
+    if "build" in phases:
+        for call in dataflow_calls.build(target):
+            gcloud.call(call)
+    if "launch" in phases:
+        gcloud.call(dataflow_calls.launch(target, parameters, job_options))
 
 
 def _parameters(job: Job, given: dict[str, Any]) -> dict[str, str]:

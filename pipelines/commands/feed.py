@@ -25,7 +25,9 @@ from fourier_beam.operators.sources.files.survey import Files
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.options import given_settings
 
-_PATIENCE_SECONDS, _STEP_SECONDS, _STEP_MESSAGES = 60, 0.01, 1000
+_PATIENCE_SECONDS = 60
+_SHORTEST_PAUSE_SECONDS = 0.01
+_MESSAGES_AT_ONCE = 1000
 
 
 def main(arguments: Namespace, _: list[str]) -> None:
@@ -108,10 +110,10 @@ def _publish(parts: Iterator[pa.Table], topics: list[Topic], arguments: Namespac
         if first is None:
             began, first = time.monotonic(), int(times[0])
         while start < len(times):
-            end = min(start + _STEP_MESSAGES * arguments.batch, len(times))
+            end = min(start + _MESSAGES_AT_ONCE * arguments.batch, len(times))
             if arguments.speed:
                 wait = began + (times[start] - first) / SECOND / arguments.speed - time.monotonic()
-                time.sleep(max(wait, _STEP_SECONDS) if wait > 0 else 0)
+                time.sleep(max(wait, _SHORTEST_PAUSE_SECONDS) if wait > 0 else 0)
                 reached = first + (time.monotonic() - began) * arguments.speed * SECOND
                 end = min(end, max(int(np.searchsorted(times, reached, side="right")), start + 1))
             for index, topic in enumerate(topics):

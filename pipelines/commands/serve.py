@@ -20,7 +20,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     seconds = parse_duration(arguments.refresh, "--refresh") / SECOND
     if not 1 <= arguments.workers <= 256:
         raise UsageError("--workers takes 1 to 256")
-    served = app.open_model(path)
+    model = app.open_model(path)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -37,9 +37,9 @@ def main(arguments: Namespace, _: list[str]) -> None:
     how |= {"fd": listener.fileno(), "proxy_headers": False, "server_header": False}
     if arguments.workers == 1:
         gc.freeze()  # A full collection would stop all requests for tens of milliseconds.
-        uvicorn.run(app.following(served, seconds), **how)
+        uvicorn.run(app.following(model, seconds), **how)
         return
-    del served
+    del model
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {
             app.SETTINGS: json.dumps([path, seconds]),

@@ -36,20 +36,21 @@ class _RefusedError(Exception):
 
 
 class App:
-    def __init__(self, served: CurrentModel) -> None:
-        self._served, self._metrics = served, ServerMetrics()
-        self._metrics.follow(served)
+    def __init__(self, current: CurrentModel) -> None:
+        self._current = current
+        self._metrics = ServerMetrics()
+        self._metrics.follow(current)
 
     def follow(self, seconds: float) -> None:
         """Look for a newer checkpoint so often, for as long as the process lives."""
         while True:
             time.sleep(seconds)
             try:
-                self._served.refresh()
+                self._current.refresh()
             except Exception as error:
-                self._served.failures += 1
+                self._current.failures += 1
                 log.warning("still serving the earlier checkpoint: %s", error)
-            self._metrics.follow(self._served)
+            self._metrics.follow(self._current)
 
     async def __call__(
         self,
@@ -82,7 +83,7 @@ class App:
 
     def _about(self, path: str) -> Message:
         if path == _MODEL:
-            version = str(self._served.version)
+            version = str(self._current.version)
             states = [{"version": version, "state": "AVAILABLE"}]
             return {
                 "name": "default",
@@ -105,7 +106,7 @@ class App:
             raise _RefusedError(400, 'the body must be {"instances": [...]}')
         if len(instances) > MOST_INSTANCES:
             raise _RefusedError(413, f"over the limit of {MOST_INSTANCES:,} instances")
-        scorer = self._served.scorer
+        scorer = self._current.scorer
         for instance in instances:
             _date(instance, scorer.spec)
         found = scorer.answer(instances) if instances else []
@@ -144,9 +145,9 @@ def open_model(path: str) -> CurrentModel:
     return CurrentModel(path, 0, open_folder)
 
 
-def following(served: CurrentModel, seconds: float) -> App:
+def following(current: CurrentModel, seconds: float) -> App:
     sys.setswitchinterval(_SWITCH_SECONDS)
-    app = App(served)
+    app = App(current)
     if seconds:
         threading.Thread(target=app.follow, args=(seconds,), daemon=True).start()
     return app

@@ -36,11 +36,11 @@ class ServerMetrics:
         if unscored := sum(row["prediction"] is None for row in predictions):
             self._unscored.inc(unscored)
 
-    def follow(self, served: CurrentModel) -> None:
-        self._version.set(served.version)
-        self._loaded.set(served.loaded_at)
-        self._failures.inc(served.failures - self._failed)
-        self._failed = served.failures
+    def follow(self, current: CurrentModel) -> None:
+        self._version.set(current.version)
+        self._loaded.set(current.loaded_at)
+        self._failures.inc(current.failures - self._failed)
+        self._failed = current.failures
 
     def text(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:

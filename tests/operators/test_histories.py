@@ -14,7 +14,7 @@ from benchmarks.bundles import Trainer
 from benchmarks.commands import until
 from fourier_beam import Learner
 from fourier_beam.models.cycles.durations import HOUR
-from fourier_beam.operators import pieces
+from fourier_beam.operators import parcels
 from fourier_beam.operators.events.messages import Message
 from fourier_beam.operators.learning import memory
 from fourier_beam.operators.sinks.files import FolderSink
@@ -67,7 +67,7 @@ def test_those_histories_have_every_kind_of_job():
 
 
 def test_going_back_to_before_the_copy_of_a_resumed_model_was_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 20_000)
     monkeypatch.setattr(state, "BUNDLE_BYTES", 100_000)
     frame, settings = events(1200), spec(checkpoint_interval="0s", id_type="integer")
     learner = Learner(settings)

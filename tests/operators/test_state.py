@@ -20,7 +20,7 @@ from benchmarks.bundles import Cell, Trainer
 from benchmarks.commands import until
 from fourier_beam import Learner, Spec
 from fourier_beam.models.cycles.durations import HOUR, MINUTE
-from fourier_beam.operators import pieces
+from fourier_beam.operators import parcels
 from fourier_beam.operators.chunks import ChunkCoder
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.messages import Message
@@ -53,7 +53,7 @@ def give(trainer, settings, frame):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
+    monkeypatch.setattr(parcels, "PARCEL_BYTES", 20_000)
     monkeypatch.setattr(state, "BUNDLE_BYTES", 100_000)
     monkeypatch.setattr(state, "JOURNAL_BYTES", (1, 500_000))
 
@@ -72,7 +72,9 @@ def test_commits_stay_small_and_any_worker_can_take_over_at_any_bundle(seed, tmp
             residents.clear()
         sizes.append(sum(len(data) for cell in trainer.cells for data in cell.stored))
     assert_same(predictions(reports + trainer.watermark(math.inf)), learner.learn(frame[1000:]))
-    assert max(len(data) for cell in trainer.cells for data in cell.stored) < 2 * pieces.PIECE_BYTES
+    assert (
+        max(len(data) for cell in trainer.cells for data in cell.stored) < 2 * parcels.PARCEL_BYTES
+    )
     assert max(trainer.commits) < 350_000 < next(tmp_path.rglob("*.safetensors")).stat().st_size
     assert max(sizes[30:]) < 1.5 * max(sizes[:25])
 
@@ -177,7 +179,7 @@ def test_the_state_of_a_release_goes_on(path):
 def test_the_coders_of_running_jobs_keep_their_names_and_read_their_bytes():
     names = {
         f"{type(coder).__module__}.{type(coder).__name__}"
-        for coder in (CELLS.pieces.coder, ChunkCoder())
+        for coder in (CELLS.parcels.coder, ChunkCoder())
     }
     assert names == {
         "fourier_beam.operators.state._DeferredCoder",
@@ -185,5 +187,5 @@ def test_the_coders_of_running_jobs_keep_their_names_and_read_their_bytes():
     }
     parsed = Parser(spec()).parse(pa.Table.from_pandas(events(9))).events
     header = [{"labels": None, "sequence": 0, "frontier": -(2**62), "final": False}, ["events"]]
-    released = pieces.pack([json.dumps(header).encode(), tables.to_bytes(parsed.table)])
+    released = parcels.pack([json.dumps(header).encode(), tables.to_bytes(parsed.table)])
     assert ChunkCoder().decode(released).events.id_hash.tolist() == list(range(9))

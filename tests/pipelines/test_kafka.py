@@ -13,10 +13,10 @@ from benchmarks.commands import until
 from benchmarks.kafka import PASSWORD, USER
 from fourier_beam import Learner
 from fourier_beam.models.cycles.durations import HOUR
-from fourier_beam.operators.schemes import open_subscription
+from fourier_beam.operators.schemes import follow, open_subscription
 from fourier_beam.operators.sources.live import partitions
 from fourier_beam.operators.sources.live.parsing import MessageParser
-from fourier_beam.operators.sources.live.source import Start, follow
+from fourier_beam.operators.sources.live.source import Start
 from fourier_beam.operators.sources.live.watermark import Timing
 from tests.helpers import FLAGS, assert_same, events, learn, spec
 from tests.live import Partitions, lines

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import time
 
 import pandas as pd
 import pyarrow as pa
@@ -46,7 +45,7 @@ def test_a_backlog_of_every_kind_of_message_trains_as_the_file_does(start, broke
     }
     assert job.metrics.query("model == 'default'").events.sum() == 3000
     assert "The cycle helps" in (job.folder / "report.html").read_text()
-    time.sleep(2.5)
+    topic.outlast_leases()
     assert len(topic.pull()) <= 5 * (server == "unkind")  # That one loses acknowledgements.
 
 
@@ -57,7 +56,7 @@ def test_on_arrival_each_event_is_published_by_the_newest_model_and_training_kee
     job.reaches("learned", FRAME.y[:cut].count())
     assert {row["model_version"] for row in out.rows()} == {0}
     newest = Learner.load(job.folder).predict(FRAME[cut:])
-    # The replay goes on after its pause, and repeats itself.
+    # The backlog goes on after its pause, and repeats itself.
     topic.send(pd.concat([FRAME[cut - 20 :], FRAME[cut:]]), rows=1000)
     job.reaches("learned", FRAME.y.count()).says("trained to").stop()
     found = job.predictions
@@ -93,8 +92,8 @@ def test_late_ancient_future_and_malformed_messages_are_each_accounted_for(start
     ]
     topic.publish([*bad, huge.replace(b"-3", b"-5"), huge.replace(b"-3", b"-6")])
     topic.publish([tables.to_bytes(pa.table([[1], [2], [3]], ["id", "ts", "ts"]))])
-    job = start(topic, *IN_ORDER).says("listening")
-    time.sleep(4)
+    # The job has dealt with all of these before it sees a good event.
+    job = start(topic, *IN_ORDER).reaches("rejected_in_input", 11)
     topic.send(FRAME.drop(index=2990))
     job.reaches("learned", FRAME.y.count() - 1)
     assert len(job.rejected) == 11
@@ -168,11 +167,14 @@ def test_a_stalled_label_topic_stops_time_and_makes_no_negative(start):
     more = ("--label-input", labels.subscription, "--label-time", "known", "--missing-label", 0)
     labels.send(known[known.known < stall])
     topic.send(frame)
-    ended = (
-        FRAME.ts + pd.Timedelta("1D") < known.known[known.known < stall].max().floor("h")
-    ).sum()
+    last_hour = known.known[known.known < stall].max().floor("h")
+    ended = (FRAME.ts + pd.Timedelta("1D") < last_hour).sum()
     job = start(topic, *more).reaches("predicted", 3000).reaches("learned", ended)
-    time.sleep(3)
+    # The job has found the labels idle once it closes their last hour. It has also gone on from
+    # there once it has checkpointed a later message.
+    job.reaches("watermark", (last_hour + pd.Timedelta("1h")).value // 1000)
+    topic.publish([b"broken"])
+    job.reaches("rejected_in_input", 1)
     assert job.stop().counts["learned"] == ended
     labels.send(known[known.known >= stall])
     expected = Learner(spec(label_time="known", label_timeout="1d", missing_label=0))

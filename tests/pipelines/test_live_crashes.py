@@ -2,14 +2,14 @@
 
 import random
 import resource
-import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 
 from benchmarks.broker import free_port, running_broker
 from benchmarks.broker.relay import Relay
+from benchmarks.commands import until
 from fourier_beam import Learner
 from fourier_beam.pipelines.output import Output
 from tests.helpers import FLAGS, assert_same, events, learn, spec, split
@@ -26,10 +26,15 @@ def assert_whole(job):
     assert (job.counts["events"], job.counts["learned"]) == (len(FRAME), FRAME.y.count())
 
 
+def fill_the_disk(job):
+    resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+
 @pytest.mark.parametrize(("kills", "mode"), [(5, "on-arrival"), (4, "in-order")])
 def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kills, mode):
-    frame, rng = events(20_000, days=100)[list(FRAME)], random.Random(kills)
-    (clicks, known), topic, labels, out = split(frame), Topic(1), Topic(1), Topic()
+    frame = events(8000, days=40)[list(FRAME)]
+    clicks, known = split(frame)
+    topic, labels, out = Topic(1), Topic(1), Topic()
     flags = [
         "--resume",
         "--key",
@@ -51,25 +56,36 @@ def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kill
         "--checkpoint-interval",
         "0.2s",
     ]
-    days = iter(pd.date_range(frame.ts[0].floor("D"), periods=101))
+    days = list(pd.date_range(frame.ts[0].floor("D"), periods=41))
 
-    def publish(count):
-        for _, day in zip(range(count), days, strict=False):
-            topic.send(clicks[clicks.ts.dt.floor("D") == day])
-            topic.publish([f"broken on {day}".encode()])
-            labels.send(known[known.known.dt.floor("D") == day], rows=10)
-            time.sleep(0.3 * (count < 100))
+    def publish(day):
+        topic.send(clicks[clicks.ts.dt.floor("D") == day])
+        topic.publish([f"broken on {day}".encode()])
+        labels.send(known[known.known.dt.floor("D") == day], rows=10)
 
-    for life in range(kills):
+    def publish_four_days(job):
+        """A day for each checkpoint, so that messages are on their way when the job is killed."""
+        for _ in range(4):
+            before = job.progress("checkpoints")
+            publish(days.pop(0))
+            until(lambda n=before: job.progress("checkpoints") > n or job.process.poll())
+
+    # How many checkpoints each life makes, at least. The progress counts both shards'.
+    lifetimes = random.Random(kills).sample([0, 1, 1, 2, 3], kills)
+    for life, checkpoints in enumerate(lifetimes):
         job = start(topic, *flags).says("listening")
-        before = job.progress("learned")
-        (feeder := threading.Thread(target=publish, args=(4,))).start()
-        time.sleep(rng.uniform(0, 1.5) if rng.random() < 0.7 else rng.uniform(2.5, 4))
-        if life % 5 == 2:  # However slow the machine, some kills come after time has moved.
-            job.reaches("learned", before + 1)
-        job.kill()
-        feeder.join()
-    publish(100)
+        learned = job.progress("learned")
+        last_checkpoint = job.progress("checkpoints") + 2 * checkpoints
+        with ThreadPoolExecutor(1) as pool:
+            publishing = pool.submit(publish_four_days, job)
+            if checkpoints:
+                job.reaches("checkpoints", last_checkpoint)
+            if life == 2:  # One kill comes after time has moved.
+                job.reaches("learned", learned + 1)
+            job.kill()
+            publishing.result()
+    for day in days:
+        publish(day)
     plain = Learner(spec(key="shop", shards=2, model="fmlp", label_time="known"))
     expected = plain.learn(frame).assign(label=float("nan"))
     due = known[known.known < frame.ts.max().floor("h") + pd.Timedelta("1h")]
@@ -77,14 +93,14 @@ def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kill
     assert job.predictions.id.tolist() == frame.id.tolist()
     assert job.labels.id.tolist() == due.id.tolist()
     assert job.counts == {
-        "events": 20_101,
-        "predicted": 20_000,
+        "events": 8041,
+        "predicted": 8000,
         "learned": len(due),
         "skipped": 0,
-        "rejected": 101,
+        "rejected": 41,
         "late": 0,
     }
-    assert len(job.rejected) == job.rejected.raw.nunique() == 101
+    assert len(job.rejected) == job.rejected.raw.nunique() == 41
     assert job.summary["redelivered"] > 0
     assert {row["id"] for row in out.rows()} == set(frame.id)
     if mode == "in-order":
@@ -98,10 +114,13 @@ def test_a_truncated_newest_checkpoint_loses_nothing(start):
     topic = Topic()
     topic.send(FRAME[:HALF])
     job = start(topic, *IN_ORDER, "--idle-timeout", "1h").reaches("checkpoints", 2)
-    topic.send(FRAME[HALF:])
-    job.reaches("checkpoints", 3)
-    time.sleep(0.5)  # Time to acknowledge what only that one covers, which would be wrong.
-    job.kill()
+    topic.send(FRAME[HALF:-1])
+    job.reaches("checkpoints", 3).reaches("usable_in_input", HALF + 1)
+    # The next checkpoint fails, and as the job ends it acknowledges all that it takes to be safe.
+    # That must not include what only the newest checkpoint covers.
+    fill_the_disk(job)
+    topic.send(FRAME[-1:])
+    assert job.wait() == 1
     max(job.folder.glob("checkpoints/*.safetensors")).write_bytes(b"cut")
     job = start(topic, *IN_ORDER, "--resume").reaches("predicted", len(FRAME)).stop()
     max(job.folder.glob("checkpoints/*.json")).write_bytes(b"{")
@@ -118,7 +137,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(start):
     topic = Topic()
     topic.send(FRAME[:HALF])
     job = start(topic, *IN_ORDER).reaches("learned", FRAME.y[:HALF].count())
-    resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+    fill_the_disk(job)
     topic.send(FRAME[HALF:])
     assert job.wait() == 1
     assert job.out.endswith("File too large. Once that is mended, --resume goes on\n")
@@ -133,7 +152,7 @@ def test_the_job_outlives_an_outage_longer_than_its_leases(start, broker):
     relay.cut()
     job.says("does not answer, retrying")
     topic.send(FRAME[HALF:])
-    time.sleep(4)
+    topic.outlast_leases()
     relay.up = True
     assert_whole(job.says("answers again"))
     assert {row["id"] for row in out.rows()} == set(FRAME.id)

@@ -101,7 +101,7 @@ def test_steps_may_drop_and_shuffle_events_and_then_every_message_is_acknowledge
     counts = [count for (_, count), _ in sorted(collected.pairs("counts"), key=lambda p: p[1])]
     by_hour = closed.groupby(closed.ts.dt.floor("h")).size().tolist()
     assert counts[: len(by_hour)] == by_hour
-    time.sleep(2.5)  # Until any lease has ended.
+    topic.outlast_leases()
     assert topic.pull() == []
 
 

@@ -1,7 +1,5 @@
 """`run --runner DirectRunner`: a cluster's graph, in this process."""
 
-import time
-
 import apache_beam as beam
 import pandas as pd
 import pytest
@@ -68,7 +66,7 @@ def test_a_live_job_stops_at_sigterm_with_a_checkpoint_and_goes_on(start, broker
     if source == "kafka":
         assert topic.committed() == len(FRAME)
     else:
-        time.sleep(2.5)  # Until any lease has ended.
+        topic.outlast_leases()
         assert topic.pull() == []
 
 

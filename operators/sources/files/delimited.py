@@ -165,14 +165,14 @@ def read_delimited(
 
 def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """A block of the reader holds few wide rows, too few to repay a call for each column."""
-    held: list[pa.RecordBatch] = []
+    waiting: list[pa.RecordBatch] = []
     for batch in batches:
-        held.append(batch)
-        if sum(map(len, held)) >= _BLOCK_ROWS or len(held) >= _MOST_BLOCKS:
-            yield pa.concat_batches(held) if len(held) > 1 else batch
-            held = []
-    if held:
-        yield pa.concat_batches(held)
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= _BLOCK_ROWS or len(waiting) >= _MOST_BLOCKS:
+            yield pa.concat_batches(waiting) if len(waiting) > 1 else batch
+            waiting = []
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 def require_one_order(rejected: pa.Table, where: str) -> None:

@@ -62,20 +62,22 @@ class LabelFeed:
     """
 
     def __init__(self, parts: Iterator[tuple[pa.Table, int]], newest: int) -> None:
-        self._parts, self.newest, self._held = parts, newest, Queue(Labels, "batch_start")
+        self.newest = newest
+        self._parts = parts
+        self._waiting = Queue(Labels, "batch_start")
         self._reached, self._sent = BEFORE_ALL, 0
 
     def before(self, watermark: int) -> Iterator[KnownLabels]:
         """Whole micro-batches, so that a count of labels tells a resumed job which it has had."""
         while self._reached < watermark:
             part, self._reached = next(self._parts, (NO_LABELS.table, watermark))
-            self._held.add(Labels(part))
+            self._waiting.add(Labels(part))
             if self._reached < watermark:
                 yield self._chunk(self._reached)
         yield self._chunk(watermark)
 
     def _chunk(self, before: int) -> KnownLabels:
-        labels = Labels.concat(self._held.release(before) or [NO_LABELS])
+        labels = Labels.concat(self._waiting.release(before) or [NO_LABELS])
         self._sent += len(labels)
         labels = labels.sorted_by("place") if labels.has("place") else labels
         return KnownLabels(labels, self.newest, self._sent - len(labels))

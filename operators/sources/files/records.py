@@ -1,4 +1,4 @@
-"""Files as rows with all their columns, for a user's own steps."""
+"""Files as rows with all their columns, for a user's own transforms."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class Records(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordFiles:
-    """Only the time column must be there, since a user's step may yet add the others."""
+    """Only the time column must be there, since a user's transform may yet add the others."""
 
     spec: Spec  # With the files' spelling of times and numbers.
     readers: list[Reader]

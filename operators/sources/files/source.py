@@ -44,7 +44,9 @@ class FileSource:
             return
         if staged:
             labels, first = staged.labels(), staged.rejected_labels()
-            rest = staged.in_step(self._events(staged.blocks), Parser(self.survey.spec).no_events())
+            rest = staged.with_shared_watermarks(
+                self._events(staged.blocks), Parser(self.survey.spec).no_events()
+            )
         else:
             labels = reader = self.label_reader()
             first, rest = reader.rejected() if reader else iter(()), self._events(self.parse)

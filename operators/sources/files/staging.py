@@ -129,7 +129,7 @@ class Staged:
         reached = ((own, int(Labels(own).batch_start.max()) + 1) for (own,) in parts)
         return LabelFeed(reached, self._labels.newest)
 
-    def in_step(
+    def with_shared_watermarks(
         self, chunks: Iterable[OrderedEvents | RejectedRows], nothing: Events
     ) -> Iterator[OrderedEvents | RejectedRows]:
         """Time passes a checkpoint's place, and ends, at the same watermark in every shard."""

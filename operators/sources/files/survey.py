@@ -245,7 +245,7 @@ class Survey:
     def streams(self) -> bool:
         """Whether the files are so near to time order that they need no sort."""
         _, rows, _, lasts = self._all().T
-        # A block is held from when it is read until the watermark has passed its last event.
+        # A block's events are held until the watermark has passed the last of them.
         leaves = np.searchsorted(self.watermarks(), lasts, side="right")
         change = np.append(rows, [0, 0])
         np.subtract.at(change, leaves, rows)

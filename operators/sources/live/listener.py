@@ -4,12 +4,19 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fourier_beam.operators.events.messages import Message
 from fourier_beam.operators.sources import stopping
-from fourier_beam.operators.sources.live.subscription import PULL_BYTES, Pull, Subscription
+from fourier_beam.operators.sources.live.subscription import (
+    MOST_PULLS,
+    Pull,
+    Subscription,
+    are_enough,
+)
 
-_QUEUED_PULLS, _STOP_SECONDS = 8, 2.0
+_FIRST_PULL_SECONDS = 0.1
+_STOP_SECONDS = 2.0
 
 
 class Listener:
@@ -20,9 +27,10 @@ class Listener:
     def __init__(self, subscriptions: Sequence[Subscription]) -> None:
         self.subscriptions = subscriptions
         self.error: Exception | None = None  # Ends the job, once what has come is committed.
-        self._pulls: queue.Queue[tuple[int, Pull]] = queue.Queue(_QUEUED_PULLS)
+        self._pulls: queue.Queue[tuple[int, Pull]] = queue.Queue(MOST_PULLS)
         self._seen: list[tuple[int, Pull]] = []
-        self._closed, self._stopped_at = False, 0.0
+        self._closed = False
+        self._stopped_at = 0.0
         self._threads = [
             threading.Thread(target=self._listen, args=(index,), daemon=True)
             for index in range(len(subscriptions))
@@ -57,18 +65,17 @@ class Listener:
         for thread in self._threads:
             if thread.ident is None:
                 thread.start()
-        taken, self._seen, size = self._seen, [], 0
-        try:
-            while size < PULL_BYTES and len(taken) < _QUEUED_PULLS:
-                taken.append(self._pulls.get(not taken, 0.1))
-                size += sum(len(message.data) for message in taken[-1][1].messages)
-        except queue.Empty:
-            pass
+        taken = self._seen
+        self._seen = []
+        with suppress(queue.Empty):
+            while not are_enough([pull for _, pull in taken]):
+                taken.append(self._pulls.get(block=not taken, timeout=_FIRST_PULL_SECONDS))
         return taken
 
     def peek(self) -> list[list[Message]]:
         """Each subscription's messages so far, which `take` will give again."""
-        seen, self._seen = self._seen, []
+        seen = self._seen
+        self._seen = []
         self._seen = seen + [entry for entry in self.take() if entry[1].messages]
         return [
             [message for owner, pull in self._seen if owner == index for message in pull.messages]
@@ -77,7 +84,8 @@ class Listener:
 
     def close(self) -> bool:
         """Returns whether every message is either acknowledged or free to be delivered."""
-        self._closed, pulling = True, self._pulling()
+        self._closed = True
+        pulling = self._pulling()
         for subscription in self.subscriptions:
             subscription.close()
         return not pulling and all(subscription.settled for subscription in self.subscriptions)

@@ -16,11 +16,11 @@ from fourier_beam.operators.sources.live.subscription import (
     PULL_BYTES,
     Pull,
     Subscription,
+    are_enough,
 )
 from fourier_beam.operators.sources.live.watermark import EventTime
 
-_PULLS_TO_A_DELIVERY = 8
-# Between two bulletins, unless a micro-batch has ended. Each costs every shard a step.
+# Between two bulletins, unless a micro-batch has ended. Each makes work for every shard.
 _BULLETIN_SECONDS = 0.5
 _CREEP_PAUSE_SECONDS = 1.0  # For each second that the watermark has crept already.
 _LONGEST_CREEP_PAUSE_SECONDS = 60.0
@@ -79,7 +79,7 @@ class Reader:
         self._leased += leased
 
     def bulletin(self, watermark: int, at_least_every: float = float("inf")) -> Bulletin | None:
-        """None if it would say nothing worth a step. `watermark` is the one that the runner has."""
+        """None if there is no news worth sending. `watermark` is the one that the runner has."""
         event_time = self.event_time
         # An event may since have proved to be a stray, which the watermark would never reach.
         self._newest_timestamp = min(self._newest_timestamp, max(event_time.newest, watermark))
@@ -150,10 +150,11 @@ class Reader:
         return time.monotonic() - self._moved_at >= pause
 
     def _some_pulls(self) -> list[Pull]:
+        """Those of one delivery. Each pull waits a moment, so a small one is the last."""
         pulls: list[Pull] = []
-        while len(pulls) < _PULLS_TO_A_DELIVERY and (pull := self.subscription.pull()):
+        while pull := self.subscription.pull():
             pulls.append(pull)
-            if not _is_large(pull) or sum(map(_size, pulls)) >= PULL_BYTES:
+            if are_enough(pulls) or not _is_large(pull):
                 break
         return pulls
 
@@ -164,8 +165,4 @@ def _whole_second(micros: int) -> int:
 
 def _is_large(pull: Pull) -> bool:
     """Whether more is likely to wait behind it."""
-    return len(pull.messages) >= MOST_MESSAGES // 5 or _size(pull) >= PULL_BYTES // 8
-
-
-def _size(pull: Pull) -> int:
-    return sum(len(message.data) for message in pull.messages)
+    return len(pull.messages) >= MOST_MESSAGES // 5 or pull.size >= PULL_BYTES // 8

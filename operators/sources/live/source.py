@@ -11,9 +11,8 @@ from fourier_beam.operators.learning.chunks import Advance, Arrivals, Chunk, Sto
 from fourier_beam.operators.learning.shard import Shard, past_of
 from fourier_beam.operators.sources.live.listener import Listener
 from fourier_beam.operators.sources.live.parsing import MessageParser
-from fourier_beam.operators.sources.live.partitions import PartitionWatermark
-from fourier_beam.operators.sources.live.subscription import Lease, Pull, Subscription
-from fourier_beam.operators.sources.live.watermark import EventTime, Timing, Watermark
+from fourier_beam.operators.sources.live.subscription import Lease, Pull
+from fourier_beam.operators.sources.live.watermark import EventTime, Timing
 from fourier_beam.operators.spec import Spec
 
 _TICK_SECONDS = 1.0
@@ -55,19 +54,11 @@ def _least(offsets: Sequence[dict[str, int]]) -> dict[str, int]:
     return {name: min(each[name] for each in offsets) for name in known}
 
 
-def follow(subscription: Subscription, spec: Spec, timing: Timing, start: Start) -> EventTime:
-    """Set a subscription at its start, and return what will tell its time."""
-    subscription.seek(start.offsets)
-    if subscription.has_partitions:
-        return PartitionWatermark(spec, timing, start.newest, start.past, start.offsets)
-    return Watermark(spec, timing, start.newest, start.past)
-
-
 class LiveSource:
     """Reads the subscription of events, and any of labels. Time is that of the slower.
 
-    Each has its entry in `starts`. The chunks in `first`, such as labels from files, go ahead of
-    the messages.
+    Each has its entry in `event_times`. The chunks in `first`, such as labels from files, go ahead
+    of the messages.
     """
 
     def __init__(
@@ -75,27 +66,33 @@ class LiveSource:
         spec: Spec,
         timing: Timing,
         listener: Listener,
-        starts: Sequence[Start],
+        event_times: Sequence[EventTime],
         first: Iterable[Chunk],
     ) -> None:
-        self._listener, self._first = listener, first
+        self._listener = listener
+        self._event_times = event_times
+        self._first = first
         self._leases: deque[list[Lease]] = deque()  # Of each Arrivals that is not acknowledged.
-        self._acknowledged, self._parsers, self._marks = 0, [], []
-        for index, subscription in enumerate(listener.subscriptions):
-            self._parsers.append(MessageParser(spec, subscription.name, timing.ahead, bool(index)))
-            self._marks.append(follow(subscription, spec, timing, starts[index]))
+        self._acknowledged = 0
+        self._parsers = [
+            MessageParser(spec, subscription.name, timing.ahead, index > 0)
+            for index, subscription in enumerate(listener.subscriptions)
+        ]
 
     def chunks(self) -> Iterator[Chunk]:
         yield from self._first
-        sent, ticked = Advance(BEFORE_ALL), time.monotonic()
+        sent = Advance(BEFORE_ALL)
+        sent_at = time.monotonic()
         while not self._listener.ended:
             # Predictions go out before time moves on, since learning may take a while.
             yield from self._arrivals(self._listener.take())
-            watermark = min(mark.time for mark in self._marks)
-            now = Advance(watermark, idle=all(mark.idle for mark in self._marks))
-            if now != sent or time.monotonic() - ticked > _TICK_SECONDS:
-                sent, ticked = now, time.monotonic()
-                yield now
+            watermark = min(event_time.time for event_time in self._event_times)
+            is_idle = all(event_time.idle for event_time in self._event_times)
+            advance = Advance(watermark, idle=is_idle)
+            if advance != sent or time.monotonic() - sent_at > _TICK_SECONDS:
+                sent = advance
+                sent_at = time.monotonic()
+                yield advance
         yield Stop()
 
     def acknowledge(self, count: int) -> None:
@@ -105,10 +102,13 @@ class LiveSource:
                 lease.done = True
 
     def _arrivals(self, taken: list[tuple[int, Pull]]) -> Iterator[Arrivals]:
-        for index, (parser, mark) in enumerate(zip(self._parsers, self._marks, strict=True)):
-            if pulls := [pull for owner, pull in taken if owner == index]:
-                chunk = mark.hear(pulls, parser.parse([m for pull in pulls for m in pull.messages]))
-                self._listener.subscriptions[index].pause(mark.ahead)
-                if chunk.messages:
-                    self._leases.append([pull.lease for pull in pulls])
-                    yield chunk
+        for index, event_time in enumerate(self._event_times):
+            pulls = [pull for owner, pull in taken if owner == index]
+            if not pulls:
+                continue
+            messages = [message for pull in pulls for message in pull.messages]
+            chunk = event_time.hear(pulls, self._parsers[index].parse(messages))
+            self._listener.subscriptions[index].pause(event_time.ahead)
+            if chunk.messages:
+                self._leases.append([pull.lease for pull in pulls])
+                yield chunk

@@ -9,7 +9,10 @@ import numpy as np
 
 from fourier_beam.operators.events.messages import Message
 
-MOST_MESSAGES, PULL_BYTES = 5000, 8 << 20  # To parse at once.
+# How much is parsed at once.
+MOST_MESSAGES = 5000
+MOST_PULLS = 8
+PULL_BYTES = 8 << 20
 
 
 @dataclass(eq=False)
@@ -37,7 +40,17 @@ class Pull(NamedTuple):
     now: int  # Real time.
     listened: float  # Seconds, so far, in which the broker was asked and answered.
     hidden_until: float  # Until then, on that clock, messages may be leased to no one living.
-    places: Places | None = None
+    places: Places | None = None  # From a broker that has offsets.
+
+    @property
+    def size(self) -> int:
+        """The bytes of its messages."""
+        return sum(len(message.data) for message in self.messages)
+
+
+def are_enough(pulls: Collection[Pull]) -> bool:
+    """Whether these pulls should be parsed now, with no more added to them."""
+    return len(pulls) >= MOST_PULLS or sum(pull.size for pull in pulls) >= PULL_BYTES
 
 
 class Subscription(Protocol):
@@ -48,7 +61,6 @@ class Subscription(Protocol):
     """
 
     name: str
-    has_partitions: bool  # If so, each pull has its `places`.
 
     @property
     def settled(self) -> bool:

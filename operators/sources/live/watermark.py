@@ -82,7 +82,7 @@ class EventTime:
         return self._times.newest(self._past)
 
     def hear(self, pulls: list[Pull], chunk: Arrivals) -> Arrivals:
-        """`chunk` is what the pulls held. Returns it with the events that prove to be strays."""
+        """`chunk` has the pulls' rows. Returns it with the events that prove to be strays."""
         raise NotImplementedError
 
     def _with_strays(self, chunk: Arrivals, rows: Rows) -> tuple[Arrivals, int]:
