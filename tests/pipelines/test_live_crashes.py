@@ -115,9 +115,9 @@ def test_a_truncated_newest_checkpoint_loses_nothing(start):
     topic.send(FRAME[:HALF])
     job = start(topic, *IN_ORDER, "--idle-timeout", "1h").reaches("checkpoints", 2)
     topic.send(FRAME[HALF:-1])
-    job.reaches("checkpoints", 3).reaches("usable_in_input", HALF + 1)
+    job.reaches("newest_event", FRAME.ts[HALF].value // 1000)  # Just one checkpoint covers these.
     # The next checkpoint fails, and as the job ends it acknowledges all that it takes to be safe.
-    # That must not include what only the newest checkpoint covers.
+    # That must not include what only one checkpoint covers.
     fill_the_disk(job)
     topic.send(FRAME[-1:])
     assert job.wait() == 1
