@@ -68,14 +68,14 @@ def chunk(micro_batches: int, size: int, seed: int = 0) -> Batch:
     )
     return Batch(
         steps=steps,
-        step_index=np.arange(len(starts)) // 2,
+        step_ticks=np.arange(len(starts)) // 2,
         cycles=np.zeros(len(starts), np.int64),
         event=np.tile(np.arange(events), 2),
         inputs=np.tile(inputs, (2, 1)),
         target=np.tile(labels, 2).astype(float),
         weight=np.ones(2 * events),
         phase=phase[:, None],
-        batch_index=np.arange(events) // size,
+        event_ticks=np.arange(events) // size,
         offsets=np.arange(events + 1) * len(CATEGORIES),
         rows=rows.ravel(),
         shares=np.ones(rows.size, np.float32),

@@ -44,14 +44,14 @@ def spoilt(frame: pd.DataFrame, task: str, fault: str, start: float = 14.75) -> 
     return frame.assign(**{column: frame[column].mask(bad, value)})
 
 
-def later_loss(frame: pd.DataFrame, task: str, model: str) -> float:
+def later_loss(frame: pd.DataFrame, task: str, model: str, seed: int = 0) -> float:
     """The mean loss over days 22 and 23, which begin a week after the fault has ended."""
     names = {"numeric": "x", "categorical": "shop", "weight": "w", "target": TARGETS[task]}
     spec = Spec(time="t", period="1d", micro_batch="15m", task=task, model=model, **names)  # type: ignore[arg-type]
-    learner = Learner(spec)
+    learner = Learner(spec.replace(seed=seed))
     with warnings.catch_warnings(action="ignore"):
         learner.learn(frame[frame.day < 24])
-    totals = learner._started().shards[0].evaluator.history()[1][-2:, 0].sum(axis=0)
+    totals = learner._started().shards[0].evaluator.history().sums[-2:, 0].sum(axis=0)
     return float(learner.spec.objective.metrics(totals)["loss"])
 
 

@@ -13,7 +13,12 @@ from fourier_beam.models.features.calendar import Calendar
 from fourier_beam.models.features.index import NO_LIMIT, Index
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.plan import Examples, StepPlan, inverse
-from fourier_beam.models.features.preparation import NoScaling, RobustScaling, Scaled, Scaling
+from fourier_beam.models.features.preparation import (
+    MomentPreparation,
+    NoPreparation,
+    Prepared,
+    RobustPreparation,
+)
 from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.ages import Ages
 from fourier_beam.models.networks.network import Network
@@ -34,7 +39,7 @@ class Predicted(NamedTuple):
 
 class _Member(NamedTuple):
     model: Model
-    scaling: type  # Of its inputs. Models with one kind of scaling share its scalers.
+    preparation: type  # Of its inputs. Models with one kind of preparation share its scalers.
 
 
 class ModelBank:
@@ -81,16 +86,19 @@ class ModelBank:
         self.state.declare("updates", "slot", Role.STATISTIC, np.array(0))
         self._buckets = Buckets(settings, self.state)
 
-        scalings = {name: _scaling_of(name, version) for name, version in settings.versions.items()}
-        self._scalings = {
-            scaling: scaling(settings, self.state) for scaling in dict.fromkeys(scalings.values())
+        preparations = {
+            name: _preparation_of(name, version) for name, version in settings.versions.items()
+        }
+        self._preparations = {
+            preparation: preparation(settings, self.state)
+            for preparation in dict.fromkeys(preparations.values())
         }
         build = Builder(settings, self.state, read)
         self._members = [
-            _Member(recipe(name, version)(name, build), scalings[name])
+            _Member(recipe(name, version)(name, build), preparations[name])
             for name, version in settings.versions.items()
         ]
-        self._spreads = _spreads(build, scalings)
+        self._spreads = _spreads(build, preparations)
         self.networks = build.networks
         self.series = build.series
         self._table = build.table
@@ -124,15 +132,17 @@ class ModelBank:
         predicted `in_turn`, at their place in the stream, count towards their categories' volume.
         """
         events = self._calendar.with_holiday_features(events)
-        unscaled = self._inputs(events, plan, saved, in_turn)
-        scaled = {kind: scaling.apply(unscaled) for kind, scaling in self._scalings.items()}
+        unprepared = self._inputs(events, plan, saved, in_turn)
+        prepared = {
+            kind: preparation.apply(unprepared) for kind, preparation in self._preparations.items()
+        }
         if self._table:
-            self._table.most = self.most_categories
+            self._table.most_categories = self.most_categories
 
         predicted_count = len(plan.updates)
         values = {}
         for member in self._members:
-            inputs = scaled[member.scaling]
+            inputs = prepared[member.preparation]
             for name, outputs in member.model.run(inputs.inputs).items():
                 values[name] = self._values(name, outputs, inputs, predicted_count)
 
@@ -141,15 +151,17 @@ class ModelBank:
             np.add.at(self.state["updates"], plan.steps.slot, plan.steps.is_update)
         return Predicted(values, versions)
 
-    def _values(self, name: str, outputs: np.ndarray, scaled: Scaled, count: int) -> np.ndarray:
+    def _values(self, name: str, outputs: np.ndarray, prepared: Prepared, count: int) -> np.ndarray:
         """From a model's outputs for all examples to its values for the first `count`."""
         if name in self._spreads:
-            saved = scaled.inputs.saved_outputs[f"{name}/spread"]
+            saved = prepared.inputs.saved_outputs[f"{name}/spread"]
             means = outputs[:, 0]
-            outputs = self._spreads[name].run(scaled.inputs.raw, means, scaled.is_trained, saved)
+            outputs = self._spreads[name].run(
+                prepared.inputs.raw, means, prepared.is_trained, saved
+            )
         values = self._task.link(outputs[:count])
-        if scaled.bounds:
-            least, most = scaled.bounds
+        if prepared.bounds:
+            least, most = prepared.bounds
             values = values.clip(least[:count, None], most[:count, None])
         return values
 
@@ -163,7 +175,7 @@ class ModelBank:
 
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""
-        model, scaling_kind = self._members[0]
+        model, preparation_kind = self._members[0]
         follows_calendar = any(period.follows_calendar for period in self._settings.periods)
         needs_python = self._spreads or self._calendar.holidays or follows_calendar
         if needs_python or not hasattr(model, "frozen"):
@@ -174,9 +186,11 @@ class ModelBank:
         times = np.zeros(slot_count, np.int64)
         numeric = np.zeros((slot_count, max(len(self._settings.numeric or ()), 1)))
         blanks = Features.without_tokens(np.arange(slot_count), times, times, numeric)
-        scaling = self._scalings[scaling_kind]
-        by_slot = scaling.apply(self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False))
-        return model.frozen(by_slot, scaling.features.columns) or self.predict
+        preparation = self._preparations[preparation_kind]
+        by_slot = preparation.apply(
+            self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False)
+        )
+        return model.frozen(by_slot, preparation.features.columns) or self.predict
 
     @property
     def counts_categories(self) -> bool:
@@ -214,13 +228,13 @@ class ModelBank:
 
     def set_aside(self) -> dict[str, np.ndarray]:
         """The wild values that were not learned: by column, of the features, labels and weights."""
-        scaling = self._scalings.get(RobustScaling)
-        if scaling is None:
+        preparation = self._preparations.get(RobustPreparation)
+        if preparation is None:
             return {}
         return {
-            "features": scaling.features.set_aside()[: self._calendar.user_numbers],
-            "labels": scaling.labels.set_aside(),
-            "weights": scaling.weights.set_aside(),
+            "features": preparation.features.set_aside()[: self._calendar.user_numbers],
+            "labels": preparation.labels.set_aside(),
+            "weights": preparation.weights.set_aside(),
         }
 
     def skipped_updates(self) -> int:
@@ -235,20 +249,20 @@ class ModelBank:
     def _inputs(
         self, events: Features, plan: StepPlan, saved: dict[str, np.ndarray], in_turn: bool
     ) -> ModelInputs:
-        """Not scaled yet. A scaling fills in the numeric inputs and the weights."""
+        """Not scaled yet. A preparation fills in the numeric inputs and the weights."""
         clock = self._clock
         token_rows = self._token_rows(events, plan)
         cycles = clock.cycle(plan.batch_start)
         batch = Batch(
             steps=plan.steps,
-            step_index=(plan.batch_start - EARLIEST) // clock.width,
+            step_ticks=(plan.batch_start - EARLIEST) // clock.width,
             cycles=cycles,
             event=plan.event,
             inputs=np.empty((len(plan.event), 0), np.float32),
             target=plan.label,
             weight=np.ones(len(plan.event)),
             phase=self._calendar.phases(events),
-            batch_index=(events.batch_start - EARLIEST) // clock.width,
+            event_ticks=(events.batch_start - EARLIEST) // clock.width,
             offsets=events.offsets,
             rows=token_rows.rows,
             shares=token_rows.shares,
@@ -274,13 +288,13 @@ class ModelBank:
         return self._buckets.find(key_hashes, events)
 
 
-def _scaling_of(model: str, version: int) -> type:
+def _preparation_of(model: str, version: int) -> type:
     if model == FORECAST:
-        return NoScaling
-    return Scaling if version == 1 else RobustScaling
+        return NoPreparation
+    return MomentPreparation if version == 1 else RobustPreparation
 
 
-def _spreads(build: Builder, scalings: dict[str, type]) -> dict[str, Spread]:
+def _spreads(build: Builder, preparations: dict[str, type]) -> dict[str, Spread]:
     """In a quantile task, what learns the quantiles around each model's mean and its companion's.
 
     A forecaster makes its own quantiles.
@@ -288,11 +302,11 @@ def _spreads(build: Builder, scalings: dict[str, type]) -> dict[str, Spread]:
     settings = build.settings
     if not settings.quantiles or settings.model == FORECAST:
         return {}
-    owners = {COMPANIONS[model]: model for model in scalings if model in COMPANIONS}
+    owners = {COMPANIONS[model]: model for model in preparations if model in COMPANIONS}
     spreads = {}
     for name in settings.scored_models:
         basis = build.no_time if name in _WITHOUT_TIME else build.smooth_basis()
-        is_robust = scalings[owners.get(name, name)] is RobustScaling
+        is_robust = preparations[owners.get(name, name)] is RobustPreparation
         spreads[name] = Spread(build, f"{name}/spread", basis, is_robust)
     return spreads
 

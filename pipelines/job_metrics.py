@@ -87,7 +87,7 @@ def _families(driver: ShardDriver, lag: float) -> Iterator[Metric]:
         gauges["checkpoint_timestamp_seconds"] = "Of the newest", time.time() - driver.policy.age
     if (reached := min(shard.progress.watermark for shard in shards)) > BEFORE_ALL:
         gauges["watermark_timestamp_seconds"] = "Event time that is complete", reached / SECOND
-    figures = last_hours(shards)[1]
+    figures = last_hours(shards).figures
     for name in ("loss", "calibration") if (labelled := figures["labelled"] > 0).any() else ():
         gauges[name] = "In the newest hour with labels", figures[name][labelled][-1]
     for name, (about, value) in gauges.items():

@@ -91,7 +91,7 @@ def some_rejected(count: int, summary: Mapping[str, Any], unreadable_time: str |
 
 
 def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], path: str) -> None:
-    if any(shard.evaluator.history()[0].size for shard in shards):
+    if any(shard.evaluator.history().first_cycles.size for shard in shards):
         _show_losses(spec, shards)
     console = _console()
     counts = (

@@ -100,8 +100,8 @@ def test_the_examples_in_docstrings_run(item):
 
 def test_the_torch_back_end_needs_only_torch_and_numpy():
     script = (
-        "import sys, fourier_beam.models.mixing.torch;"
-        "import fourier_beam.models.networks.torch;"
+        "import sys, fourier_beam.models.mixing.in_torch;"
+        "import fourier_beam.models.networks.trainer;"
         "print({'numba', 'apache_beam', 'pandas', 'scipy'} & set(sys.modules))"
     )
     assert call(sys.executable, "-c", script) == "set()\n"

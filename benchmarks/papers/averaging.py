@@ -14,7 +14,8 @@ from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.features.batch import Batch, Steps
 from fourier_beam.models.losses import SQUARED
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.networks.params import Shape, StepRule, first_weights
+from fourier_beam.models.networks.params import Shape, first_weights
+from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.state import State
 
 NOISE = 0.5
@@ -38,14 +39,14 @@ def _visit(
     each, zeros = np.arange(size), np.zeros(size, np.int64)
     examples = Batch(
         steps=Steps(*np.array([zeros, each, each + 1, zeros + (labels is not None)])),
-        step_index=each,
+        step_ticks=each,
         cycles=each,
         event=each,
         inputs=inputs.astype(np.float32),
         target=np.zeros(size) if labels is None else labels,
         weight=np.ones(size),
         phase=phase.reshape(size, 1),
-        batch_index=each,
+        event_ticks=each,
         offsets=np.zeros(size + 1, np.int64),
         rows=np.empty(0, np.int64),
         shares=np.empty(0, np.float32),

@@ -18,7 +18,7 @@ TASKS = {
 }
 # For each model, its recipes in recipes/ from version 1 on. A checkpoint records the version, and
 # goes on with it. So a released recipe never changes what it computes: append a better one.
-# From version 2 on, a recipe's inputs come from RobustScaling.
+# From version 2 on, a recipe's inputs come from RobustPreparation.
 RECIPES = {
     "default": ["default_1:Default", "default.recipe:Default"],
     "default-1": ["default_1:Default"],

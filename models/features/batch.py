@@ -124,7 +124,7 @@ class Batch:
     """
 
     steps: Steps
-    step_index: np.ndarray  # [steps] The tick at which the step is taken.
+    step_ticks: np.ndarray  # [steps] The tick at which the step is taken.
     cycles: np.ndarray  # [steps] The cycle in which it is taken.
 
     event: np.ndarray  # [B] The example's event.
@@ -133,7 +133,7 @@ class Batch:
     weight: np.ndarray  # [B]
 
     phase: np.ndarray  # [events, periods] In turns.
-    batch_index: np.ndarray  # [events] The event's own tick.
+    event_ticks: np.ndarray  # [events] The event's own tick.
     offsets: np.ndarray  # [events + 1] Event e has the tokens offsets[e] to offsets[e + 1].
 
     rows: np.ndarray  # [T] The token's row in a table of categories. Row 0 is zero, and stays so.
@@ -174,7 +174,7 @@ class Batch:
         return replace(
             self,
             steps=steps.take(has_examples),
-            step_index=self.step_index[has_examples],
+            step_ticks=self.step_ticks[has_examples],
             cycles=self.cycles[has_examples],
             ages=None if self.ages is None else self.ages[has_examples],
             event=self.event[chosen],

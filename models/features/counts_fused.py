@@ -357,14 +357,14 @@ def look_up(
     table: ScoringTable,
     steps: Steps,
     slot: np.ndarray,
-    batch_index: np.ndarray,
+    event_ticks: np.ndarray,
     offsets: np.ndarray,
     hashes: np.ndarray,
     columns: np.ndarray,
 ) -> Counted:
     """What `CategoryTable.pieces` gives for events that are only scored. It changes nothing.
 
-    Example b is event b, and `steps` must predict each of them. `batch_index` [B] has the events'
+    Example b is event b, and `steps` must predict each of them. `event_ticks` [B] has the events'
     ticks, and the other arrays are as in `Features`.
     """
     size = len(slot)
@@ -379,7 +379,7 @@ def look_up(
         steps=steps,
         step_ticks=np.empty(0, np.int64),  # Only steps that are in turn read theirs.
         event=np.arange(size),
-        event_ticks=batch_index,
+        event_ticks=event_ticks,
         observed=no_labels,
         expected=no_labels,
         offsets=offsets,

@@ -14,7 +14,7 @@ from fourier_beam.models.features.counts import (
     KeyClocks,
     TokenCounts,
 )
-from fourier_beam.models.features.plain_scaler import CLIP
+from fourier_beam.models.features.moment_scaler import CLIP
 from fourier_beam.models.features.robust_scaler import REACH, NumberScales
 
 

@@ -27,7 +27,7 @@ class ModelInputs:
     events: Features
     saved_outputs: dict[str, np.ndarray]  # What models keep of each event until its label comes.
     in_turn: bool  # False where events are only scored, which must leave no trace.
-    # Only RobustScaling fills in these two.
+    # Only RobustPreparation fills in these two.
     # [B, K] The outputs of a model that knows only the base rate.
     prior: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     # [B] Whether the example's key has learned any label.

@@ -1,7 +1,7 @@
 """From events and labels as they came to what models learn from.
 
 Each class here prepares a whole batch: its features, its weights and its labels. It does so with
-scalers of one kind, from plain_scaler.py or robust_scaler.py, which know only columns of numbers.
+scalers of one kind, from moment_scaler.py or robust_scaler.py, which know only columns of numbers.
 """
 
 from dataclasses import replace
@@ -12,14 +12,14 @@ import numpy as np
 from fourier_beam.models.features.base_rates import BaseRates
 from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.features.inputs import ModelInputs
-from fourier_beam.models.features.plain_scaler import Scaler
+from fourier_beam.models.features.moment_scaler import MomentScaler
 from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.state import State
 from fourier_beam.models.tasks.base import standardised
 
 
-class Scaled(NamedTuple):
+class Prepared(NamedTuple):
     """A batch that is ready for the models."""
 
     inputs: ModelInputs
@@ -29,27 +29,27 @@ class Scaled(NamedTuple):
     bounds: tuple[np.ndarray, np.ndarray] | None = None
 
 
-class NoScaling:
+class NoPreparation:
     """Leaves a batch as it is, for a model that scales its own inputs."""
 
     def __init__(self, settings: ModelSettings, state: State) -> None:
         pass
 
-    def apply(self, inputs: ModelInputs) -> Scaled:
-        return Scaled(inputs, is_trained=np.empty(0, bool))
+    def apply(self, inputs: ModelInputs) -> Prepared:
+        return Prepared(inputs, is_trained=np.empty(0, bool))
 
 
-class Scaling:
+class MomentPreparation:
     """Prepares a batch for version 1 of any recipe, with scales that remember every value."""
 
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings = settings
         self._task = settings.objective
-        self._features = Scaler(state, "features", len(settings.numeric or ()))
-        self._labels = Scaler(state, "labels")
-        self._weights = Scaler(state, "weights")
+        self._features = MomentScaler(state, "features", len(settings.numeric or ()))
+        self._labels = MomentScaler(state, "labels")
+        self._weights = MomentScaler(state, "weights")
 
-    def apply(self, inputs: ModelInputs) -> Scaled:
+    def apply(self, inputs: ModelInputs) -> Prepared:
         """Fill in the network's inputs and the weights of `inputs.raw`, and scale its labels."""
         raw = inputs.raw
         raw = replace(
@@ -58,13 +58,13 @@ class Scaling:
             weight=_upweighted(self._relative_weights(inputs), raw, self._settings),
         )
         if not self._task.scales_labels:
-            return Scaled(replace(inputs, raw=raw, scaled=raw), is_trained=np.empty(0, bool))
+            return Prepared(replace(inputs, raw=raw, scaled=raw), is_trained=np.empty(0, bool))
 
         count, mean, deviation = self._labels.moments(raw.steps, raw.target)
         target, centre, scale = self._task.scaled(raw.target, count, mean, deviation)
         scaled = replace(raw, target=target)
         inputs = replace(inputs, raw=raw, scaled=scaled, centre=centre, scale=scale)
-        return Scaled(inputs, is_trained=count > 0)
+        return Prepared(inputs, is_trained=count > 0)
 
     def _relative_weights(self, inputs: ModelInputs) -> np.ndarray:
         """[B] Each weight over its key's mean weight."""
@@ -75,7 +75,7 @@ class Scaling:
         return standardised(weight, 0.0, self._weights.moments(raw.steps, weight).mean)
 
 
-class RobustScaling:
+class RobustPreparation:
     """Prepares a batch for the later versions of the recipes, with scales that resist bad values.
 
     A wild label is not learned, and a wild feature or weight counts as missing.
@@ -89,7 +89,7 @@ class RobustScaling:
         self.weights = RobustScaler(state, "weights")
         self._base_rates = BaseRates(settings, state)
 
-    def apply(self, inputs: ModelInputs) -> Scaled:
+    def apply(self, inputs: ModelInputs) -> Prepared:
         """Fill in the network's inputs and the weights of `inputs.raw`, and scale its labels.
 
         Examples with a wild label are dropped. Those to predict come first, and keep their places.
@@ -104,7 +104,7 @@ class RobustScaling:
             return self._with_scaled_labels(inputs, raw)
         prior, is_trained = self._base_rates.run(raw)
         inputs = replace(inputs, raw=raw, scaled=raw, prior=prior, is_trained=is_trained)
-        return Scaled(inputs, is_trained)
+        return Prepared(inputs, is_trained)
 
     def _relative_weights(self, inputs: ModelInputs) -> np.ndarray:
         """[B] Each weight over its key's mean weight, or 1 if it is wild."""
@@ -115,7 +115,7 @@ class RobustScaling:
         scales = self.weights.scales(raw.steps, raw.cycles, weight)
         return np.where(scales.is_wild, 1.0, standardised(weight, 0.0, scales.mean))
 
-    def _with_scaled_labels(self, inputs: ModelInputs, raw: Batch) -> Scaled:
+    def _with_scaled_labels(self, inputs: ModelInputs, raw: Batch) -> Prepared:
         scales = self.labels.scales(raw.steps, raw.cycles, raw.target)
         is_dropped = scales.is_wild & raw.learning()
         if is_dropped.any():
@@ -139,7 +139,9 @@ class RobustScaling:
             prior=np.zeros((len(target), 1)),  # In scaled units, the base rate is zero.
             is_trained=is_trained,
         )
-        return Scaled(inputs, is_trained, bounds=self._task.sane(scales.low, scales.high))
+        return Prepared(
+            inputs, is_trained, bounds=self._task.prediction_range(scales.low, scales.high)
+        )
 
 
 def _upweighted(weight: np.ndarray, examples: Batch, settings: ModelSettings) -> np.ndarray:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
-from fourier_beam.models.features.plain_scaler import CLIP
+from fourier_beam.models.features.moment_scaler import CLIP
 from fourier_beam.models.features.records import Array, as_records, blank_record
 from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.models.state import Role, State

@@ -1,6 +1,6 @@
 """How each of the two scalers takes in values, in plain Python, for one column of one key.
 
-Tests hold the fused forms, in plain_scaler.py and robust_scaler.py, equal to these classes. Those
+Tests hold the fused forms, in moment_scaler.py and robust_scaler.py, equal to these classes. Those
 files explain the constants and the fields.
 """
 
@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from fourier_beam.models.features.plain_scaler import FEWEST_TO_LIMIT, LEAST_LIMIT
+from fourier_beam.models.features.moment_scaler import FEWEST_TO_LIMIT, LEAST_LIMIT
 from fourier_beam.models.features.robust_scaler import (
     ENOUGH_CYCLES,
     ENOUGH_KINDS,

@@ -112,7 +112,7 @@ class CategoryTable:
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings = settings
         self._state = state
-        self.most = NO_LIMIT  # Categories past this number are treated as unseen.
+        self.most_categories = NO_LIMIT  # Categories past this number are treated as unseen.
         self.columns = len(settings.token_columns)
         self.inputs = INPUTS * self.columns
         self.saved_type = np.dtype((np.int8, (max(self.inputs, 1),)))
@@ -228,9 +228,9 @@ class CategoryTable:
         entries = self._add_entries(hashes, wait) if in_turn else self._index.find(hashes)
         to_count = ExamplesToCount(
             steps=steps,
-            step_ticks=examples.step_index[chosen],
+            step_ticks=examples.step_ticks[chosen],
             event=event,
-            event_ticks=examples.batch_index,
+            event_ticks=examples.event_ticks,
             observed=outcomes.observed[places],
             expected=outcomes.expected[places],
             offsets=tokens.offsets,
@@ -249,7 +249,7 @@ class CategoryTable:
         batch = replace(
             examples,
             steps=steps.take(np.arange(steps_taken)),
-            step_index=examples.step_index[chosen],
+            step_ticks=examples.step_ticks[chosen],
             cycles=examples.cycles[chosen],
             event=examples.event[places],
             inputs=examples.inputs[places],
@@ -290,7 +290,7 @@ class CategoryTable:
             if not self._state.has_room(axis, size):
                 wait()
                 self._state.reserve(axis, size)
-        return self._index.add(hashes, self.most)
+        return self._index.add(hashes, self.most_categories)
 
     def _start_new_rows(self, row_count: int, rows: np.ndarray, hashes: np.ndarray) -> None:
         """Grow the factors to `row_count`. `rows` and `hashes` are the tokens', each [T]."""
@@ -330,7 +330,7 @@ def _with_short_steps(examples: Batch) -> Batch:
     return replace(
         examples,
         steps=steps,
-        step_index=examples.step_index[source],
+        step_ticks=examples.step_ticks[source],
         cycles=examples.cycles[source],
     )
 

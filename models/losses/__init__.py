@@ -1,6 +1,6 @@
 """The losses that networks and mixers learn by.
 
-`torch.py` defines their slopes and curvatures, and `fused.py` has the same for compiled code.
+`definition.py` defines their slopes and curvatures, and `fused.py` has the same for compiled code.
 """
 
 # Compiled code knows a loss by its number. With f the output and y the label:

@@ -1,4 +1,4 @@
-"""What `torch.py` defines, for compiled code and for one example at a time."""
+"""What `definition.py` defines, for compiled code and for one example at a time."""
 
 import numpy as np
 

@@ -10,7 +10,7 @@ from fourier_beam.models.mixing import tensors
 from fourier_beam.models.mixing.definition import Mixed, follow_drift, weigh
 from fourier_beam.models.mixing.learning import Update
 from fourier_beam.models.mixing.params import MixerParams
-from fourier_beam.models.networks.padding import CPU_BLOCK
+from fourier_beam.models.runtime.devices import CPU_BLOCK
 
 
 @torch.no_grad()

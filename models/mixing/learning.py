@@ -18,7 +18,7 @@ from torch import Tensor
 from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.features.selection import Selection
 from fourier_beam.models.losses import POISSON, SQUARED
-from fourier_beam.models.losses import torch as losses
+from fourier_beam.models.losses import definition as losses
 from fourier_beam.models.mixing import params
 from fourier_beam.models.mixing.definition import fading
 from fourier_beam.models.mixing.params import (
@@ -156,7 +156,7 @@ class Update:
 
         examples = self._examples
         chosen = self._chosen
-        ticks = torch.from_numpy(examples.batch_index[chosen.events])
+        ticks = torch.from_numpy(examples.event_ticks[chosen.events])
         relative_terms = terms * torch.stack([slow, slow**2], -1)
         _add_faded(
             self._arrays.sums,

@@ -47,7 +47,7 @@ def batch_of(mixer: MixerParams, examples: Batch, chosen: Selection, put: Put) -
     rows = examples.rows[chosen.tokens]
     sums = put(arrays.category_sums[rows])
     return definition.Batch(
-        tick=put(examples.batch_index[chosen.events]),
+        tick=put(examples.event_ticks[chosen.events]),
         tokens=Tokens(
             lengths=put(chosen.lengths),
             example=put(chosen.owners),

@@ -4,7 +4,7 @@ definition.py   The F-MLP and its update, in torch
 params.py       Its shape, its first weights and its stored arrays
 step_rule.py    The settings of an update. `ages.py` counts what a schedule goes by.
 network.py      The class that recipes use. It hands each batch to one of two back ends:
-torch.py          runs the definition on a CPU or a GPU, on batches from `padding.py`
+trainer.py        runs the definition on a CPU or a GPU, on batches from `padding.py`
 fused.py          runs the same arithmetic compiled by Numba, with the `fused_*.py` files
 backends.py     Which of them is used. `gpu_check.py` tries a GPU first.
 layer.py        The Fourier layer, for use in any torch module

@@ -11,7 +11,7 @@ The paper's equation 7 is a Fourier series in time whose coefficients depend on 
 and the last. Each step of Algorithm 1 is `gradient` and then `update`.
 
 These functions change no argument, and never branch on a tensor's values, so a CUDA graph can hold
-them. `torch.py` runs them, and a test holds `fused.py` equal to that.
+them. `trainer.py` runs them, and a test holds `fused.py` equal to that.
 
 Shapes: B examples, I dense inputs, R the width of the first layer, U units of the last hidden
 layer, K outputs, W terms of the basis, and P weights. R, U and W include padding that is zero.
@@ -25,7 +25,7 @@ import torch
 from torch import Tensor
 
 from fourier_beam.models.losses import PINBALL
-from fourier_beam.models.losses import torch as losses
+from fourier_beam.models.losses import definition as losses
 from fourier_beam.models.networks.params import MEAN_SQUARE, RESIDUAL_WINDOW, Shape
 from fourier_beam.models.networks.step_rule import StepRule
 

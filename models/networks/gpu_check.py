@@ -97,14 +97,14 @@ def _examples() -> Batch:
     )
     return Batch(
         steps=steps,
-        step_index=np.arange(len(starts)) // 2,
+        step_ticks=np.arange(len(starts)) // 2,
         cycles=np.zeros(len(starts), np.int64),
         event=np.tile(np.arange(events), 2),
         inputs=np.tile(inputs, (2, 1)),
         target=np.tile(labels, 2).astype(float),
         weight=np.ones(2 * events),
         phase=np.arange(events)[:, None] / events,
-        batch_index=np.arange(events) // _MICRO_BATCH_EVENTS,
+        event_ticks=np.arange(events) // _MICRO_BATCH_EVENTS,
         offsets=np.arange(events + 1),
         rows=random.integers(1, _TABLE_ROWS, events),
         shares=np.ones(events, np.float32),

@@ -31,7 +31,7 @@ class Network(Params):
         return fused.run(self._fused_network, self, examples)
 
     def _run_in_torch(self, examples: Batch) -> np.ndarray:
-        from fourier_beam.models.networks.torch import Trainer
+        from fourier_beam.models.networks.trainer import Trainer
 
         with _first_use:
             if self._trainer is None:

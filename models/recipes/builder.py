@@ -17,7 +17,8 @@ from fourier_beam.models.mixing.params import Priors
 from fourier_beam.models.networks.backends import torch_device
 from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.network import Network
-from fourier_beam.models.networks.params import Shape, StepRule, first_weights
+from fourier_beam.models.networks.params import Shape, first_weights
+from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.state import State
 

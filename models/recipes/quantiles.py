@@ -16,7 +16,7 @@ import numpy as np
 
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.features.batch import Batch, Steps
-from fourier_beam.models.features.plain_scaler import Scaler
+from fourier_beam.models.features.moment_scaler import MomentScaler
 from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.losses import PINBALL
 from fourier_beam.models.networks.params import Shape, first_weights
@@ -61,7 +61,7 @@ class Spread:
 
         self._state = build.state
         self._levels = np.array(levels)
-        scaler_class = RobustScaler if robust else Scaler
+        scaler_class = RobustScaler if robust else MomentScaler
         self._scaler = scaler_class(self._state, f"{name}/errors")
         self._shifts_name = f"{name}/shifts"
         self._state.declare(self._shifts_name, "slot", Role.PARAMETER, np.zeros((2, len(levels))))

@@ -33,7 +33,7 @@ class Device:
         return _shared_gpu() if name == "cuda" else Device(name)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the device for this thread, select its stream, and turn autograd off."""
         stream = torch.cuda.stream(self._stream) if self.is_gpu else nullcontext()
         with self._lock, stream, torch.no_grad():

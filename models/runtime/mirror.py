@@ -44,7 +44,9 @@ class Mirror:
     def mark_changed(self) -> None:
         """Have the state fetch each array from the device when it is next read."""
         for part, name in self._names.items():
-            self._state.lend(name, functools.partial(self._fetch, part))
+            sent = self.tensors[part][: self._entries_sent[part]]
+            # A method of this class would make a cycle with the state, which frees both late.
+            self._state.lend(name, functools.partial(_fetch, self._device, sent))
 
     def _enlarge(self, part: str, entries: int, like: Tensor) -> None:
         next_power_of_two = 1 << (entries - 1).bit_length()
@@ -54,7 +56,7 @@ class Mirror:
             larger[:sent] = self.tensors[part][:sent]
         self.tensors[part] = larger
 
-    def _fetch(self, part: str, on_host: np.ndarray) -> None:
-        with self._device.held():
-            sent = self._entries_sent[part]
-            on_host[:sent] = self._device.get(self.tensors[part][:sent])
+
+def _fetch(device: Device, entries: Tensor, on_host: np.ndarray) -> None:
+    with device.locked():
+        on_host[: len(entries)] = device.get(entries)

@@ -11,7 +11,7 @@ from typing import Any
 _OPEN_TASKS_PER_CORE = 12
 
 
-def count() -> int:
+def core_count() -> int:
     """The number of cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -20,7 +20,7 @@ def count() -> int:
 
 def pool() -> ThreadPoolExecutor:
     """The process's pool, with a thread for each core."""
-    return _pool(os.getpid(), count())
+    return _pool(os.getpid(), core_count())
 
 
 @functools.cache
@@ -69,7 +69,7 @@ class Stages:
         _call_when_done(list(awaited), lambda: pool().submit(run))
         self._last_of_stage[stage] = outcome
         self._open.append(outcome)
-        while len(self._open) > _OPEN_TASKS_PER_CORE * count():
+        while len(self._open) > _OPEN_TASKS_PER_CORE * core_count():
             self._open.popleft().result()
         return outcome
 

@@ -80,7 +80,7 @@ class Task:
         """`count`, `mean` and `deviation` describe the labels that each one's key has had."""
         return ScaledLabels(standardised(labels, mean, deviation), centre=mean, scale=deviation)
 
-    def sane(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def prediction_range(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most to predict, if labels have run from `low` to `high`.
 
         That is the labels' range again on either side, but not below zero unless a label was.

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from fourier_beam.models.config.flags import flag, plain_name, split_list
+from fourier_beam.models.comma_lists import split_list
+from fourier_beam.models.config.flags import flag, plain_name
 from fourier_beam.models.errors import UsageError, nearest
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.cells import as_text, is_list

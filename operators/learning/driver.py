@@ -97,7 +97,7 @@ class ShardDriver:
         policy: CheckpointPolicy | None = None,
         *,
         on_arrival: bool = False,
-        in_step: bool = False,
+        shares_points: bool = False,
         budget: Budget | None = None,
         row_receipts: bool = False,
     ) -> None:
@@ -105,8 +105,8 @@ class ShardDriver:
 
         With `on_arrival`, the events of Arrivals are predicted at once, and learned in their turn.
 
-        Say `in_step` if the source gives the same chunks to the drivers of all shards. The files of
-        those separate drivers then make up whole checkpoints.
+        Say `shares_points` if the source gives the same chunks to the drivers of all shards. The
+        files of those separate drivers then make up whole checkpoints.
 
         With `row_receipts`, a row that is delivered again is recognised without its message.
         """
@@ -115,7 +115,7 @@ class ShardDriver:
         self.policy = policy
         self.on_arrival = on_arrival and self.spec.job_kind.predicts_on_arrival
         self.row_receipts = row_receipts
-        self._in_step = in_step
+        self._shares_points = shares_points
         self.scorer = Scorer(self.spec, {shard.number: shard.bank for shard in shards})
         self.budget = budget or Budget(memory_limit(self.spec.max_memory))
         self.budget.shards.update(shards)
@@ -313,7 +313,7 @@ class ShardDriver:
         It is a hash of the place in the input, which drivers that are in step agree on.
         """
         has_all_shards = len(self.shards) == self.spec.shard_count
-        if not (has_all_shards or self._in_step):
+        if not (has_all_shards or self._shares_points):
             return 0
         progress = self.shards[0].progress
         place = progress.watermark

@@ -45,7 +45,7 @@ class CheckpointPolicy:
     """
 
     checkpoints_at_stop = 1
-    held_back = False  # While its owner has this set, no checkpoint is due.
+    is_paused = False  # While its owner has this set, no checkpoint is due.
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class CheckpointPolicy:
     def is_due(self, chunk: Chunk, before: Position, now: Position) -> bool:
         """Note a chunk that has been taken, and say whether to checkpoint after it."""
         self._events_since_checkpoint += now.events - before.events
-        if self.held_back:
+        if self.is_paused:
             return False
         if self._is_due_at_once or self.age >= self._interval_seconds:
             return True
@@ -133,7 +133,7 @@ class AcknowledgingPolicy(CheckpointPolicy):
         if now.watermark > before.watermark:
             self._checkpoints_owed = max(self._checkpoints_owed, 1)
         self._is_idle = isinstance(chunk, Advance) and chunk.idle
-        if self.held_back:
+        if self.is_paused:
             return False
         if self.is_owed and (self._is_pressing() or self.age >= self._wait_seconds()):
             return True

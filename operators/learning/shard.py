@@ -138,7 +138,7 @@ def past_of(shards: Sequence[Shard]) -> Past:
     """What the shards have seen of their stream, by which strays are judged."""
     if not shards:
         return Past()
-    cycles = np.concatenate([shard.evaluator.history()[0] for shard in shards])
+    cycles = np.concatenate([shard.evaluator.history().first_cycles for shard in shards])
     return Past(
         first=int(shards[0].spec.clock.cycle_start(cycles).min(initial=AFTER_ALL)),
         newest=int(max(shard.state["newest"].max() for shard in shards)),

@@ -62,7 +62,7 @@ class Timekeeper:
     runner: int = BEFORE_ALL  # The runner's watermark, less any lateness.
     readers: dict[str, _Reader] = field(default_factory=dict)  # By name.
     awaited: int = BEFORE_ALL  # The readers' watermark that the timer is set for.
-    replay: BacklogLimit = field(default_factory=BacklogLimit)
+    backlog: BacklogLimit = field(default_factory=BacklogLimit)
     unconfirmed: int = BEFORE_ALL  # What was complete when a label last came.
     confirmed_at: float = 0.0  # The real time from which the next label confirms that.
 
@@ -94,7 +94,7 @@ class Timekeeper:
 
     def end_round(self) -> int:
         """Call it ROUND_SECONDS after the BacklogLimit has news."""
-        self.replay.end_round(self._lateness)
+        self.backlog.end_round(self._lateness)
         return BEFORE_ALL if self._waits_for_labels else self._complete_before()
 
     @property
@@ -129,7 +129,7 @@ class Timekeeper:
         """The fields that change, for JSON."""
         stored = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         stored["readers"] = self.readers
-        stored[_BACKLOG_KEY] = self.replay.to_dict()
+        stored[_BACKLOG_KEY] = self.backlog.to_dict()
         return stored
 
     def restore(self, stored: Mapping[str, Any]) -> None:
@@ -138,13 +138,13 @@ class Timekeeper:
                 setattr(self, name, stored[name])
         readers = stored.get("readers", {})
         self.readers = {name: _Reader(*fields) for name, fields in readers.items()}
-        self.replay = BacklogLimit.of(stored.get(_BACKLOG_KEY, {}))
+        self.backlog = BacklogLimit.of(stored.get(_BACKLOG_KEY, {}))
 
     def _watch_for_backlog(self, chunk: Arrivals, watermark: int, now: float) -> None:
         times = [rows.time for rows in (chunk.events, chunk.labels) if rows]
         if times:
             published = chunk.messages.published.min() if chunk.messages else now * SECOND
-            self.replay.hear(np.concatenate(times), int(published), watermark)
+            self.backlog.hear(np.concatenate(times), int(published), watermark)
 
     def _await_readers(self) -> int | None:
         """With our readers alone, the timer is set for as far as the slowest has come.
@@ -160,7 +160,7 @@ class Timekeeper:
 
     def _complete_before(self) -> int:
         reader_times = [reader.time for reader in self._our_readers()]
-        return self._batch_start(min([self.runner, self.replay.limit, *reader_times]))
+        return self._batch_start(min([self.runner, self.backlog.limit, *reader_times]))
 
     def _confirm(self, now: float) -> int:
         """A label has come. Returns what was complete at the last one, if that was long ago."""

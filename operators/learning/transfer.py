@@ -46,7 +46,9 @@ class _Kept(NamedTuple):
 
     @property
     def changed(self) -> bool:
-        return not self.old_count == self.new_count == len(self.new_places)
+        """Whether any has come, gone or moved. A column moves if it turns from category to text."""
+        all_stay = self.old_count == self.new_count == len(self.new_places)
+        return not (all_stay and np.array_equal(self.old_places, self.new_places))
 
     def moved(self, rows: np.ndarray, width: int) -> np.ndarray:
         """For rows with `width` numbers for each feature. A new feature's are zero."""

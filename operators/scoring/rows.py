@@ -8,9 +8,9 @@ import numpy as np
 
 from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.features.batch import Features
-from fourier_beam.operators.events.plain_cells import EPOCH
 from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Rows
 from fourier_beam.operators.events.schema import OUTPUT_COLUMNS
+from fourier_beam.operators.events.times.values import EPOCH
 from fourier_beam.operators.spec import Spec
 
 

@@ -77,6 +77,6 @@ def _walk(
     spec = source.survey.spec
     sparing = spec.shard_count == 1
     policy = CheckpointPolicy(spec.only(Limits), source.cycles, timed=False, sparing=sparing)
-    driver = ShardDriver([first_shard(spec, shard, output)], policy, in_step=True)
+    driver = ShardDriver([first_shard(spec, shard, output)], policy, shares_points=True)
     driver.begin(input_number)
     yield from counted(driver, ahead(source.chunks(staged if files else None), 2))

@@ -151,7 +151,7 @@ def _in_order(
     fields.warn()
 
     # These come in no order. A job that resumes goes by their counts, so it has all or none.
-    policy.held_back = True
+    policy.is_paused = True
     if rejected:
         yield RejectedRows(tables.concat(rejected), earlier=0)
     limit = newest + spec.width + spec.micros("label_timeout")
@@ -159,6 +159,6 @@ def _in_order(
     for table, _ in labels.read():
         yield KnownLabels(Labels(table), newest_label(Labels(table), limit), earlier)
         earlier += len(table)
-    policy.held_back = False
+    policy.is_paused = False
     yield from Batcher(spec, spec.checkpoint_cycles).sorted(events)
     yield End()

@@ -220,7 +220,7 @@ class Resident:
             waits["checkpoint"] = _CHECKPOINT_SECONDS
         elif self._outbox.reports:
             waits["part"] = self._training.spec.micros("checkpoint_interval") / SECOND
-        if self.time.replay.has_news:
+        if self.time.backlog.has_news:
             waits["round"] = backlog.ROUND_SECONDS
         if self.stored.is_copying:
             waits["copy"] = _COPY_SECONDS

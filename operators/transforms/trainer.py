@@ -142,7 +142,7 @@ class StatefulTrainer(_Trainer):
         if resident.was_just_loaded and resident.stored.is_new:
             self._begun.add(number)
         # Were a shard's first bundle retried, it would begin from a checkpoint made in that bundle.
-        resident.policy.held_back = bool(self.training.resume) and number in self._begun
+        resident.policy.is_paused = bool(self.training.resume) and number in self._begun
         return resident
 
     def _commit(

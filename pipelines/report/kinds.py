@@ -55,7 +55,7 @@ class EventsPresentation(Presentation):
         return bool(self.summary["periodic_gain"]["baseline"])
 
     def verdict(self) -> str:
-        return words.verdict_sentence(self.spec, self.summary)
+        return words.cycle_verdict(self.spec, self.summary)
 
     def scope(self) -> str:
         nearest, furthest = self.summary["seconds_ahead"]

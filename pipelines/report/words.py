@@ -59,7 +59,7 @@ def last_season(summary: dict[str, Any]) -> str:
     return names.get(season, f"the value of {season} before")
 
 
-def verdict_sentence(spec: Spec, summary: dict[str, Any]) -> str:
+def cycle_verdict(spec: Spec, summary: dict[str, Any]) -> str:
     """Whether the cycle helps a run on events, by its loss against that of a model without time."""
     gain = summary["periodic_gain"]
     if not gain["baseline"]:

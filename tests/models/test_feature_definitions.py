@@ -15,7 +15,7 @@ from fourier_beam.models.features.counts_definition import KeyCounts
 from fourier_beam.models.features.counts_fused import look_up
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.features.index import Index
-from fourier_beam.models.features.plain_scaler import CLIP, Scaler
+from fourier_beam.models.features.moment_scaler import CLIP, MomentScaler
 from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.features.scalers_definition import MomentColumn, RobustColumn
 from fourier_beam.models.features.table import CategoryTable
@@ -91,14 +91,14 @@ class FusedTable:
         size = len(events.slot)
         batch = Batch(
             steps=one_step(events.slot[0], size, is_update),
-            step_index=np.array([tick]),
+            step_ticks=np.array([tick]),
             cycles=np.zeros(1, np.int64),
             event=np.arange(size),
             inputs=np.empty((size, 0), np.float32),
             target=micro_batch.labels,
             weight=micro_batch.weights,
             phase=np.empty((size, 0)),
-            batch_index=np.full(size, tick),
+            event_ticks=np.full(size, tick),
             offsets=events.offsets,
             rows=np.empty(0, np.int64),
             shares=events.shares,
@@ -149,7 +149,7 @@ def test_scoring_gives_the_defined_count_inputs_and_changes_nothing(task):
                 fused.table.for_scoring(),
                 piece.examples.steps,
                 events.slot,
-                piece.examples.batch_index,
+                piece.examples.event_ticks,
                 events.offsets,
                 events.hashes,
                 events.columns,
@@ -317,8 +317,8 @@ def test_the_robust_scaler_takes_in_values_as_defined(seed):
 
 
 def test_the_scaler_of_version_1_takes_in_values_and_scales_them_as_defined():
-    features = Scaler(State(), "features", 6)
-    labels = Scaler(State(), "labels")
+    features = MomentScaler(State(), "features", 6)
+    labels = MomentScaler(State(), "labels")
     plain = [MomentColumn() for _ in range(6)]
     for _, numeric in awkward_updates(seed=0):
         steps = one_step(0, len(numeric), is_update=True)

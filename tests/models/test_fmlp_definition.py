@@ -97,7 +97,7 @@ def batch_for(loss):
     )
     return Batch(
         steps=steps,
-        step_index=micro_batch.repeat(2),
+        step_ticks=micro_batch.repeat(2),
         cycles=micro_batch.repeat(2),
         ages=np.column_stack([micro_batch, micro_batch]).repeat(2, axis=0),
         event=np.tile(np.arange(events), 2),
@@ -105,7 +105,7 @@ def batch_for(loss):
         target=np.tile(labels, 2).astype(float),
         weight=np.tile(random.choice([0, 0.5, 1, 2], events), 2),
         phase=phase,
-        batch_index=np.repeat(micro_batch, sizes),
+        event_ticks=np.repeat(micro_batch, sizes),
         offsets=np.append(0, token_counts.cumsum()),
         rows=1 + (slot_of_token - 1) * ROWS_PER_KEY + row_within_key,
         shares=random.uniform(0.2, 1, len(slot_of_token)).astype(np.float32),

@@ -1,12 +1,10 @@
 """Bad values are forgotten, real changes are followed, and predictions stay in a sane range."""
 
 import functools
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from benchmarks import recovery
 from benchmarks.recovery import CODE, FAULTS, TARGETS, later_loss, spoilt, stream
 from fourier_beam import Learner, Spec
 
@@ -59,8 +57,8 @@ def test_six_hours_in_the_wrong_unit_cost_a_bounded_share_a_week_later(task, bou
     frame = FRAME.assign(**{TARGETS[task]: wrong})
     ratios = []
     for seed in range(5):
-        with mock.patch.object(recovery, "Spec", functools.partial(Spec, seed=seed)):
-            ratios.append(later_loss(frame, task, "default") / later_loss(FRAME, task, "default"))
+        clean = later_loss(FRAME, task, "default", seed)
+        ratios.append(later_loss(frame, task, "default", seed) / clean)
     assert ratios[0] < bound
     assert np.median(ratios) < median_bound
 

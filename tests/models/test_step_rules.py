@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fourier_beam import Learner, UsageError
 from fourier_beam.models.losses import LOGISTIC, POISSON, SOFTMAX, SQUARED
-from fourier_beam.models.losses import torch as losses
+from fourier_beam.models.losses import definition as losses
 from tests.helpers import events, spec
 
 LOSSES = {

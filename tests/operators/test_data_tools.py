@@ -12,7 +12,7 @@ import pytest
 from fourier_beam import Learner, UsageError
 from fourier_beam.models.settings import MODELS
 from fourier_beam.pipelines import conclusion
-from fourier_beam.pipelines.report.words import verdict_sentence
+from fourier_beam.pipelines.report.words import cycle_verdict
 from tests.helpers import FLAGS, assert_same, events, learn, spec
 
 # Across the start of summer time in New York, on whose clock `LOCAL` is.
@@ -254,4 +254,4 @@ def test_no_evidence_says_why(interval, words):
         "interval": interval,
         "baseline": "x",
     }
-    assert words in verdict_sentence(spec(), {"periodic_gain": gain})
+    assert words in cycle_verdict(spec(), {"periodic_gain": gain})

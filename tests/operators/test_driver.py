@@ -71,7 +71,10 @@ def alive(monkeypatch):
     gc.enable()
 
 
-@pytest.mark.parametrize("job", ["delayed labels", "joined labels", "forecast"])
+IN_TORCH = ("default", "fmlp", "production")
+
+
+@pytest.mark.parametrize("job", ["delayed labels", "joined labels", "forecast", *IN_TORCH])
 def test_a_dropped_learner_is_freed_without_the_garbage_collector(alive, job):
     if job == "delayed labels":
         learner = Learner(spec(key="shop", label_delay="3h"))
@@ -79,6 +82,9 @@ def test_a_dropped_learner_is_freed_without_the_garbage_collector(alive, job):
     elif job == "joined labels":
         learner = Learner(spec(label_time="known", label_timeout="6h"))
         learner.learn(*split(FRAME))
+    elif job in IN_TORCH:
+        learner = Learner(spec(model=job, backend="torch"))
+        learner.learn(FRAME[:50])
     else:
         learner = Learner(Spec(**FORECASTING))
         learner.learn(panel(5))

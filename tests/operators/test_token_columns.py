@@ -5,10 +5,12 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, UsageError
+from fourier_beam.models.features.table import COUNTS
 from fourier_beam.operators.events import tables, tokens
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.plain_rows import PlainRows
 from fourier_beam.operators.events.rows import Events
+from fourier_beam.operators.learning.transfer import transferred
 from tests.helpers import SETTINGS, events, flags, spec
 
 # They are listed out of order, and a text's name sorts before those of the categories.
@@ -206,6 +208,21 @@ def test_a_waiting_token_is_learned_under_its_own_column_after_init_from(
             if after.token_columns[column] in before.token_columns
         ]
         assert learned[row["ts"].value // 1000] == expected
+
+
+def test_a_waiting_event_s_counts_follow_a_column_that_only_moves():
+    """Text comes after the categories, so `c` moves from the first place to the second."""
+    learner = Learner(spec(categorical="c,shop", label_delay="6h"))
+    learner.learn(stream()[:CUT])
+    old = learner._driver.shards[0]
+    new = transferred(old, old.spec.replace(categorical="shop", text="c"))
+
+    def waiting_counts(shard):
+        waiting = Events.concat(list(shard.queues()["waiting"].parts()))
+        return waiting.saved(COUNTS, shard.bank.saved_types[COUNTS]).reshape(len(waiting), 2, -1)
+
+    assert (waiting_counts(old) != waiting_counts(old)[:, ::-1]).any()
+    np.testing.assert_array_equal(waiting_counts(new), waiting_counts(old)[:, ::-1])
 
 
 @pytest.mark.parametrize("weights_only", [False, True])

@@ -33,7 +33,7 @@ def run_fused(
         bag=batch.bags(),
         target=batch.target,
         weight=batch.weight,
-        ticks=batch.batch_index,
+        ticks=batch.event_ticks,
         offsets=batch.offsets,
         rows=batch.rows,
         shares=batch.shares,

@@ -11,7 +11,7 @@ from fourier_beam.models.features.pooling import Tokens, pool
 from fourier_beam.models.features.selection import Selection
 from fourier_beam.models.features.table import Piece
 from fourier_beam.models.losses import POISSON, SQUARED
-from fourier_beam.models.losses import torch as losses
+from fourier_beam.models.losses import definition as losses
 from fourier_beam.models.networks.factors.definition import Batch, Parameters, head_outputs
 from fourier_beam.models.networks.factors.params import (
     BIAS,

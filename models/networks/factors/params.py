@@ -151,8 +151,7 @@ class FactorParams:
         # Two kinds of weight would repeat others, and stay at zero: a wave's on the one in x,
         # which is that term's level, and the level of term 0, which is the constant's on that one.
         by_unit[layout.inputs_start] = 0
-        _, _, amplitudes = head.basis.terms()
-        amplitudes = amplitudes[1:]
+        amplitudes = head.basis.terms().amplitude[1:]
         rates.levels[1 : len(head.basis)] = amplitudes * head.rate * head.level_rate
         priors.levels[1 : len(head.basis)] = head.prior / amplitudes**2
         by_term = amplitudes[: output.wave_terms, None]

@@ -11,7 +11,7 @@ import numpy as np
 from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.features.batch import Features, Steps
 from fourier_beam.models.features.counts_fused import ScoringTable, look_up
-from fourier_beam.models.features.preparation import Scaled
+from fourier_beam.models.features.preparation import Prepared
 from fourier_beam.models.features.robust_scaler import scaled_features
 from fourier_beam.models.mixing import params as mixer_params
 from fourier_beam.models.mixing.fused import arguments as mixing
@@ -71,7 +71,7 @@ class FrozenDefault:
     """`by_slot` is the scaling of one example of each slot."""
 
     def __init__(
-        self, settings: ModelSettings, parts: Parts, by_slot: Scaled, scales: np.ndarray
+        self, settings: ModelSettings, parts: Parts, by_slot: Prepared, scales: np.ndarray
     ) -> None:
         self._task = settings.objective
         self._bounds = by_slot.bounds

@@ -12,17 +12,16 @@ from fourier_beam.models.features.selection import Selection, padded_blocks
 from fourier_beam.models.features.table import Piece
 from fourier_beam.models.mixing import tensors
 from fourier_beam.models.networks.factors.autograd import PieceTrainer
-from fourier_beam.models.networks.padding import CPU_BLOCK, GPU_BLOCK
 from fourier_beam.models.recipes.default import definition
 from fourier_beam.models.recipes.default.parts import Mixers, Parts
 from fourier_beam.models.recipes.default.stages import Mixing, Outputs
-from fourier_beam.models.runtime.devices import Device
+from fourier_beam.models.runtime.devices import CPU_BLOCK, GPU_BLOCK, Device
 
 
 def run_piece(parts: Parts, piece: Piece, mixing: Mixing, saved: dict[str, np.ndarray]) -> Outputs:
     """Take the piece's steps. `saved` is as in `ModelBank.run`."""
     device = Device.named(str(parts.network.device))
-    with device.held():
+    with device.locked():
         run = _PieceRun(parts, piece, mixing, device)
         steps = piece.examples.steps
         for step in range(len(steps.slot)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fourier_beam.models.features.batch import Features
 from fourier_beam.models.features.inputs import ModelInputs
-from fourier_beam.models.features.preparation import Scaled
+from fourier_beam.models.features.preparation import Prepared
 from fourier_beam.models.features.table import COUNTS, PIECE, Piece
 from fourier_beam.models.networks.factors.fused.steps import FusedNetwork
 from fourier_beam.models.recipes.builder import Builder
@@ -84,7 +84,7 @@ class Default:
         stages.submit(("blend", lane), run_blend, periodic, timeless)
 
     def frozen(
-        self, by_slot: Scaled, scales: np.ndarray
+        self, by_slot: Prepared, scales: np.ndarray
     ) -> Callable[[Features], np.ndarray] | None:
         """See `ModelBank.frozen`. There is such a form only where the fused form runs."""
         if self.parts.network.device is not None:

@@ -12,7 +12,7 @@ from fourier_beam.models.features.plan import StepPlan
 from fourier_beam.models.state import State
 from fourier_beam.operators.events.alarms import SCHEMA
 from fourier_beam.operators.events.tokens import blank_hash
-from fourier_beam.operators.learning.batches import MicroBatches
+from fourier_beam.operators.learning.batches import MicroBatches, prediction_name
 from fourier_beam.operators.learning.guard.checklist import RULE, Alarm, Checklist
 from fourier_beam.operators.learning.guard.checks import Rule, Tolerance
 from fourier_beam.operators.learning.guard.events import judge_events
@@ -190,7 +190,7 @@ class Guard:
         """For each example of the plan that is learned, the loss of its earlier prediction."""
         plan = batches.plan
         learned = slice(len(batches.events), None)  # The examples to predict come first.
-        values = batches.saved[f"{self._settings.model}/values"][plan.event[learned]]
+        values = batches.saved[prediction_name(self._settings.model)][plan.event[learned]]
         with np.errstate(all="ignore"):
             learned_losses = self._settings.objective.losses(values, plan.label[learned])
         # An event that waited in an older checkpoint has zeros in place of a saved prediction.

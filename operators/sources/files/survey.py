@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.config.flags import split_list
+from fourier_beam.models.comma_lists import split_list
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect import conventions, infer
@@ -19,7 +19,7 @@ from fourier_beam.operators.events.columns import Columns, Header, wanted_names,
 from fourier_beam.operators.events.keys import Keys, read_keys
 from fourier_beam.operators.events.parser import Parsed, Parser
 from fourier_beam.operators.events.strays import Past, Strays
-from fourier_beam.operators.learning.buffer import MAX_KEYS
+from fourier_beam.operators.learning.intake import MAX_KEYS
 from fourier_beam.operators.sources.ahead import ahead
 from fourier_beam.operators.sources.files.delimited import require_one_order
 from fourier_beam.operators.sources.files.formats import ONE_OBJECT_A_LINE, Reader

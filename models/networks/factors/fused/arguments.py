@@ -11,7 +11,7 @@ from fourier_beam.models.features.batch import Steps
 from fourier_beam.models.features.table import FACTORS
 from fourier_beam.models.networks.factors.layout import Layer, Output
 from fourier_beam.models.networks.factors.params import FactorParams, OutputRules
-from fourier_beam.models.networks.fused import wave_table
+from fourier_beam.models.networks.fused_basis import wave_table
 from fourier_beam.models.networks.params import LANES
 from fourier_beam.models.runtime.jit import compiled
 

@@ -28,7 +28,7 @@ from fourier_beam.models.networks.factors.fused.blocks import (
 )
 from fourier_beam.models.networks.factors.layout import BIAS_GATE, FACTOR_GATE, GATES
 from fourier_beam.models.networks.factors.params import BIAS, BIAS_LANES, Arrays
-from fourier_beam.models.networks.fused import evaluate_basis
+from fourier_beam.models.networks.fused_basis import evaluate_basis
 from fourier_beam.models.networks.params import LANES
 from fourier_beam.models.runtime.jit import helper
 from fourier_beam.models.runtime.simd import fma, load, load64, prefetch, store, zeros

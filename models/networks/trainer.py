@@ -5,6 +5,7 @@ back. No step reads a value back to the host, so on a GPU each can be launched a
 """
 
 import functools
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class Trainer:
         self._uses_graphs = device.is_gpu
         self._graph_memory: Any = None
         self._forward: definition.Forward = functools.partial(definition.fourier_mlp, shape)
-        with device.held():
+        with device.locked():
             # A layer without inputs, of which only the basis is used.
             self._fourier_layer = FourierLayer(0, shape.basis).to(device.name)
             self._weight_rates = device.put(network.rates)
@@ -77,7 +78,7 @@ class Trainer:
         """Take the steps. Returns the outputs [B, K], each from before its own step's update."""
         device = self._device
         paces = self._rule.paces(examples)
-        with device.held():
+        with device.locked():
             has_moved = self._mirror.send_new_entries()
             if has_moved:
                 self._drop_runners()
@@ -122,11 +123,12 @@ class Trainer:
     def _new_runner(self, size: StepSize, group: StepGroup) -> _StepRunner:
         input_bytes = torch.empty_like(group.packed.bytes[0])
         step = group.step_within(input_bytes)
+        trainer = weakref.proxy(self)  # It keeps the runner, and a cycle would free the shard late.
         if size.is_update:
             rates = torch.cat([self._weight_rates, self._row_rates.repeat(len(step.touched_rows))])
-            function = functools.partial(self._learn, step, rates)
+            function = functools.partial(Trainer._learn, trainer, step, rates)
         else:
-            function = functools.partial(self._predict, step)
+            function = functools.partial(Trainer._predict, trainer, step)
         return _StepRunner(input_bytes, GraphedFunction(function, self._graph_memory))
 
     def _of_key(self, name: str, step: PaddedStep) -> Tensor:

@@ -97,7 +97,7 @@ def _moments(steps: Steps, values: np.ndarray, columns: np.ndarray) -> Moments:
     return Moments(counts, means, deviations)
 
 
-class Scaler:
+class MomentScaler:
     """The means and variances of some columns, for each key. Only updates move them.
 
     An update first takes its values in, so its own examples are scaled by the new moments.
