@@ -7,6 +7,7 @@ between them, which for one row costs ten times the arithmetic.
 from typing import NamedTuple
 
 import numpy as np
+from numba.typed import List
 
 from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.features.batch import Features, Steps
@@ -77,7 +78,7 @@ class FrozenDefault:
         self._bounds = by_slot.bounds
         labels = LabelScales.of(by_slot.inputs, parts.network.loss)
         periods = np.array([period.length for period in settings.periods])
-        self._model = _FrozenModel(
+        model = _FrozenModel(
             clock=_FrozenClock(settings.clock.origin, settings.clock.width, periods),
             scales=scales,
             table=parts.table.for_scoring(),
@@ -86,6 +87,7 @@ class FrozenDefault:
             mixers=Mixers(*map(_FrozenMixer.of, parts.mixers)),
             labels=LabelScales(*map(np.ascontiguousarray, labels)),
         )
+        self._boxed_model = _boxed(model)
 
     def predict(self, events: Features) -> np.ndarray:
         """As `ModelBank.predict`. The arrays must be contiguous and writable."""
@@ -99,7 +101,7 @@ class FrozenDefault:
             shares=events.shares,
             columns=events.columns,
         )
-        values = self._task.link(_predict(self._model, fields))
+        values = self._task.link(_predict(self._boxed_model, fields))
         if self._bounds:
             least, most = self._bounds
             values = np.maximum(values, least[events.slot, None])
@@ -108,8 +110,20 @@ class FrozenDefault:
 
 
 @compiled
-def _predict(model: _FrozenModel, events: _FrozenEvents) -> np.ndarray:
+def _boxed(model: _FrozenModel) -> List:
+    """A list of the one model, which Numba takes as a pointer.
+
+    Given the tuple itself, it would inspect and convert some sixty arrays in every call.
+    """
+    box = List()
+    box.append(model)
+    return box
+
+
+@compiled
+def _predict(boxed_model: List, events: _FrozenEvents) -> np.ndarray:
     """[B, K]. The numbers are those of the steps in `definition.predict`."""
+    model = boxed_model[0]
     size = len(events.slot)
     each = np.arange(size)
     no_labels = np.zeros(size)
