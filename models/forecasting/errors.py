@@ -1,59 +1,57 @@
-"""The distribution of errors, each over its expected size: a fading histogram.
+"""The distribution of the errors, each in units of its expected size, as a fading histogram.
 
-Quantiles read from one distribution never cross, and it follows the errors that were really made,
-so coverage corrects itself. A forecast near zero has skewed errors, and so a histogram of its own.
+Quantiles that are read from one distribution never cross. The histogram counts the errors that
+were really made, so the coverage of a band corrects itself.
+
+A position is a bin's number with a fraction, from 0 to ERROR_BINS. `shares` is the cumulative
+distribution: the share of the errors below each whole position.
 """
 
 import numpy as np
 
-from fourier_beam.models.runtime.jit import helper
+from fourier_beam.models.forecasting import tuning
 
-BINS, KINDS = 128, 3
-_UNIT, _PER_BIN = 0.3, 0.1  # Bins are even in asinh(error / _UNIT).
-_LEAST_TAIL = 1e-6
-
-
-def prior() -> np.ndarray:
-    """Laplace's distribution with a mean size of one, by bin. It counts for a few errors."""
-    edges = _UNIT * np.sinh((np.arange(BINS + 1) - BINS / 2) * _PER_BIN)
-    return 10 * np.diff(np.sign(edges) * (1 - np.exp(-np.abs(edges))) / 2)
+LAST_POSITION = tuning.ERROR_BINS - 1e-6
+_EDGES = np.arange(tuning.ERROR_BINS + 1)
 
 
-@helper
 def kind_of(forecast: float, size: float) -> int:
-    return int(abs(forecast) > 2 * size) + int(abs(forecast) > 5 * size)
+    """Which of the ERROR_KINDS histograms a forecast with an error of this size belongs to."""
+    if abs(forecast) > tuning.MEDIUM_FORECAST_SIZES * size:
+        return 2
+    if abs(forecast) > tuning.SMALL_FORECAST_SIZES * size:
+        return 1
+    return 0
 
 
-@helper
-def place_of(error: float) -> float:
-    return min(max(np.arcsinh(error / _UNIT) / _PER_BIN + BINS / 2, 0.0), BINS - 1e-6)
+def position_of(error: float) -> float:
+    from_middle = np.arcsinh(error / tuning.ERROR_UNIT) / tuning.ERROR_BIN_WIDTH
+    return min(max(from_middle + tuning.ERROR_BINS / 2, 0.0), LAST_POSITION)
 
 
-@helper
-def cumulate(counts: np.ndarray, start: np.ndarray, shares: np.ndarray) -> None:
-    """`shares` gets the share of the errors below each edge."""
-    total, below = 0.0, 0.0
-    for i in range(BINS):
-        total += counts[i] + start[i]
-    for i in range(BINS):
-        below += counts[i] + start[i]
-        shares[i + 1] = below / total
+def errors_at(positions: np.ndarray) -> np.ndarray:
+    from_middle = positions - tuning.ERROR_BINS / 2
+    return tuning.ERROR_UNIT * np.sinh(from_middle * tuning.ERROR_BIN_WIDTH)
 
 
-@helper
-def quantile(shares: np.ndarray, level: float) -> float:
-    low, high = 0, BINS
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if shares[middle] < level else (low, middle)
-    place = low + (level - shares[low]) / (shares[high] - shares[low])
-    return _UNIT * np.sinh((place - BINS / 2) * _PER_BIN)
+def prior_counts() -> np.ndarray:
+    """[bins]: a few errors from Laplace's distribution, whose mean absolute error is one."""
+    edges = errors_at(_EDGES)
+    share_from_zero = np.sign(edges) * (1 - np.exp(-np.abs(edges))) / 2
+    return tuning.PRIOR_ERRORS * np.diff(share_from_zero)
 
 
-@helper
-def tail(shares: np.ndarray, error: float) -> float:
+def shares_of(counts: np.ndarray) -> np.ndarray:
+    """[bins + 1], from the errors that were counted in each bin."""
+    with_prior = counts + prior_counts()
+    return np.append(0, with_prior.cumsum()) / with_prior.sum()
+
+
+def quantiles(shares: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return errors_at(np.interp(levels, shares, _EDGES))
+
+
+def surprise(shares: np.ndarray, error: float) -> float:
     """The chance of an error at least as far out, on either side."""
-    place = place_of(error)
-    low = int(place)
-    below = shares[low] + (place - low) * (shares[low + 1] - shares[low])
-    return max(2 * min(below, 1 - below), _LEAST_TAIL)
+    below = float(np.interp(position_of(error), _EDGES, shares))
+    return max(2 * min(below, 1 - below), tuning.LEAST_SURPRISE)

@@ -1,311 +1,412 @@
-"""What is kept of each series, and of a key's series together, in rings by step.
+"""What is kept of each series and of the pool, and what that makes usual at a tick.
 
-An entry is computed from its own label and from earlier entries alone. So a label that comes late,
-or a second one for a step, is put in its place and the entries from there on are computed again.
+Everything is kept by tick, and a tick's entries follow from its own label and earlier entries
+alone. So a `View` can show a series exactly as it stood at an earlier origin.
 """
 
-from typing import Any, NamedTuple
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.forecasting.layout import SCALES, Layout, Tuning
-from fourier_beam.models.runtime.jit import helper, subroutine
-
-
-def _record(names: str, by_scale: str = "") -> np.dtype:
-    fields: list[Any] = [(name, "f4") for name in names.split()]
-    return np.dtype(fields + [(name, "f4", (SCALES,)) for name in by_scale.split()])
-
-
-# A step's `label` is the mean of `count` labels, and `clean` is that less the features' effect.
-# `trust` is below one around a holiday. The rest is for its phase of the season, as of that step:
-# two fading means, a third that is relative to the level, and the labels `seen` in them.
-SLOT = _record("label count clean trust slow fast shape seen departure daily spread")
-# The level is size / pooled. `spread` is the mean absolute departure from the usual, `recent` the
-# same of late, and `noise` that of its change in a step. A `run` is of labels that look wrong,
-# and `off` the recent share of those that are several times above or below the usual.
-ORIGIN = _record(
-    "age labels size pooled spread recent noise year_ago lowest repeats run evidence off",
-    "departures usuals",
+from fourier_beam.models.forecasting import tuning
+from fourier_beam.models.forecasting.ticks import (
+    ONE_WEEK,
+    SCALES,
+    TickCalendar,
+    TickLengths,
+    latest,
 )
-# A step's sums over the series, each in units of its level, and what follows from them.
-POOL = _record("weight total departure usual slow fast seen", "departures usuals")
-FIRST, LAST = range(2)  # The steps that a ring has come from and to.
-NEVER = -(2**62)
-
-LARGEST = 1e30  # Sums of larger labels would not fit.
-YEAR_UNIT = 20.0  # An entry of the year is asinh(departure / level × this) × this, in a byte.
-_WILD_SPREADS, _WILD_LEVELS, _COLLAPSE = 30.0, 10.0, 1e-3
-_STUCK_EVIDENCE, _STUCK_SEASONS = 40.0, 4
-_OFF_FACTOR, _MOST_OFF = 4.0, 0.9  # That share is reached after a little over two seasons.
-_POOL_PRIOR = 0.3  # The labels that the pool's mean over like days counts for.
-_LONGEST_GAP = 100_000
 
 
-class Rings(NamedTuple):
-    """Of one series, and the pool of its key."""
-
-    slots: np.ndarray
-    origins: np.ndarray
-    year: np.ndarray
-    span: np.ndarray
-    pool: np.ndarray
-    pool_span: np.ndarray
+def _by_scale() -> np.ndarray:
+    return np.zeros(SCALES)
 
 
-class Constants(NamedTuple):
-    layout: Layout
-    tuning: Tuning
-    rates: np.ndarray
-    leads: np.ndarray
-    year_values: np.ndarray  # What each byte of the year stands for.
+@dataclass
+class TickEntry:
+    """A series' label at one tick, and the fading means of that tick's phase just after it."""
+
+    label: float = 0.0
+    count: float = 0.0  # The labels that the tick has had.
+    clean: float = 0.0  # The label without the features' effect. All the means are of this.
+    trust: float = 0.0  # The label's weight: 0 on a holiday, and under 1 near one.
+    slow: float = 0.0  # The phase's mean over about six seasons.
+    fast: float = 0.0  # The phase's mean over about three seasons.
+    shape: float = 0.0  # The phase's mean of label / level, over about thirty seasons.
+    seen: float = 0.0  # The summed trust of the labels in those means, up to 1 / SHAPE_RATE.
+    departure: float = 0.0  # Of this tick's label, clipped and times its trust.
+    daily: float = 0.0  # The mean departure at this time of day on like days.
+    spread: float = 0.0  # The phase's mean absolute departure.
 
 
-class View(NamedTuple):
-    """A series as of an origin."""
+@dataclass
+class Summary:
+    """A series as a whole, just after one tick."""
 
-    origin: int  # No later than its newest label.
-    born: int
-    level: float
-    pool_origin: int
+    age: float = 0.0  # The ticks since it began, or last started afresh.
+    labels: float = 0.0  # The summed trust of its labels since then.
+    mean_size: float = 0.0  # The mean absolute label.
+    mean_pool_shape: float = 0.0  # The mean of the pool's shape at the ticks of those labels.
+    spread: float = 0.0  # The mean absolute departure.
+    recent_spread: float = 0.0  # The same with a short memory.
+    noise: float = 0.0  # The mean absolute change of the departure from one tick to the next.
+    year_ago: float = 0.0  # The mean departure of this past week a year ago, in levels.
+    lowest: float = 0.0  # The lowest label, or zero if none was negative.
+    repeat_share: float = 0.0  # The share of labels that equal the one before.
+    odd_run: float = 0.0  # The labels in a row that repeated, were wild or had collapsed.
+    stuck_evidence: float = 0.0  # The squared departures of a run of repeats, in spreads.
+    off_share: float = 0.0  # The recent share of labels several times above or below the usual.
+    departures: np.ndarray = field(default_factory=_by_scale)  # The mean departure, by scale.
+    usuals: np.ndarray = field(default_factory=_by_scale)  # The mean absolute usual, by scale.
 
-
-@helper
-def view_of(n: Layout, rings: Rings, origin: int) -> View:
-    own = min(origin, rings.span[LAST])
-    then = rings.origins[own % n.origins]
-    level = then.size / then.pooled if then.pooled > 0 else then.size
-    newest = rings.pool_span[LAST]
-    pool_origin = max(min(origin, newest), newest - n.origins + 1)
-    return View(own, own - int(then.age) + 1, np.float64(level), pool_origin)
-
-
-@helper
-def latest(step: int, origin: int, length: int) -> int:
-    """The newest step up to the origin that is a multiple of `length` from this one."""
-    return step + (origin - step) // length * length
-
-
-@helper
-def weekday(n: Layout, step: int) -> int:
-    return (step + n.shift) // n.weekday % 7 if n.weekday else 0
+    @property
+    def level(self) -> float:
+        """The pool's shape corrects it for a series that has seen only quiet or busy hours."""
+        if self.mean_pool_shape > 0:
+            return self.mean_size / self.mean_pool_shape
+        return self.mean_size
 
 
-@helper
-def sunday(n: Layout, step: int) -> int:
-    return step + (6 - weekday(n, step)) * n.weekday
+@dataclass
+class PoolEntry:
+    """All the series of a key at one tick, each in units of its own level."""
+
+    # Weighted sums over the series that had a label.
+    weight: float = 0.0
+    total: float = 0.0  # Of their labels.
+    departure: float = 0.0
+    usual: float = 0.0
+    # Fading means of the weighted means, as in TickEntry and Summary. `slow` is the pool's shape.
+    slow: float = 0.0
+    fast: float = 0.0
+    seen: float = 0.0
+    departures: np.ndarray = field(default_factory=_by_scale)
+    usuals: np.ndarray = field(default_factory=_by_scale)
 
 
-@helper
-def like_day(n: Layout, step: int, origin: int) -> int:
-    """The newest step up to the origin at this time of a day of this kind: working, or weekend."""
-    found, rests = latest(step, origin, n.day), weekday(n, step) > 4
-    while n.days > 1 and (weekday(n, found) > 4) != rests:
-        found -= n.day
-    return found
+class Usual(NamedTuple):
+    """What the fading means expect at a tick."""
+
+    value: float  # The phase's slow mean, shrunk towards what like days and the pool say.
+    slow: float  # The phase's slow mean, or `value` if the phase has had no label.
+    like_days: float  # The mean at this time of day over like days.
+    like_days_spread: float
+    pool_shape: float  # The pool's mean at this phase, in levels.
+    known: float  # From 0 to 1: whether any like day has been seen, by this series or another.
 
 
-@subroutine
-def usual(
-    n: Layout, tuning: Tuning, slots: np.ndarray, pool: np.ndarray, view: View, step: int
-) -> tuple[float, float, float, float, float, float]:
-    """What is usual at a step: its own slow mean, shrunk towards what like days and series say.
+def moved(mean: float, value: float, rate: float) -> float:
+    """A fading mean after one more value."""
+    return mean + rate * (value - mean)
 
-    Also that mean, the mean and the spread over like days, the pool's shape, and from 0 to 1
-    whether any like day is known.
-    """
-    total, pooled, spread, seen, shapes, shapes_seen = 0.0, 0.0, 0.0, 0.0, 1e-9, 1e-9
-    own, own_seen, shape, shape_seen, today = 0.0, 0.0, 0.0, 0.0, weekday(n, step)
-    unsure = 0.0  # Of `seen`, the part at which the pool knows little.
-    at, pool_at = latest(step, view.origin, n.season), latest(step, view.pool_origin, n.season)
-    for day in range(n.days):
-        slot, together = slots[at % n.slots], pool[pool_at % n.slots]
-        alike = (
-            1.0 if ((today + day) % 7 > 4) == (today > 4) or not n.weekday else tuning.other_days
+
+def clipped(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+class Pool:
+    """The history of all the series of a key together. It lends its shape to a new series."""
+
+    def __init__(self, lengths: TickLengths) -> None:
+        self._season = lengths.season
+        self._rates = lengths.scale_rates
+        self.entries: defaultdict[int, PoolEntry] = defaultdict(PoolEntry)
+        self.ticks: list[int] = []
+
+    def open(self, tick: int) -> None:
+        """Make entries up to a new tick. The ticks that it skips have no labels."""
+        first = self.ticks[-1] + 1 if self.ticks else tick
+        for new_tick in range(first, tick + 1):
+            self.ticks.append(new_tick)
+            self.update_means(new_tick)
+
+    def add(self, tick: int, usual: float, departure: float, weight: float) -> None:
+        """Count one series' label. `usual` and `departure` are in units of its level."""
+        entry = self.entries[tick]
+        entry.weight += weight
+        entry.total += weight * (usual + departure)
+        entry.departure += weight * departure
+        entry.usual += weight * abs(usual)
+
+    def update_means(self, tick: int) -> None:
+        """Derive a tick's fading means from its sums."""
+        entry = self.entries[tick]
+        season_ago = self.entries[tick - self._season]
+        trust = min(entry.weight, 1.0)
+        entry.seen = min(season_ago.seen + trust, 1 / tuning.POOL_RATE)
+        entry.slow = season_ago.slow
+        entry.fast = season_ago.fast
+        entry.departures = (1 - self._rates) * self.entries[tick - 1].departures
+        entry.usuals = (1 - self._rates) * self.entries[tick - 1].usuals
+        if not trust:
+            return
+        mean = entry.total / entry.weight
+        rate = trust / entry.seen
+        entry.slow = moved(entry.slow, mean, rate)
+        entry.fast = moved(entry.fast, mean, max(rate, trust * tuning.FAST_RATE))
+        entry.departures += self._rates * trust * entry.departure / entry.weight
+        entry.usuals += self._rates * trust * entry.usual / entry.weight
+
+
+class History:
+    """One series. It takes at most one label for each tick, in the order of the ticks."""
+
+    def __init__(self, lengths: TickLengths, pool: Pool, first_tick: int) -> None:
+        self.lengths = lengths
+        self.rates = lengths.scale_rates
+        self.pool = pool
+        self.newest = first_tick - 1
+        self.entries: defaultdict[int, TickEntry] = defaultdict(TickEntry)
+        self.summaries: defaultdict[int, Summary] = defaultdict(Summary)
+        self.year_codes: defaultdict[int, int] = defaultdict(int)  # By tick // lengths.year_entry.
+
+    def extend_to(self, tick: int) -> None:
+        """Make the entries up to a tick as they are with no label."""
+        while self.newest < tick:
+            self.newest += 1
+            self._carry_over(self.newest)
+
+    def _carry_over(self, tick: int) -> None:
+        """A phase keeps its means of a season ago, and the recent departures fade."""
+        before = self.summaries[tick - 1]
+        season_ago = self.entries[tick - self.lengths.season]
+        like_day = self.lengths.on_like_day(tick, tick - 1)
+        self.entries[tick] = TickEntry(
+            slow=season_ago.slow,
+            fast=season_ago.fast,
+            shape=season_ago.shape,
+            spread=season_ago.spread,
+            seen=season_ago.seen if before.age >= self.lengths.season else 0.0,
+            daily=self.entries[like_day].daily if before.age >= tick - like_day else 0.0,
         )
-        count = slot.seen if at >= view.born else 0.0
-        if not day:
-            own, own_seen, shape, shape_seen = slot.slow, count, together.slow, together.seen
-        total, spread = total + alike * count * slot.slow, spread + alike * count * slot.spread
-        sure = together.seen / (together.seen + _POOL_PRIOR)
-        pooled, seen = pooled + alike * count * sure * together.slow, seen + alike * count
-        unsure += alike * count * (1 - sure)
-        shapes += alike * together.seen * together.slow
-        shapes_seen += alike * together.seen
-        at += n.day - n.season * (at + n.day > view.origin)
-        pool_at += n.day - n.season * (pool_at + n.day > view.pool_origin)
-    shape = (shape * shape_seen + _POOL_PRIOR * shapes / shapes_seen) / (shape_seen + _POOL_PRIOR)
-    pooled += unsure * shapes / shapes_seen
-    like = view.level * shape + (total - view.level * pooled) / (seen + 0.02)
-    found = (own * own_seen + like * tuning.borrowed) / (own_seen + tuning.borrowed)
-    known = min(max(seen, shapes_seen), 1.0) ** 3
-    if not seen:
-        return found, found, found, 0.0, shape, known
-    return found, own if own_seen else found, total / seen, spread / seen, shape, known
+        self.summaries[tick] = replace(
+            before,
+            age=before.age + 1 if before.labels else before.age,
+            departures=(1 - self.rates) * before.departures,
+            usuals=(1 - self.rates) * before.usuals,
+        )
 
-
-@helper
-def year_entry(c: Constants, rings: Rings, view: View, step: int) -> float:
-    """A past departure, in units of the level then. 0 where it is not known."""
-    n = c.layout
-    if step < view.born or step + n.year_step > view.origin:
-        return 0.0
-    return c.year_values[rings.year[step // n.year_step % n.year]]
-
-
-@subroutine
-def reach(c: Constants, rings: Rings, step: int) -> None:
-    """Extend a series' rings to a step, with no labels."""
-    n, span = c.layout, rings.span
-    if step - span[LAST] > _LONGEST_GAP:
-        span[FIRST], span[LAST] = step, step - 1
-        before = rings.origins[span[LAST] % n.origins]
-        before.age, before.labels = 0, 0
-    while span[LAST] < step:
-        span[LAST] += 1
-        slot = rings.slots[span[LAST] % n.slots]
-        slot.label, slot.count, slot.clean, slot.trust = 0, 0, 0, 0
-        if not span[LAST] % n.year_step:
-            rings.year[span[LAST] // n.year_step % n.year] = 0
-        _carry(c, rings, span[LAST])
-
-
-@subroutine
-def _carry(c: Constants, rings: Rings, step: int) -> None:
-    """A step's entries as they are with no label."""
-    n = c.layout
-    rings.origins[step % n.origins] = rings.origins[(step - 1) % n.origins]
-    now, slot = rings.origins[step % n.origins], rings.slots[step % n.slots]
-    before, is_known = rings.slots[(step - n.season) % n.slots], now.age >= n.season
-    slot.slow, slot.fast, slot.shape = before.slow, before.fast, before.shape
-    slot.seen, slot.spread, slot.departure = before.seen * is_known, before.spread, 0
-    yesterday = like_day(n, step, step - 1)
-    slot.daily = rings.slots[yesterday % n.slots].daily if step - yesterday <= now.age else 0
-    now.age = min(now.age + (now.labels > 0), 2**23)
-    for scale in range(SCALES):
-        now.departures[scale] *= 1 - c.rates[scale]
-        now.usuals[scale] *= 1 - c.rates[scale]
-
-
-@subroutine
-def _is_sound(c: Constants, rings: Rings, step: int, level: float, departure: float) -> bool:
-    """False for a label that is stuck or wild. If those last, the series starts afresh."""
-    n = c.layout
-    now, slot = rings.origins[step % n.origins], rings.slots[step % n.slots]
-    before, size = rings.slots[(step - 1) % n.slots], abs(departure)
-    repeats = slot.label == before.label and before.count > 0
-    is_wild = now.labels > 3 and level > 0 and size > _WILD_SPREADS * now.spread
-    is_wild = is_wild and size > _WILD_LEVELS * level
-    has_collapsed = slot.label != 0 and abs(slot.label) < _COLLAPSE * level
-    goes_on = repeats or is_wild or has_collapsed
-    now.run = now.run + 1 if goes_on else 0
-    evidence = min(size / now.spread, 5.0) ** 2 if now.spread > 0 else 0.0
-    now.evidence = now.evidence + evidence if repeats else evidence
-    is_stuck = repeats and now.evidence > _STUCK_EVIDENCE and now.repeats < 0.8
-    patience = _STUCK_SEASONS * max(n.season, 7) if repeats else max(n.day, 3)
-    if now.run > patience and (is_stuck or is_wild or has_collapsed):
-        now.labels = 0
-    elif is_stuck or is_wild:
-        return False
-    expected = slot.clean - departure
-    if now.lowest >= 0 and level > 0 and expected > 0.8 * level and slot.clean > 0:
-        is_off = not 1 / _OFF_FACTOR < slot.clean / expected < _OFF_FACTOR
-        now.off += (is_off - now.off) / (0.5 * max(n.season, 14))
-        now.labels *= now.off < _MOST_OFF
-    now.repeats += (repeats - now.repeats) / min(now.labels + 1, 4 * max(n.season, 7))
-    return True
-
-
-@subroutine
-def absorb(c: Constants, rings: Rings, step: int, twin: int) -> tuple[bool, float, float]:
-    """Compute a step's entries from its label. `twin` is the steps back to its like a year ago.
-
-    Returns whether the label is sound, and what was usual and the departure from that.
-    """
-    n, tuning = c.layout, c.tuning
-    view = view_of(n, rings, step - 1)
-    _carry(c, rings, step)
-    now, slot = rings.origins[step % n.origins], rings.slots[step % n.slots]
-    if not slot.count:
-        return False, 0.0, 0.0
-    expected, _, _, _, shape, known = usual(n, tuning, rings.slots, rings.pool, view, step)
-    value = np.float64(slot.clean)
-    if now.labels and not _is_sound(c, rings, step, view.level, value - expected):
-        return False, 0.0, 0.0
-    if not now.labels:
-        now.age, now.spread, now.recent, now.noise, now.year_ago = 1, 0, 0, 0, 0
-        now.size, now.pooled, now.lowest, now.run, now.evidence, now.repeats = 0, 0, 0, 0, 0, 0
-        slot.seen, slot.daily, now.off, expected = 0, 0, 0, value
-        for scale in range(SCALES):
-            now.departures[scale], now.usuals[scale] = 0, 0
-    # A first day that is a holiday is better than none.
-    is_first = not now.labels or (now.labels < min(n.date, 24) and not slot.trust)
-    departure, trust = value - expected, 1.0 if is_first else slot.trust
-    now.lowest = min(now.lowest, slot.label)
-    if view.level > 0 and now.labels > n.season and n.date:
-        like = sunday(n, step) if not slot.trust else step
-        ratio = (value - usual(n, tuning, rings.slots, rings.pool, view, like)[0]) / view.level
-        code = min(max(round(np.arcsinh(ratio * YEAR_UNIT) * YEAR_UNIT), -127), 127)
-        place, part = step // n.year_step % n.year, step % n.year_step
-        rings.year[place] = round((code + part * int(rings.year[place])) / (part + 1))
-    if not trust:
-        return True, expected, departure
-
-    # Until the spread is known, and where most labels are as usual, nothing is an outlier.
-    spread = now.spread if now.labels > n.season and now.repeats < 0.5 else np.inf
-    spread = max(spread, slot.spread, 1e-30)
-    calm = expected + min(max(departure, -tuning.clip * spread), tuning.clip * spread)
-    departure = min(max(departure, -tuning.recent_clip * spread), tuning.recent_clip * spread)
-    now.labels = min(now.labels + trust, 2**23)
-    day = max(n.day, 4) if n.date != 1 else 2
-    rate = max(trust / now.labels, trust / (tuning.level_memory * day))
-    now.size += rate * (abs(calm) - now.size)
-    now.pooled += rate * (abs(shape) - now.pooled)
-    rate = max(trust / now.labels, trust / (tuning.spread_memory * day))
-    if now.labels < 2 * n.season:  # The first days' departures are from a guess, and are large.
-        rate = min(2 * rate, 1.0)
-    now.spread += rate * (abs(departure) - now.spread)
-    now.noise += rate * (abs(departure - rings.slots[(step - 1) % n.slots].departure) - now.noise)
-    rate = max(trust / now.labels, trust / (tuning.recent_memory * day))
-    now.recent += rate * (abs(departure) - now.recent)
-    size, departure = abs(departure), departure * known  # A first Saturday tells nothing of Monday.
-    if twin:
-        now.year_ago += c.rates[4] * (year_entry(c, rings, view, step - twin) - now.year_ago)
-    for scale in range(SCALES):
-        now.departures[scale] += c.rates[scale] * trust * departure
-        now.usuals[scale] += c.rates[scale] * trust * abs(expected)
-
-    slot.seen = min(slot.seen + trust, 1 / tuning.shape)
-    slot.departure, first = trust * departure, trust / slot.seen
-    level = now.size / now.pooled if now.pooled > 0 else now.size
-    slot.slow += max(first, trust * tuning.slow) * (calm - slot.slow)
-    slot.fast += max(first, trust * tuning.fast) * (calm - slot.fast)
-    slot.spread += max(first, trust * tuning.slow) * (size - slot.spread)
-    slot.shape += first * ((calm / level if level > 0 else 0.0) - slot.shape)
-    slot.daily += trust * tuning.daily * (departure - slot.daily)
-    return True, expected * known + calm * (1 - known), departure
-
-
-@subroutine
-def pool_to(c: Constants, pool: np.ndarray, span: np.ndarray, first: int, last: int) -> None:
-    """Compute the pool's entries for these steps, extending its ring as needed."""
-    n, tuning = c.layout, c.tuning
-    if last - span[LAST] > _LONGEST_GAP:
-        span[FIRST], span[LAST] = last, last - 1
-    for step in range(max(min(first, span[LAST] + 1), span[FIRST]), last + 1):
-        now, before = pool[step % n.slots], pool[(step - 1) % n.slots]
-        if step > span[LAST]:
-            now.weight, now.total, now.departure, now.usual, span[LAST] = 0, 0, 0, 0, step
-        earlier, trust = pool[(step - n.season) % n.slots], min(now.weight, 1.0)
-        now.slow, now.fast = earlier.slow, earlier.fast
-        now.seen = min(earlier.seen * (step - n.season >= span[FIRST]) + trust, 1 / tuning.pooled)
-        share = trust / now.weight if trust else 0.0
+    def absorb(self, calendar: TickCalendar, label: float, clean: float, trust: float) -> bool:
+        """Take the label of the newest tick. Returns False if it is stuck or wild, and left out."""
+        tick = calendar.tick
+        entry = self.entries[tick]
+        entry.label = label
+        entry.count = 1
+        entry.clean = clean
+        entry.trust = trust
+        before = View(self, tick - 1)
+        usual = before.usual(tick)
+        if self.summaries[tick].labels and not self._screen(tick, usual.value, before.level):
+            return False
+        if not self.summaries[tick].labels:
+            # The series starts here, for the first time or afresh.
+            self.summaries[tick] = Summary(age=1)
+            entry.seen = 0.0
+            entry.daily = 0.0
+            usual = usual._replace(value=clean)
+        summary = self.summaries[tick]
+        summary.lowest = min(summary.lowest, label)
+        if before.level > 0 and summary.labels > self.lengths.season and self.lengths.real_day:
+            self._keep_for_a_year(tick, before)
+        # A first day that is a holiday is better than none.
+        is_first_day = summary.labels < min(self.lengths.real_day, tuning.FIRST_DAY_LABELS)
+        if not summary.labels or (is_first_day and not trust):
+            trust = 1.0
         if trust:
-            mean, rate = now.total / now.weight, trust / now.seen
-            now.slow += rate * (mean - now.slow)
-            now.fast += max(rate, trust * tuning.fast) * (mean - now.fast)
-        for scale in range(SCALES):
-            rate = c.rates[scale]
-            now.departures[scale] = (1 - rate) * before.departures[scale]
-            now.departures[scale] += rate * share * now.departure
-            now.usuals[scale] = (1 - rate) * before.usuals[scale] + rate * share * now.usual
+            self._update_means(calendar, before, usual, trust)
+        return True
+
+    def _screen(self, tick: int, usual: float, level: float) -> bool:
+        """Whether to believe a label. A series that stays odd gets no `labels`, to start afresh."""
+        entry = self.entries[tick]
+        summary = self.summaries[tick]
+        previous = self.entries[tick - 1]
+        size = abs(entry.clean - usual)
+        repeats = previous.count > 0 and entry.label == previous.label
+        is_huge = size > max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
+        is_wild = is_huge and level > 0 and summary.labels > tuning.WILD_AFTER_LABELS
+        has_collapsed = 0 < abs(entry.label) < tuning.COLLAPSED_LEVELS * level
+        summary.odd_run = summary.odd_run + 1 if repeats or is_wild or has_collapsed else 0
+        if not repeats:
+            summary.stuck_evidence = 0.0
+        if summary.spread > 0:
+            summary.stuck_evidence += min(size / summary.spread, tuning.STUCK_CLIP_SPREADS) ** 2
+        is_stuck = (
+            repeats
+            and summary.stuck_evidence > tuning.STUCK_EVIDENCE
+            and summary.repeat_share < tuning.STUCK_REPEAT_SHARE
+        )
+
+        stuck_ticks = tuning.STUCK_SEASONS * max(self.lengths.season, tuning.SHORTEST_SEASON_TICKS)
+        patience = stuck_ticks if repeats else max(self.lengths.day, tuning.WILD_PATIENCE_TICKS)
+        if summary.odd_run > patience and (is_stuck or is_wild or has_collapsed):
+            summary.labels = 0.0
+        elif is_stuck or is_wild:
+            return False
+        is_busy = level > 0 and usual > tuning.OFF_BUSY_LEVELS * level
+        if is_busy and summary.lowest >= 0 and entry.clean > 0:
+            self._count_if_off(summary, entry.clean / usual)
+        rate = 1 / min(summary.labels + 1, stuck_ticks)
+        summary.repeat_share = moved(summary.repeat_share, float(repeats), rate)
+        return True
+
+    def _count_if_off(self, summary: Summary, times_usual: float) -> None:
+        is_off = not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
+        memory = tuning.OFF_SEASONS * max(self.lengths.season, tuning.OFF_SHORTEST_SEASON_TICKS)
+        summary.off_share = moved(summary.off_share, float(is_off), 1 / memory)
+        if summary.off_share >= tuning.MOST_OFF_SHARE:
+            summary.labels = 0.0
+
+    def _keep_for_a_year(self, tick: int, before: "View") -> None:
+        """A holiday's departure is kept as one from a Sunday. Ticks of one entry are averaged."""
+        entry = self.entries[tick]
+        compared_tick = tick if entry.trust else self.lengths.on_sunday(tick)
+        departure = (entry.clean - before.usual(compared_tick).value) / before.level
+        code = round(tuning.YEAR_UNIT * np.arcsinh(tuning.YEAR_UNIT * departure))
+        place, earlier_ticks = divmod(tick, self.lengths.year_entry)
+        total = clipped(code, tuning.LARGEST_YEAR_CODE) + earlier_ticks * self.year_codes[place]
+        self.year_codes[place] = round(total / (earlier_ticks + 1))
+
+    def _update_means(
+        self, calendar: TickCalendar, before: "View", usual: Usual, trust: float
+    ) -> None:
+        """Move the summary, the means of the phase and the pool by a label that is believed."""
+        tick = calendar.tick
+        entry = self.entries[tick]
+        summary = self.summaries[tick]
+        # Until the spread is known, and where most labels repeat, nothing is an outlier.
+        spread = np.inf
+        has_outliers = summary.repeat_share < tuning.UNCLIPPED_REPEAT_SHARE
+        if summary.labels > self.lengths.season and has_outliers:
+            spread = max(summary.spread, entry.spread, tuning.TINY)
+        departure = entry.clean - usual.value
+        calm_label = usual.value + clipped(departure, tuning.MEAN_CLIP_SPREADS * spread)
+        departure = clipped(departure, tuning.RECENT_CLIP_SPREADS * spread)
+        # A first Saturday departs from a guess, which tells nothing about the days to come.
+        known_departure = usual.known * departure
+
+        summary.labels += trust
+        self._update_level(summary, calm_label, usual.pool_shape, trust)
+        self._update_spreads(tick, departure, trust)
+        summary.departures += self.rates * trust * known_departure
+        summary.usuals += self.rates * trust * abs(usual.value)
+        if calendar.twin:
+            year_ago = before.year_departure(tick - calendar.twin)
+            summary.year_ago = moved(summary.year_ago, year_ago, self.rates[ONE_WEEK])
+
+        entry.seen = min(entry.seen + trust, 1 / tuning.SHAPE_RATE)
+        even_rate = trust / entry.seen  # It gives the plain mean of the first few labels.
+        slow_rate = max(even_rate, trust * tuning.SLOW_RATE)
+        level = summary.level
+        entry.slow = moved(entry.slow, calm_label, slow_rate)
+        entry.fast = moved(entry.fast, calm_label, max(even_rate, trust * tuning.FAST_RATE))
+        entry.shape = moved(entry.shape, calm_label / level if level > 0 else 0.0, even_rate)
+        entry.spread = moved(entry.spread, abs(departure), slow_rate)
+        entry.daily = moved(entry.daily, known_departure, trust * tuning.DAILY_RATE)
+        entry.departure = trust * known_departure
+
+        if level > 0:
+            # A young series does not know its level yet, and a noisy one says little.
+            maturity = min(summary.age / self.lengths.season, 1.0) ** 2
+            noisiness = tuning.POOL_NOISE_FLOOR + (summary.spread / level) ** 2
+            known_usual = usual.known * usual.value + (1 - usual.known) * calm_label
+            weight = maturity * entry.trust / noisiness
+            self.pool.add(tick, known_usual / level, known_departure / level, weight)
+
+    def _update_level(
+        self, summary: Summary, label: float, pool_shape: float, trust: float
+    ) -> None:
+        rate = self._summary_rate(summary, tuning.LEVEL_DAYS, trust)
+        summary.mean_size = moved(summary.mean_size, abs(label), rate)
+        summary.mean_pool_shape = moved(summary.mean_pool_shape, abs(pool_shape), rate)
+
+    def _update_spreads(self, tick: int, departure: float, trust: float) -> None:
+        summary = self.summaries[tick]
+        rate = self._summary_rate(summary, tuning.SPREAD_DAYS, trust)
+        if summary.labels < tuning.EARLY_SEASONS * self.lengths.season:
+            rate = min(tuning.EARLY_SPEED * rate, 1.0)
+        change = departure - self.entries[tick - 1].departure
+        summary.spread = moved(summary.spread, abs(departure), rate)
+        summary.noise = moved(summary.noise, abs(change), rate)
+        recent_rate = self._summary_rate(summary, tuning.RECENT_SPREAD_DAYS, trust)
+        summary.recent_spread = moved(summary.recent_spread, abs(departure), recent_rate)
+
+    def _summary_rate(self, summary: Summary, days: float, trust: float) -> float:
+        """A mean is even over the labels so far, until those are more than its memory holds."""
+        return trust / min(summary.labels, days * self.lengths.summary_day)
+
+
+class View:
+    """A series and its pool as they stood at an origin. It shows nothing later."""
+
+    def __init__(self, history: History, origin: int) -> None:
+        self._history = history
+        self.lengths = history.lengths
+        self.rates = history.rates
+        self.origin = origin
+        # A series or a pool that has fallen silent has no entries after its last label.
+        self.newest = min(origin, history.newest)
+        self.pool_newest = min(origin, history.pool.ticks[-1])
+        self.summary = history.summaries[self.newest]
+        self.pool_summary = history.pool.entries[self.pool_newest]
+        self.level = self.summary.level
+        self.born = self.newest - int(self.summary.age) + 1
+
+    def entry(self, tick: int) -> TickEntry:
+        """It is blank before the series began, or last started afresh."""
+        return self._history.entries[tick] if tick >= self.born else TickEntry()
+
+    def phase(self, tick: int) -> TickEntry:
+        """The newest entry at the phase of a tick."""
+        return self.entry(latest(tick, self.newest, self.lengths.season))
+
+    def pool_phase(self, tick: int) -> PoolEntry:
+        return self._history.pool.entries[latest(tick, self.pool_newest, self.lengths.season)]
+
+    def year_departure(self, tick: int) -> float:
+        """The departure at a tick of the past year, in units of the level then. 0 if unknown."""
+        if tick < self.born or tick + self.lengths.year_entry > self.newest:
+            return 0.0
+        code = self._history.year_codes[tick // self.lengths.year_entry]
+        return np.sinh(code / tuning.YEAR_UNIT) / tuning.YEAR_UNIT
+
+    def usual(self, tick: int) -> Usual:
+        """A phase gets one label a season, so it borrows from like days and from the pool.
+
+        The vectors have an entry for this time of day on each day of the season, today first.
+        """
+        lengths = self.lengths
+        ticks = [tick + day * lengths.day for day in range(lengths.days)]
+        is_like = [lengths.is_weekend(other) == lengths.is_weekend(tick) for other in ticks]
+        likeness = np.where(is_like, 1.0, tuning.UNLIKE_DAY_WEIGHT)
+        phases = [self.phase(other) for other in ticks]
+        slow = np.array([phase.slow for phase in phases])
+        weights = likeness * [phase.seen for phase in phases]
+        seen = weights.sum()
+        pool_shapes, pool_seen = self._pool_shapes(ticks, likeness)
+
+        # The pool's shape at this series' level, plus how the series differs from it on like days.
+        offset = weights @ (slow - self.level * pool_shapes) / (seen + tuning.OFFSET_PRIOR_LABELS)
+        borrowed = self.level * pool_shapes[0] + offset
+        today = phases[0]
+        value = moved(borrowed, today.slow, today.seen / (today.seen + tuning.BORROWED_LABELS))
+        return Usual(
+            value=value,
+            slow=today.slow if today.seen else value,
+            like_days=weights @ slow / seen if seen else value,
+            like_days_spread=weights @ [phase.spread for phase in phases] / seen if seen else 0.0,
+            pool_shape=pool_shapes[0],
+            known=min(max(seen, pool_seen), 1.0) ** 3,
+        )
+
+    def _pool_shapes(self, ticks: list[int], likeness: np.ndarray) -> tuple[np.ndarray, float]:
+        """The pool's shape at each tick, shrunk to its mean over like days; and the labels seen."""
+        phases = [self.pool_phase(tick) for tick in ticks]
+        slow = np.array([phase.slow for phase in phases])
+        seen = np.array([phase.seen for phase in phases])
+        all_seen = likeness @ seen + tuning.FLAT_PRIOR_LABELS
+        like_days = (likeness @ (seen * slow) + tuning.FLAT_PRIOR_LABELS) / all_seen
+        certainty = seen / (seen + tuning.POOL_PRIOR_LABELS)
+        return certainty * slow + (1 - certainty) * like_days, all_seen

@@ -1,47 +1,33 @@
-"""Ridge regression from running sums, in plain loops whose bits are the same on every machine.
-
-The sums of n terms are an n × (n + 1) array: the upper triangle of XᵀX, and then Xᵀy.
-"""
+"""Ridge regression from running sums, which need no example to be kept."""
 
 import numpy as np
 
-from fourier_beam.models.runtime.jit import compiled, subroutine
+from fourier_beam.models.forecasting import tuning
 
 
-@subroutine
-def add(sums: np.ndarray, x: np.ndarray, y: float, weight: float) -> None:
-    for i in range(len(x)):
-        if x[i]:
-            factor, row, rest = weight * x[i], sums[i, i:], x[i:]
-            for j in range(len(rest)):
-                row[j] += factor * rest[j]
-            row[len(rest)] += factor * y
+class RidgeSums:
+    """The weighted sums XᵀX and Xᵀy, where X has a row of terms for each example."""
 
+    def __init__(self, terms: int) -> None:
+        self.products = np.zeros((terms, terms))
+        self.with_target = np.zeros(terms)
 
-@compiled
-def solve(sums: np.ndarray, penalty: np.ndarray, prior: np.ndarray, weights: np.ndarray) -> None:
-    """Each weight is drawn towards its prior. Gaussian elimination, which needs no pivots here."""
-    size, work = len(prior), sums.copy()
-    for i in range(size):
-        own = penalty[i] + 1e-9 * work[i, i]
-        work[i, i] += own
-        work[i, size] += own * prior[i]
-    for i in range(size):
-        for k in range(i + 1, size):
-            if work[i, k]:
-                factor, row, pivot = work[i, k] / work[i, i], work[k, k:], work[i, k:]
-                for j in range(len(row)):
-                    row[j] -= factor * pivot[j]
-    for i in range(size - 1, -1, -1):
-        for k in range(i + 1, size):
-            work[i, size] -= work[i, k] * work[k, size]
-        work[i, size] /= work[i, i]
-    weights[:] = work[:, size] if np.isfinite(work[:, size]).all() else prior
+    @property
+    def squares(self) -> np.ndarray:
+        """Each term's sum of squares."""
+        return self.products.diagonal()
 
+    def add(self, terms: np.ndarray, target: float, weight: float) -> None:
+        self.products += np.outer(weight * terms, terms)
+        self.with_target += weight * target * terms
 
-@subroutine
-def dot(weights: np.ndarray, x: np.ndarray) -> float:
-    even, odd = 0.0, weights[len(x) - 1] * x[len(x) - 1] * (len(x) % 2)
-    for i in range(0, len(x) - 1, 2):
-        even, odd = even + weights[i] * x[i], odd + weights[i + 1] * x[i + 1]
-    return even + odd
+    def fade(self, kept: float) -> None:
+        self.products *= kept
+        self.with_target *= kept
+
+    def solve(self, penalties: np.ndarray, priors: np.ndarray) -> np.ndarray:
+        """The weights that minimise the squared errors plus Σ penalty × (weight − prior)²."""
+        penalties = penalties + tuning.RELATIVE_RIDGE * self.squares
+        left = self.products + np.diag(penalties)
+        right = self.with_target + penalties * priors
+        return np.linalg.solve(left, right)

@@ -1,195 +1,373 @@
-"""The terms of the two regressions: of the departure from the usual, and of the error's size.
+"""The table of the forecaster's terms: each one's name, meaning and prior weight.
 
-The main terms are crossed with daily harmonics, so they are the coefficients of a Fourier series.
+    forecast           = usual + Σ weight × term, over MEAN_TERMS
+    size of its error  = Σ weight × term, over SIZE_TERMS
+
+Every term is in the units of the labels, so one weight serves series of any size. Where the usual
+only gives a term those units, its absolute value is taken. A term is zero until the series has the
+history that it needs. __init__.py explains the words, such as usual, departure and pool.
+
+formulas.py computes the terms, with one function for each group, and fused/formulas.py has the
+same functions for Numba.
+
+To add a term:
+
+1. Add its row to a group below.
+2. In formulas.py, give it a value under its name in that group's function.
+3. In fused/formulas.py, assign `terms.<name>` in the function of the same name. Numba's cache does
+   not see an edit of that file, so delete models/forecasting/fused/__pycache__ after each edit.
+4. Run tests/models/test_forecaster_definition.py. It names a term on which the forms differ, and
+   one that is zero on all its panels. Then renew PINNED in tests/models/test_forecaster.py.
+5. Provide for stored models. They hold no names: a term is its place in this table, which
+   `mean_term_names` gives. With one more term an older checkpoint is refused, since "its array
+   forecast/sums does not fit its settings", and tests/test_released.py fails. So raise
+   FORMAT_VERSION in operators/checkpoints/migrations.py, and add a migration that widens the
+   arrays of an older format. The migrations that are there change only headers.
+   - In `forecast/sums`, insert a row and a column of zeros at the term's place.
+   - In `forecast/mean_weights`, insert on the last axis the prior for version 0, and zero for
+     the other versions.
+   A size term has `forecast/size_sums` and `forecast/size_weights` instead. A main term has seven
+   places, because it is also crossed.
+
+Never reorder or replace rows. The stored arrays would still fit, and each stored weight would
+silently go to another term.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.cycles.calendar import days_at, phases
-from fourier_beam.models.cycles.durations import DAY
-from fourier_beam.models.cycles.zones import parse_origin
-from fourier_beam.models.forecasting.history import (
-    Constants,
-    Rings,
-    latest,
-    like_day,
-    sunday,
-    usual,
-    view_of,
-    weekday,
-    year_entry,
+from fourier_beam.models.forecasting.ticks import SCALE_NAMES, TickLengths
+
+# So many of a key's first categories may each make a day like a Sunday.
+FLAGGED_CATEGORIES = 6
+
+
+class Term(NamedTuple):
+    """One term, or with `each` a vector of terms that have one formula."""
+
+    name: str
+    meaning: str
+    prior: float = 0.0  # The weight before any label, towards which the ridge shrinks it.
+    prior_fades: bool = False  # Whether the prior falls with the lead, to 1/e in a sixth of a day.
+    each: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """One for each of its places."""
+        return [f"{self.name}[{label}]" for label in self.each] or [self.name]
+
+
+class Group(NamedTuple):
+    """The terms that one function of formulas.py computes. The function is `<name>_terms`."""
+
+    name: str
+    shrink_days: float  # Each weight is shrunk as if its term had been of no use for so long.
+    terms: tuple[Term, ...]
+    # Whether these terms measure past departures. An example in which one of them is huge counts
+    # less when the weights are learned.
+    are_departures: bool = False
+
+
+# "This phase" and "this time of day" are those of the tick that is forecast.
+MAIN = Group(
+    "main",
+    shrink_days=4.0,
+    are_departures=True,
+    terms=(
+        Term(
+            "fast_less_slow",
+            "The fast mean of this phase less its slow mean: how it has moved in recent seasons.",
+            prior=0.1,
+        ),
+        Term("season_ago_departure", "The newest departure at this phase, a season or more ago."),
+        Term(
+            "slow_less_usual",
+            "The slow mean of this phase less the usual. It takes back what the usual borrowed.",
+        ),
+        Term(
+            "like_days_less_slow",
+            "The mean at this time of day over like days, less the slow mean of this phase.",
+        ),
+        Term(
+            "neighbours_less_slow",
+            "The mean of the slow means one tick before and after, less that of this phase.",
+        ),
+        Term(
+            "shape_less_usual",
+            "The present level times this phase's long-run share of the level, less the usual.",
+            prior=0.3,
+        ),
+        Term(
+            "relative_departure_one_day",
+            "The last day's departures as a share of what was usual then, times the usual now: "
+            "if that day ran 10% high, this is 10% of the usual.",
+            prior=0.3,
+        ),
+        Term(
+            "relative_departure_one_week",
+            "The last week's departures as a share of what was usual then, times the usual now.",
+        ),
+        Term("day_ago_departure", "The newest departure at this time of day."),
+        Term("like_days_departure", "The fading mean departure at this time of day on like days."),
+    ),
 )
-from fourier_beam.models.forecasting.layout import SCALES, Layout, Tuning
-from fourier_beam.models.runtime.jit import helper, subroutine
-from fourier_beam.models.settings import Problem
+_EACH_MAIN = tuple(term.name for term in MAIN.terms)
+_COS_AND_SIN = ("cos", "sin")
 
-# The columns of a step's context. It starts with four daily waves, and ends with pairs of a wave of
-# the month or the year, and the age in steps from which it is used.
-HOLIDAY, EVE, AFTER, NEAR, TWIN, SAME_DATE, CALENDAR = range(4, 11)
-_CALENDAR_HARMONICS = 4
+MEAN_TERMS = (
+    MAIN,
+    # The first four make each main term's weight a Fourier series in the time of day.
+    Group(
+        "crossed",
+        shrink_days=25.0,
+        are_departures=True,
+        terms=(
+            Term("by_daily_cos", "A main term times the cosine of the day.", each=_EACH_MAIN),
+            Term("by_daily_sin", "A main term times the sine of the day.", each=_EACH_MAIN),
+            Term(
+                "by_half_daily_cos",
+                "A main term times the cosine of the day's second harmonic.",
+                each=_EACH_MAIN,
+            ),
+            Term(
+                "by_half_daily_sin",
+                "A main term times the sine of the day's second harmonic.",
+                each=_EACH_MAIN,
+            ),
+            Term(
+                "by_weekend",
+                "A main term times 5/7 at the weekend, and times −2/7 on working days.",
+                each=_EACH_MAIN,
+            ),
+            Term(
+                "by_noisiness",
+                "A main term times how noisy the series is beside its level. Small counts are "
+                "mostly noise, and want more smoothing than large ones.",
+                each=_EACH_MAIN,
+            ),
+        ),
+    ),
+    Group(
+        "recent",
+        shrink_days=4.0,
+        are_departures=True,
+        terms=(
+            Term(
+                "recent_departure",
+                "The series' fading mean departure over a time scale, up to the origin.",
+                each=SCALE_NAMES,
+            ),
+            Term(
+                "relative_departure_last_tick",
+                "The departure at the origin as a share of what was usual then, times the usual "
+                "now.",
+                prior=0.6,
+                prior_fades=True,
+            ),
+            Term(
+                "relative_departure_few_hours",
+                "As relative_departure_one_day, over the last four hours.",
+            ),
+            Term(
+                "relative_departure_few_days",
+                "As relative_departure_one_day, over the last three days.",
+            ),
+            Term(
+                "relative_departure_four_weeks",
+                "As relative_departure_one_day, over the last four weeks.",
+            ),
+            Term(
+                "pool_departure",
+                "The departures of all series over a time scale, as a share of what was usual "
+                "for them, times this series' usual.",
+                each=SCALE_NAMES,
+            ),
+        ),
+    ),
+    Group(
+        "shape",
+        shrink_days=4.0,
+        terms=(
+            Term(
+                "pool_fast_less_slow",
+                "The pool's fast mean at this phase less its slow mean, times this series' level.",
+            ),
+            Term(
+                "pool_shape_less_usual",
+                "The pool's shape at this phase times this series' level, less the usual.",
+            ),
+            Term("intercept", "The series' spread. It is the constant, in the series' own units."),
+            Term(
+                "usual_less_level",
+                "The usual less the level. Its weight sharpens or flattens the season's shape.",
+            ),
+        ),
+    ),
+    # A departure of last year is kept as a share of the level then, and scaled to the level now.
+    Group(
+        "year",
+        shrink_days=30.0,
+        terms=(
+            Term(
+                "year_ago_departure",
+                "The departure at this time on the same weekday a year ago. Zero on a holiday.",
+            ),
+            Term(
+                "year_ago_hours_departure",
+                "As year_ago_departure, averaged over the four hours before and after.",
+            ),
+            Term(
+                "year_ago_week_departure",
+                "Last year's mean departure in the week before the origin, as a share of the "
+                "level, times the usual. It tells how much of the recent departures comes yearly. "
+                "Zero on a holiday.",
+            ),
+            Term(
+                "same_date_hours_departure",
+                "The mean departure in the hours around this time on the same date a year ago. "
+                "Zero on a holiday.",
+            ),
+            Term(
+                "same_date_near_holiday",
+                "On a day beside or between holidays, the departure at this time on the same "
+                "date a year ago.",
+            ),
+        ),
+    ),
+    # "Sunday's difference" is the usual at this time of day on a Sunday, less the usual now.
+    Group(
+        "holiday",
+        shrink_days=200.0,
+        terms=(
+            Term("holiday_usual", "On a holiday, the usual."),
+            Term("holiday_as_sunday", "On a holiday, Sunday's difference.", prior=0.7),
+            Term("eve_usual", "On the day before a holiday, the usual."),
+            Term("eve_as_sunday", "On the day before a holiday, Sunday's difference."),
+            Term("after_usual", "On the day after a holiday, the usual."),
+            Term("after_as_sunday", "On the day after a holiday, Sunday's difference."),
+            Term(
+                "same_holiday_departure",
+                "On a holiday, how far the same holiday a year ago departed from a Sunday.",
+                prior=0.5,
+            ),
+            Term(
+                "same_holiday_sunday",
+                "On a holiday that the series has seen a year ago, the usual of a Sunday. It "
+                "corrects holiday_as_sunday where same_holiday_departure is known.",
+            ),
+            Term("between_usual", "On a day between holidays, the usual, once or twice."),
+            Term(
+                "between_as_sunday",
+                "On a day between holidays, Sunday's difference, once or twice.",
+            ),
+            Term(
+                "holiday_by_time",
+                "On a holiday, the usual times a wave of the day.",
+                each=_COS_AND_SIN,
+            ),
+            Term(
+                "eve_by_time",
+                "On the day before a holiday, the usual times a wave of the day.",
+                each=_COS_AND_SIN,
+            ),
+        ),
+    ),
+    # The features already multiply the whole forecast by exp(effect). These terms correct that.
+    Group(
+        "feature",
+        shrink_days=30.0,
+        terms=(
+            Term("effect", "The features' effect times the usual."),
+            Term(
+                "effect_by_weekend",
+                "The term `effect` times 5/7 at the weekend, and times −2/7 on working days.",
+            ),
+            Term("effect_by_time", "The term `effect` times a wave of the day.", each=_COS_AND_SIN),
+            Term(
+                "category_as_sunday",
+                "Sunday's difference, if the event has this one of the key's first categories, "
+                "such as a school's vacation. Zero on a holiday.",
+                each=tuple(str(place) for place in range(FLAGGED_CATEGORIES)),
+            ),
+        ),
+    ),
+    # The settings decide how many waves there are, so this group has to stay the last.
+    Group(
+        "calendar",
+        shrink_days=500.0,
+        terms=(
+            Term(
+                "calendar_wave",
+                "The usual times a cosine or sine of the month or the year, once the series has "
+                "seen a whole turn of it.",
+            ),
+        ),
+    ),
+)
 
-# Where each group of terms starts.
-_MAIN, _CROSSES, FLAGS = 10, 6, 6
-_RECENT = _MAIN * (1 + _CROSSES)
-_POOLED = _RECENT + 2 * SCALES - 2
-PLAIN = _POOLED + SCALES  # Those before are all departures.
-_YEAR = _POOLED + SCALES + 4
-_HOLIDAYS = _YEAR + 5
-_FEATURES = _HOLIDAYS + 14
-WAVES = _FEATURES + 4 + FLAGS
-SIZES = 12  # The terms of the error's size.
+SIZE_TERMS = (
+    Term("spread", "The series' mean absolute departure over about four weeks.", prior=0.3),
+    Term("recent_spread", "The series' mean absolute departure over about two days.", prior=0.1),
+    Term("noise", "The mean absolute change of the departure in one tick.", prior=0.1),
+    Term("like_days_spread", "The spread at this time of day over like days.", prior=0.5),
+    Term("phase_spread", "The spread at this phase, or like_days_spread until that is known."),
+    Term("day_ago_size", "The absolute value of the newest departure at this time of day."),
+    Term("holiday", "On a holiday, the usual.", prior=0.3),
+    Term("near_holiday", "On a day beside or between holidays, the usual."),
+    Term("young_series", "The usual plus the level, fading as the series gets labels.", prior=0.5),
+    Term("young_phase", "The spread, fading as this phase gets labels.", prior=0.5),
+    Term("forecast_departure", "How far the forecast is from the usual."),
+    Term("spread_at_forecast", "The spread, grown or shrunk with the forecast over the level."),
+)
+
+# The terms of the mean that every forecaster has. The calendar's waves follow them.
+FIXED_TERMS = tuple(term for group in MEAN_TERMS[:-1] for term in group.terms)
 
 
-def contexts(settings: Problem, n: Layout, steps: np.ndarray) -> np.ndarray:
-    """What the calendar says of each step."""
-    origin = parse_origin(settings.origin)
-    days, angle = days_at(settings.holidays, wall := steps * settings.width + origin), 2 * np.pi
-    turn = angle * (steps % n.day) / n.day
-    columns = [wave(k * turn) for k in (1, 2) for wave in (np.cos, np.sin)]
-    columns += [*days[:4], days.twin * n.date, days.same_date * n.date]
-    for length, given in (period for period in settings.periods if period.follows_calendar):
-        turn = angle * phases(wall, origin, (length,))[:, 0]
-        # Before a turn has been seen, it cannot be told from a trend.
-        age = np.full(len(steps), max(length, 60 * DAY) // settings.width)
-        for k in range(1, min(given or _CALENDAR_HARMONICS, 16) + 1):
-            columns += [np.cos(k * turn), age, np.sin(k * turn), age]
-    return np.column_stack(columns).astype(float)
+class Place(NamedTuple):
+    """One place in the vector of the mean's terms, and so one weight."""
+
+    name: str
+    term: Term
+    group: Group
 
 
-def priors(n: Layout, tuning: Tuning, waves: int) -> tuple[np.ndarray, np.ndarray]:
-    """By lead, the weights before any label; and by term, the days that it is shrunk by."""
-    weights, days = np.zeros((len(n.leads), WAVES + waves)), np.full(WAVES + waves, 0.0)
-    weights[:, 0], weights[:, 5], weights[:, 6] = 0.1, 0.3, 0.3
-    weights[:, _RECENT + SCALES] = 0.6 * np.exp(-(n.leads - 1) / max(n.day / 6, 1))
-    weights[:, _HOLIDAYS + 1], weights[:, _HOLIDAYS + 6] = 0.7, 0.5
-    days[:_YEAR], days[_MAIN:_RECENT] = tuning.ridge_days, tuning.crossed_days
-    days[_YEAR:WAVES], days[WAVES:] = tuning.rare_days, tuning.calendar_days
-    days[_HOLIDAYS:_FEATURES] = tuning.holiday_days
-    return weights, days
+def mean_places(waves: int) -> list[Place]:
+    """In the order of the weights, for a forecaster with so many waves of the calendar."""
+    *fixed_groups, calendar = MEAN_TERMS
+    places = []
+    for group in fixed_groups:
+        for term in group.terms:
+            places += [Place(name, term, group) for name in term.names]
+    (wave,) = calendar.terms
+    places += [Place(f"{wave.name}[{number}]", wave, calendar) for number in range(waves)]
+    return places
 
 
-SIZE_PRIOR = np.array([0.3, 0.1, 0.1, 0.5, 0, 0, 0.3, 0, 0.5, 0.5, 0, 0])
+def mean_term_names(waves: int) -> list[str]:
+    return [place.name for place in mean_places(waves)]
 
 
-@helper
-def _slow(n: Layout, rings: Rings, origin: int, born: int, step: int, otherwise: float) -> float:
-    at = latest(step, origin, n.season)
-    slot = rings.slots[at % n.slots]
-    return slot.slow if at >= born and slot.seen > 0 else otherwise
+def mean_priors(lengths: TickLengths, waves: int) -> np.ndarray:
+    """[leads, terms]: the weights of the mean before any label."""
+    places = mean_places(waves)
+    priors = np.tile([place.term.prior for place in places], (len(lengths.leads), 1))
+    fading = np.exp(-(lengths.leads - 1) / max(lengths.day / 6, 1))
+    priors[:, [place.term.prior_fades for place in places]] *= fading[:, None]
+    return priors
 
 
-@helper
-def _year_day(c: Constants, rings: Rings, origin: int, step: int) -> float:
-    """The mean departure around a step of the last year."""
-    n, total = c.layout, 0.0
-    view, stride = view_of(n, rings, origin), max(n.date // 12, 1)
-    for offset in range(-2, 3):
-        total += year_entry(c, rings, view, step + offset * stride * (n.date > 1))
-    return total / 5
+def size_priors(lengths: TickLengths) -> np.ndarray:
+    """[leads, size terms]: the weights of the error's size before any label."""
+    return np.tile([term.prior for term in SIZE_TERMS], (len(lengths.leads), 1))
 
 
-@subroutine
-def fill(
-    c: Constants,
-    rings: Rings,
-    step: int,
-    origin: int,
-    context: np.ndarray,
-    effect: float,
-    flags: np.ndarray,
-    x: np.ndarray,
-    sizes: np.ndarray,
-) -> float:
-    """Write the terms to `x` and `sizes`, in the units of the labels. Returns what is usual.
-
-    `effect` and `flags` are of the features. `finish_sizes` adds the sizes that need the forecast.
-    """
-    n, tuning = c.layout, c.tuning
-    view = view_of(n, rings, origin)
-    then, level, born = rings.origins[view.origin % n.origins], view.level, view.born
-    base, own, like, spread, shape, _ = usual(n, tuning, rings.slots, rings.pool, view, step)
-    at, size = latest(step, view.origin, n.season), abs(base)
-    slot = rings.slots[at % n.slots]
-    seen = slot.seen if at >= born else 0.0
-    x[:] = 0
-    if seen:
-        x[0], x[5] = slot.fast - own, slot.shape * level - base if then.age > 2 * n.season else 0.0
-        x[1] = slot.departure
-    x[2], x[3] = own - base, like - own
-    x[4] = _slow(n, rings, view.origin, born, step - 1, own) / 2 - own
-    x[4] += _slow(n, rings, view.origin, born, step + 1, own) / 2
-    if latest(step, view.origin, n.day) >= born:
-        x[8] = rings.slots[latest(step, view.origin, n.day) % n.slots].departure
-    if like_day(n, step, view.origin) >= born:
-        x[9] = rings.slots[like_day(n, step, view.origin) % n.slots].daily
-
-    pool, least = rings.pool[view.pool_origin % n.slots], tuning.ratio_prior
-    for scale in range(SCALES):
-        # A series that has fallen silent fades, as it will when its next label comes.
-        gap, pool_gap = origin - view.origin, origin - view.pool_origin
-        kept = (1 - c.rates[scale]) ** gap if gap else 1.0
-        departure = then.departures[scale] * kept
-        x[_RECENT + scale] = departure
-        place = 6 if scale == 2 else 7 if scale == 4 else _RECENT + SCALES + scale
-        place -= (scale == 3) + 2 * (scale == 5)
-        x[place] = size * departure / (then.usuals[scale] * kept + least * level + 1e-30)
-        kept = (1 - c.rates[scale]) ** pool_gap if pool_gap > 0 else 1.0
-        x[_POOLED + scale] = size * pool.departures[scale] * kept
-        x[_POOLED + scale] /= pool.usuals[scale] * kept + least
-    together = rings.pool[latest(step, view.pool_origin, n.season) % n.slots]
-    x[_POOLED + SCALES] = level * (together.fast - together.slow) * (together.seen > 0)
-    x[_POOLED + SCALES + 1], x[_POOLED + SCALES + 2] = level * shape - base, then.spread
-    x[_POOLED + SCALES + 3] = base - level
-
-    # Small counts are mostly noise, and want more smoothing than large ones.
-    noisy = then.noise / (then.noise + 0.3 * level + 1e-30) - 0.4
-    rests = (weekday(n, step) > 4) - 2 / 7 if n.weekday else 0.0
-    for cross in range(_CROSSES):
-        factor = context[cross] if cross < 4 else rests if cross == 4 else 3 * noisy
-        for term in range(_MAIN):
-            x[_MAIN * (1 + cross) + term] = factor * x[term]
-
-    holiday, twin, rest = context[HOLIDAY], int(context[TWIN]), 0.0
-    if n.weekday and (len(flags) or holiday or context[EVE] or context[AFTER] or context[NEAR]):
-        rest = usual(n, tuning, rings.slots, rings.pool, view, sunday(n, step))[0] - base
-    if n.date and then.age > 340 * n.date:
-        if twin and holiday:
-            x[_HOLIDAYS + 6] = level * year_entry(c, rings, view, step - twin)
-            if rests > 0 and weekday(n, step - twin) <= 4:  # Its commuters will stay at home.
-                x[_HOLIDAYS + 6] = min(x[_HOLIDAYS + 6], 0.0)
-            x[_HOLIDAYS + 7] = (base + rest) * (step - twin >= born)
-        elif twin:
-            x[_YEAR] = level * year_entry(c, rings, view, step - twin)
-            x[_YEAR + 1] = level * _year_day(c, rings, origin, step - twin)
-            x[_YEAR + 2] = size * then.year_ago
-        dated = level * _year_day(c, rings, origin, step - int(context[SAME_DATE]))
-        x[_YEAR + 3] = dated * (1 - holiday)
-        x[_YEAR + 4] = level * year_entry(c, rings, view, step - int(context[SAME_DATE]))
-        x[_YEAR + 4] *= max(context[EVE], context[AFTER], min(context[NEAR], 1))
-    for kind in range(3):
-        x[_HOLIDAYS + 2 * kind] = context[HOLIDAY + kind] * base
-        x[_HOLIDAYS + 2 * kind + 1] = context[HOLIDAY + kind] * rest
-    x[_HOLIDAYS + 8], x[_HOLIDAYS + 9] = context[NEAR] * base, context[NEAR] * rest
-    for wave in range(2):
-        x[_HOLIDAYS + 10 + wave] = holiday * base * context[wave]
-        x[_HOLIDAYS + 12 + wave] = context[EVE] * base * context[wave]
-        x[_FEATURES + 2 + wave] = effect * size * context[wave]
-    x[_FEATURES], x[_FEATURES + 1] = effect * size, effect * size * rests
-    for flag in range(len(flags)):
-        x[_FEATURES + 4 + flag] = flags[flag] * rest * (1 - holiday)
-    for wave in range(len(x) - WAVES):
-        if then.age >= context[CALENDAR + 2 * wave + 1]:
-            x[WAVES + wave] = size * context[CALENDAR + 2 * wave]
-
-    sizes[0], sizes[1], sizes[2], sizes[3] = then.spread, then.recent, then.noise, spread
-    sizes[4], sizes[5] = slot.spread if seen else spread, abs(x[8])
-    sizes[6], sizes[7] = holiday * size, size * max(context[EVE], context[AFTER], context[NEAR])
-    sizes[8] = (size + level) / (1 + then.labels / 4)
-    sizes[9] = max(spread, then.spread) / (1 + seen) ** 2
-    return base
+def shrink_days(waves: int) -> np.ndarray:
+    """[terms]"""
+    return np.array([place.group.shrink_days for place in mean_places(waves)])
 
 
-@helper
-def finish_sizes(sizes: np.ndarray, level: float, base: float, forecast: float) -> None:
-    sizes[10] = abs(forecast - base)
-    sizes[11] = sizes[0] * min(abs(forecast) / level, 10.0) ** 0.75 if level > 0 else 0.0
+def are_departures(waves: int) -> np.ndarray:
+    """[terms]"""
+    return np.array([place.group.are_departures for place in mean_places(waves)])

@@ -13,91 +13,119 @@ from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.learning.series import Series
 
 # A series with no event for so many micro-batches gets no more zeros, until its next event.
-IDLE_STEPS = 10_000
+IDLE_TICKS = 10_000
+
+# The sums of a series in one micro-batch: its events, those with a label, and their labels.
+_SUMS = 3
+_EVENTS, _LABELLED, _TOTAL = range(_SUMS)
 
 
 class Aggregates:
     """Keeps the sums of the open micro-batch, so that an input may end after any event.
 
-    An event that comes after its micro-batch was given out is counted as late, and left out.
+    A micro-batch is known by its start. The State has that of the open one in `aggregate/open`,
+    and for each series its sums in `aggregate/sums` and its newest micro-batch with an event in
+    `aggregate/newest`. An event that comes after its micro-batch was given out is counted as late,
+    and left out.
     """
 
     def __init__(self, schema: Schema, state: State, series: Series, progress: Progress) -> None:
-        self._schema, self._state, self._series, self._progress = schema, state, series, progress
+        self._schema = schema
+        self._state = state
+        self._series = series
+        self._progress = progress
         self._clock = schema.clock
-        state.declare(
-            "aggregate/open", "shard", Role.STREAM, np.array(BEFORE_ALL)
-        )  # The micro-batch.
-        state.declare(
-            "aggregate/sums", "series", Role.STREAM, np.zeros(3)
-        )  # Events, labels and their sum.
-        state.declare(
-            "aggregate/newest", "series", Role.STREAM, np.array(BEFORE_ALL)
-        )  # With an event.
+        state.declare("aggregate/open", "shard", Role.STREAM, np.array(BEFORE_ALL))
+        state.declare("aggregate/sums", "series", Role.STREAM, np.zeros(_SUMS))
+        state.declare("aggregate/newest", "series", Role.STREAM, np.array(BEFORE_ALL))
 
     @property
     def open(self) -> int:
+        """The start of the open micro-batch, or BEFORE_ALL before the first event."""
         return int(self._state["aggregate/open"][0])
 
     def is_due(self, reached: int) -> bool:
-        return self.open > BEFORE_ALL < reached and self._start(reached) > self.open
+        """Whether the open micro-batch is complete once time has come to `reached`."""
+        if self.open <= BEFORE_ALL or reached <= BEFORE_ALL:
+            return False
+        return self._start_of(reached) > self.open
 
     def take(self, events: Events, reached: int) -> Iterator[Events]:
         """Add events in time order, and give the values that are complete at `reached`."""
         starts = self._clock.step_start(events.time)
-        on_time = starts >= self.open
+        is_on_time = starts >= self.open
         self._progress.aggregated += len(events)
-        self._progress.late += int((~on_time).sum())
-        entries, labels = (
-            self._series.index.find(events.series_hash)[on_time],
-            events.label[on_time],
-        )
-        starts = starts[on_time]
-        limit = max(self.open, int(starts.max(initial=BEFORE_ALL)))
-        if limit == BEFORE_ALL:
+        self._progress.late += int((~is_on_time).sum())
+        starts = starts[is_on_time]
+        entries = self._series.index.find(events.series_hash)[is_on_time]
+        labels = events.label[is_on_time]
+
+        # The micro-batch that will be open in the end.
+        last_start = max(self.open, int(starts.max(initial=BEFORE_ALL)))
+        if last_start == BEFORE_ALL:
             return
-        limit = max(limit, self._start(reached)) if reached > BEFORE_ALL else limit
+        if reached > BEFORE_ALL:
+            last_start = max(last_start, self._start_of(reached))
+        # Each round gives about SLICE_ROWS values, however long the time that has passed.
         while True:
-            if not (self._is_active(self.open).any() or self._state["aggregate/sums"].any()):
-                self._state["aggregate/open"][0] = starts[0] if len(starts) else limit
-            steps = self._clock.step_starts(self.open, max(SLICE_ROWS // len(self._series), 1) + 1)
-            steps = steps[steps <= limit]
-            taken = np.searchsorted(starts, steps[-1], side="right")
-            places = np.searchsorted(steps, starts[:taken], side="right") - 1
-            if len(values := self._values(steps, places, entries[:taken], labels[:taken])):
+            if self._is_all_idle():
+                self._state["aggregate/open"][0] = starts[0] if len(starts) else last_start
+            batches_a_round = max(SLICE_ROWS // len(self._series), 1)
+            batches = self._clock.step_starts(self.open, batches_a_round + 1)
+            batches = batches[batches <= last_start]
+            taken = np.searchsorted(starts, batches[-1], side="right")
+            sums = self._sums(batches, starts[:taken], entries[:taken], labels[:taken])
+            values = self._close(batches, sums)
+            if len(values):
                 yield values
-            starts, entries, labels = starts[taken:], entries[taken:], labels[taken:]
-            if steps[-1] == limit or len(steps) == 1:
+            starts = starts[taken:]
+            entries = entries[taken:]
+            labels = labels[taken:]
+            if batches[-1] == last_start or len(batches) == 1:
                 return
 
-    def _values(
-        self, steps: np.ndarray, places: np.ndarray, entries: np.ndarray, labels: np.ndarray
-    ) -> Events:
-        """Of all the steps but the last, which stays open."""
-        state, known = self._state, ~np.isnan(labels)
-        sums = np.zeros((len(steps), *state["aggregate/sums"].shape))
-        sums[0] = state["aggregate/sums"]
-        for column, values in enumerate((1.0, known, np.where(known, labels, 0))):
-            np.add.at(sums[:, :, column], (places, entries), values)
-        newest = np.where(sums[:, :, 0] > 0, steps[:, None], state["aggregate/newest"])
+    def _sums(
+        self, batches: np.ndarray, starts: np.ndarray, entries: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """[batches, series, _SUMS], from the open micro-batch's sums and these events."""
+        open_sums = self._state["aggregate/sums"]
+        sums = np.zeros((len(batches), *open_sums.shape))
+        sums[0] = open_sums
+        cells = (np.searchsorted(batches, starts, side="right") - 1, entries)
+        has_label = ~np.isnan(labels)
+        np.add.at(sums[:, :, _EVENTS], cells, 1.0)
+        np.add.at(sums[:, :, _LABELLED], cells, has_label)
+        np.add.at(sums[:, :, _TOTAL], cells, np.where(has_label, labels, 0))
+        return sums
+
+    def _close(self, batches: np.ndarray, sums: np.ndarray) -> Events:
+        """The values of all these micro-batches but the last, which becomes the open one."""
+        state = self._state
+        newest = np.where(sums[:, :, _EVENTS] > 0, batches[:, None], state["aggregate/newest"])
         newest = np.maximum.accumulate(newest)
-        state["aggregate/sums"][:], state["aggregate/newest"][:] = sums[-1], newest[-1]
-        state["aggregate/open"][0] = steps[-1]
+        state["aggregate/open"][0] = batches[-1]
+        state["aggregate/sums"][:] = sums[-1]
+        state["aggregate/newest"][:] = newest[-1]
         if self._schema.aggregate == "mean":
-            at, entry = np.nonzero(sums[:-1, :, 1])
-            values = sums[at, entry, 2] / sums[at, entry, 1]
+            rows, entries = np.nonzero(sums[:-1, :, _LABELLED])
+            values = sums[rows, entries, _TOTAL] / sums[rows, entries, _LABELLED]
         else:
-            at, entry = np.nonzero(newest[:-1] > self._idle_before(steps[:-1, None]))
-            events, labelled, values = sums[at, entry].T
-            values = np.where((events > 0) & (labelled == 0), np.nan, values)
-        return self._series.events(entry, steps[at], values).sorted_by("time", "id_hash")
+            rows, entries = np.nonzero(newest[:-1] > self._idle_before(batches[:-1, None]))
+            closed = sums[rows, entries]
+            # No events make a zero, but events without any label make an unknown value.
+            is_unknown = (closed[:, _EVENTS] > 0) & (closed[:, _LABELLED] == 0)
+            values = np.where(is_unknown, np.nan, closed[:, _TOTAL])
+        return self._series.events(entries, batches[rows], values).sorted_by("time", "id_hash")
 
     def _idle_before(self, start: np.ndarray | int) -> np.ndarray | int:
-        return start - min(IDLE_STEPS * self._schema.width, AFTER_ALL // 2)
+        """At `start`, a series is idle if its newest event is no later than this."""
+        return start - min(IDLE_TICKS * self._schema.width, AFTER_ALL // 2)
 
-    def _is_active(self, start: int) -> np.ndarray:
+    def _is_all_idle(self) -> bool:
+        """Whether no micro-batch before the next event's would have a value."""
         newest = self._state["aggregate/newest"]
-        return (newest > BEFORE_ALL) & (newest > self._idle_before(start))
+        is_active = (newest > BEFORE_ALL) & (newest > self._idle_before(self.open))
+        return not is_active.any() and not self._state["aggregate/sums"].any()
 
-    def _start(self, time: int) -> int:
+    def _start_of(self, time: int) -> int:
         return int(self._clock.step_start(np.array([time]))[0])

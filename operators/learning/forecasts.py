@@ -1,6 +1,6 @@
 """The coming horizon of every series, from the newest labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,9 @@ from fourier_beam.models.cycles.clock import BEFORE_ALL, to_real
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.cycles.zones import parse_origin
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.features.batch import SLICE_ROWS, Features
 from fourier_beam.models.features.hashing import combine
-from fourier_beam.models.forecasting.history import LAST, NEVER
+from fourier_beam.models.forecasting.fused.arrays import LAST, NEVER
 from fourier_beam.operators.events import rejects, tables
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.hashing import hash_texts
@@ -20,11 +20,13 @@ from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
-COLUMNS = ("series", "time", "lead", "prediction")  # The first of a forecast's.
+COLUMNS = ("series", "time", "lead", "prediction")  # The first columns of a table of forecasts.
+_NAME_ROLES = ("key", "series")  # The settings whose columns name a series.
+_FEATURE_FIELDS = ("numeric", "tokens", "shares", "token_columns")  # Of Events.
 
 
 def lead_count(spec: Spec, horizon: str | None) -> int:
-    """Of a forecast that the user asks for."""
+    """The micro-batches in the horizon that a user asks for, which by default is the model's."""
     if spec.horizon is None:
         raise UsageError("this model is no forecaster; train one with --horizon, or use predict")
     span = parse_duration(horizon or spec.horizon, "--horizon")
@@ -37,89 +39,138 @@ def lead_count(spec: Spec, horizon: str | None) -> int:
 
 
 def coming_times(shards: Sequence[Shard], leads: int) -> np.ndarray:
-    """The micro-batches after that of the newest label. There are none before the first."""
+    """The starts of the micro-batches after the newest label's. It is empty before any label."""
     spec = shards[0].spec
-    step = max(int(shard.state["forecast/pool_span"][:, LAST].max()) for shard in shards)
-    if step == NEVER:
+    newest_tick = max(int(shard.state["forecast/pool_span"][:, LAST].max()) for shard in shards)
+    if newest_tick == NEVER:
         return np.empty(0, np.int64)
-    # The step's end on the wall clock, since its hour may have come twice.
-    wall = np.array([(step + 1) * spec.width + parse_origin(spec.origin)])
-    return spec.clock.step_starts(int(to_real(spec.timezone, wall)[0]), leads)
+    # The tick's end is found on the wall clock, since its hour may have come twice.
+    wall_end = (newest_tick + 1) * spec.width + parse_origin(spec.origin)
+    real_end = to_real(spec.timezone, np.array([wall_end]))[0]
+    return spec.clock.step_starts(int(real_end), leads)
 
 
 class Future:
-    """The features of the coming times. A row that names no series or key is for all of them."""
+    """The features of the coming times. A row that names no series or key is for all of them.
+
+    `where` names the input in messages.
+    """
 
     def __init__(self, spec: Spec, columns: Columns, where: str) -> None:
-        def lacks(names: str | None) -> bool:
-            return not names or None in map(columns.find, columns.key_parts(names))
-
-        # A forecaster's own `time` column will do, so that a forecast can be filled in.
-        time = "time" if None in map(columns.find, columns.parts(spec.time)) else spec.time
-        time = spec.time if columns.find(time) is None else time
-        roles = {name: None for name in ("key", "series") if lacks(getattr(spec, name))}
-        unused = {"id": None, "keep": (), "series_columns": ()}
-        self._spec = spec.replace(time=time, **roles, **unused)
+        self._spec = _spec_of_future(spec, columns)
         columns.require(self._spec, where, labelled=False)
         self._events, rejected = Parser(self._spec, scoring=True).parse(columns.table)
         rejects.require_none(rejected)
-        self._hashes = self._hashes_of(self._events)
-        self._order = np.argsort(self._hashes, kind="stable")
-        _, first, same = np.unique(self._hashes, return_index=True, return_inverse=True)
-        own = self._events.features(self._spec)
-        tokens = np.add.reduceat(np.append(own.hashes, 0), own.offsets[:-1]) if len(same) else same
-        content = np.column_stack([np.nan_to_num(own.numeric, nan=-0.5).view(np.int64), tokens])
-        if (content != content[first[same]]).any():
+        hashes = self._hashes_of(self._events)
+        if not _rows_agree(hashes, self._events.features(self._spec)):
+            series_column = f", and the column {spec.series}" if spec.series else ""
             raise UsageError(
                 f"{where} gives one series different features in one micro-batch; "
-                f"it needs one row for each{f', and the column {spec.series}' * bool(spec.series)}"
+                f"it needs one row for each{series_column}"
             )
+        order = np.argsort(hashes, kind="stable")
+        # Each has one entry more, for a search that runs past the end.
+        self._sorted_hashes = np.append(hashes[order], BEFORE_ALL)
+        self._sorted_rows = np.append(order, 0)
         self.lacking = 0  # The forecasts so far that had no row here.
 
     def _hashes_of(self, events: Events) -> np.ndarray:
-        found = self._spec.clock.step_start(events.time)
-        for name in (name for name in ("key", "series") if getattr(self._spec, name)):
-            found = combine(found, hash_texts(events.table[name].combine_chunks()))
-        return found
+        """A hash of each row's micro-batch, and of its key and series if the future has those."""
+        hashes = self._spec.clock.step_start(events.time)
+        for role in _NAME_ROLES:
+            if getattr(self._spec, role):
+                hashes = combine(hashes, hash_texts(events.table[role].combine_chunks()))
+        return hashes
 
     def filled_in(self, events: Events) -> Events:
-        wanted, known = self._hashes_of(events), np.append(self._hashes[self._order], BEFORE_ALL)
-        places = np.searchsorted(known[:-1], wanted)
-        found = known[places] == wanted
-        self.lacking += int((~found).sum())
-        names = ("numeric", "tokens", "shares", "token_columns")
-        both = tables.concat([self._events.only(names).table, events.only(names).table])
-        rows = np.where(found, np.append(self._order, 0)[places], len(both) - 1)
-        return events.replace(**{name: both[name].take(rows).combine_chunks() for name in names})
+        """Events whose features are all missing, with the features that the future has for them."""
+        wanted = self._hashes_of(events)
+        places = np.searchsorted(self._sorted_hashes[:-1], wanted)
+        has_row = self._sorted_hashes[places] == wanted
+        self.lacking += int((~has_row).sum())
+        features = tables.concat(
+            [self._events.only(_FEATURE_FIELDS).table, events.only(_FEATURE_FIELDS).table]
+        )
+        missing_row = len(features) - 1  # It is one of the events' own.
+        rows = np.where(has_row, self._sorted_rows[places], missing_row)
+        fields = {name: features[name].take(rows).combine_chunks() for name in _FEATURE_FIELDS}
+        return events.replace(**fields)
+
+
+def _spec_of_future(spec: Spec, columns: Columns) -> Spec:
+    """The settings by which a future is parsed, without the columns that it need not have."""
+
+    def has_all(names: Iterable[str]) -> bool:
+        return all(columns.find(name) is not None for name in names)
+
+    # A forecast's own `time` column will do, so that a forecast can be filled in and given back.
+    uses_forecast_time = not has_all(columns.parts(spec.time)) and has_all(["time"])
+    absent_roles: dict[str, None] = {}
+    for role in _NAME_ROLES:
+        names = getattr(spec, role)
+        if not names or not has_all(columns.key_parts(names)):
+            absent_roles[role] = None
+    time = "time" if uses_forecast_time else spec.time
+    return spec.replace(time=time, id=None, keep=(), series_columns=(), **absent_roles)
+
+
+def _rows_agree(hashes: np.ndarray, features: Features) -> bool:
+    """Whether all the rows that have one hash have the same features."""
+    if not len(hashes):
+        return True
+    _, first_rows, group_of_row = np.unique(hashes, return_index=True, return_inverse=True)
+    # NaN has many bit patterns, so an unlikely number stands for it.
+    number_bits = np.nan_to_num(features.numeric, nan=-0.5).view(np.int64)
+    token_sums = np.add.reduceat(np.append(features.hashes, 0), features.offsets[:-1])
+    content = np.column_stack([number_bits, token_sums])
+    return bool((content == content[first_rows[group_of_row]]).all())
 
 
 def forecasts(shard: Shard, times: np.ndarray, future: Future | None = None) -> Iterator[pa.Table]:
-    """By series and time, in parts. With no `future`, features are taken to be as usual."""
-    count, step = shard.state.sizes["series"], max(SLICE_ROWS // max(len(times), 1), 1)
-    for first in range(1, count * bool(len(times)), step):
-        yield of_series(shard, np.arange(first, min(first + step, count)), times, future)
+    """A row for each series and time, in parts. With no `future`, the features are as usual."""
+    if not len(times):
+        return
+    end_entry = shard.state.sizes["series"]
+    series_a_part = max(SLICE_ROWS // len(times), 1)
+    for first_entry in range(1, end_entry, series_a_part):
+        entries = np.arange(first_entry, min(first_entry + series_a_part, end_entry))
+        yield of_series(shard, entries, times, future)
 
 
 def of_series(
-    shard: Shard, chosen: np.ndarray, times: np.ndarray, future: Future | None = None
+    shard: Shard, entries: np.ndarray, times: np.ndarray, future: Future | None = None
 ) -> pa.Table:
-    """For the series with these entries."""
-    spec, series = shard.spec, shard.buffer.series
+    """The forecasts of the series with these entries. They are null where there is none."""
+    spec = shard.spec
+    series = shard.buffer.series
     assert series is not None
-    entries, leads = np.repeat(chosen, len(times)), np.tile(np.arange(len(times)), len(chosen))
-    events = series.events(entries, times[leads], np.full(len(leads), np.nan))
-    values = shard.bank.predict((future.filled_in(events) if future else events).features(spec))
-    lacking, names = ~spec.objective.is_made(values), series.names(entries)
-    time = pa.array(times[leads], pa.timestamp("us", spec.timezone))
-    found = {"series": names.pop("series"), "time": time, "lead": leads + 1}
+    row_entries = np.repeat(entries, len(times))
+    row_times = np.tile(times, len(entries))
+    events = series.events(row_entries, row_times, labels=np.full(len(row_times), np.nan))
+    if future:
+        events = future.filled_in(events)
+    values = shard.bank.predict(events.features(spec))
+
+    names = series.names(row_entries)
+    columns = {
+        "series": names["series"],
+        "time": pa.array(row_times, pa.timestamp("us", spec.timezone)),
+        "lead": np.tile(np.arange(1, len(times) + 1), len(entries)),
+    }
     numbers = {"prediction": spec.objective.point(values), **spec.objective.columns(values)}
     del numbers["surprise"]
-    return pa.table(found | {n: pa.array(v, mask=lacking) for n, v in numbers.items()} | names)
+    is_missing = ~spec.objective.is_made(values)
+    for name, column in numbers.items():
+        columns[name] = pa.array(column, mask=is_missing)
+    if spec.key:
+        columns["key"] = names["key"]
+    return pa.table(columns)
 
 
 def forecast(shards: Sequence[Shard], leads: int, future: Future | None) -> pa.Table:
-    """For a user who asks. The shards must have learned every label."""
-    spec, times = shards[0].spec, coming_times(shards, leads)
+    """The whole table that a user asks for. The shards must have learned every label."""
+    spec = shards[0].spec
+    times = coming_times(shards, leads)
     if not len(times):
         raise UsageError("the model has learned no label yet, so there is nothing to forecast from")
     first, last = pa.array(times[[0, -1]], pa.timestamp("us", spec.timezone)).to_pylist()
@@ -132,7 +183,7 @@ def forecast(shards: Sequence[Shard], leads: int, future: Future | None) -> pa.T
     table = tables.concat([part for shard in shards for part in forecasts(shard, times, future)])
     if future and future.lacking == len(table):
         raise UsageError(f"--future has no row for these series {span}")
-    order = [*["key"] * bool(spec.key), "series", "lead"]
+    order = ["key", "series", "lead"] if spec.key else ["series", "lead"]
     return table.sort_by([(name, "ascending") for name in order])
 
 

@@ -4,18 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fourier_beam import Learner
+from fourier_beam import Learner, Scorer
 from tests.helpers import events, learn
 from tests.panels import by_series, forecaster, panel, same
 
 FRAME = panel(days=84)
 DAY = pd.Timedelta("1D")
+SIZES = (100, 1000, 10**4, 10**5)
 START = pd.Timestamp("2024-02-19")
 
 
 def backtest(frame, **changes):
-    found = by_series(forecaster(**changes).learn(frame))
-    return found.assign(ts=found.time.dt.tz_localize(None))
+    rows = by_series(forecaster(**changes).learn(frame))
+    return rows.assign(ts=rows.time.dt.tz_localize(None))
 
 
 def rmse(rows, first, days, name=None):
@@ -26,23 +27,29 @@ def rmse(rows, first, days, name=None):
 
 @pytest.mark.parametrize("horizon", ["1h", "5h", "1d", "7d"])
 def test_a_forecast_uses_the_label_of_a_horizon_before_and_none_later(horizon):
-    frame, cut = FRAME.assign(x=np.sin(FRAME.index)), START + pd.Timedelta("13h")
+    frame = FRAME.assign(x=np.sin(FRAME.index))
+    cut = START + pd.Timedelta("13h")
     changed = frame.assign(y=frame.y.mask(frame.ts >= cut, 2 * frame.y))
-    first, second = (backtest(own, horizon=horizon, numeric="x") for own in (frame, changed))
+    first = backtest(frame, horizon=horizon, numeric="x")
+    second = backtest(changed, horizon=horizon, numeric="x")
     names = ["prediction", "q0.1", "q0.9"]
     differs = (first[names].fillna(0) != second[names].fillna(0)).any(axis=1)
     assert first.ts[differs].min() == cut + pd.Timedelta(horizon.replace("d", "D"))
 
 
 def test_the_last_lead_of_a_forecast_is_the_backtest_s_row():
-    (learner := forecaster()).learn(FRAME[FRAME.ts <= START])
-    made, rows = learner.forecast().query("lead == 24"), backtest(FRAME)
-    assert made.prediction.tolist() == by_series(rows[rows.ts == START + DAY]).prediction.tolist()
+    learner = forecaster()
+    learner.learn(FRAME[FRAME.ts <= START])
+    last = learner.forecast().query("lead == 24")
+    rows = backtest(FRAME)
+    assert last.prediction.tolist() == by_series(rows[rows.ts == START + DAY]).prediction.tolist()
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_cuts_saves_and_the_order_of_rows_change_no_bit(seed, tmp_path):
-    rng, learner, parts = np.random.default_rng(seed), forecaster(holidays="NZ"), []
+    rng = np.random.default_rng(seed)
+    learner = forecaster(holidays="NZ")
+    parts = []
     frame = FRAME[rng.random(len(FRAME)) < 0.9]
     cuts = np.sort(frame.ts.searchsorted(rng.choice(frame.ts, 5)))
     for first, last in zip([0, *cuts], [*cuts, None], strict=True):
@@ -52,24 +59,124 @@ def test_cuts_saves_and_the_order_of_rows_change_no_bit(seed, tmp_path):
     same(pd.concat(parts), backtest(frame, holidays="NZ"))
 
 
-def test_bands_widen_with_the_lead_and_cover_each_series_of_any_size():
-    learner = forecaster(horizon="7d")
-    rows = learner.learn(panel(days=250, sizes=(100, 1000, 10**4, 10**5) * 2, drift=0.005))
-    leads = pd.DataFrame(learner.summary()["forecast"]["by_lead"])
-    assert leads.coverage.between(0.74, 0.86).all(), leads
-    made = learner.forecast().query("lead % 24 == 1")
-    widths = ((made["q0.9"] - made["q0.1"]) / made.prediction).groupby(made.lead).mean()
-    assert widths[1] < widths[49] < widths[145]
-    rows = rows.dropna(subset="prediction")
-    assert (
-        (rows["q0.1"] >= 0) & (rows["q0.1"] <= rows["q0.5"]) & (rows["q0.5"] <= rows["q0.9"])
-    ).all()
-    covered = rows.label.between(rows["q0.1"], rows["q0.9"]).groupby(rows.series).mean()
-    assert covered.between(0.62, 0.95).all(), covered
+@pytest.fixture(scope="module")
+def wandering():
+    """Three runs on series of four sizes, whose levels wander by 0.5% an hour and 6.5% a week."""
+    runs = []
+    for seed in range(3):
+        learner = forecaster(horizon="7d")
+        rows = learner.learn(panel(days=250, sizes=SIZES * 2, seed=seed, drift=0.005))
+        runs.append((learner, rows.dropna(subset="prediction")))
+    return runs
+
+
+def size_of(rows):
+    return rows.series.str.removeprefix("s").astype(int).map(dict(enumerate(SIZES * 2)))
+
+
+def test_bands_widen_threefold_from_an_hour_to_a_week(wandering):
+    """A single run widens between 2.9 and 3.5 times, so the bound is on the mean of the runs."""
+    widenings = []
+    for learner, _ in wandering:
+        leads = pd.DataFrame(learner.summary()["forecast"]["by_lead"])
+        assert leads.coverage.between(0.76, 0.84).all(), leads
+        assert leads.band_width.is_monotonic_increasing, leads
+        widenings.append(leads.band_width.iloc[-1] / leads.band_width.iloc[0])
+    assert 3 < np.mean(widenings) < 3.6, widenings
+
+
+def test_the_coming_band_widens_only_where_the_wandering_outweighs_the_noise(wandering):
+    """Leads 1 and 145 are at the same hour of the day, when a small series counts about 40."""
+    coming = pd.concat(learner.forecast() for learner, _ in wandering).reset_index()
+    width = (coming["q0.9"] - coming["q0.1"]) / coming.prediction
+    by_size = width.groupby([coming.lead, size_of(coming)]).mean()
+    widening = by_size[145] / by_size[1]
+    assert widening[10**5] > 2.5, widening
+    assert widening[100] < 1.2, widening
+
+
+def test_bands_cover_series_of_any_size(wandering):
+    """A series has only 35 independent weeks, so chance moves its coverage by about 0.07.
+
+    The tight bound is therefore on the six series of each size together.
+    """
+    rows = pd.concat((rows for _, rows in wandering), keys=range(3), names=["run", None])
+    assert (rows["q0.1"] >= 0).all()
+    assert (rows["q0.1"] <= rows["q0.5"]).all()
+    assert (rows["q0.5"] <= rows["q0.9"]).all()
+    is_covered = rows.label.between(rows["q0.1"], rows["q0.9"])
+    by_size = is_covered.groupby(size_of(rows)).mean()
+    assert by_size.between(0.75, 0.85).all(), by_size
+    by_run_and_series = is_covered.groupby(["run", rows.series]).mean()
+    assert by_run_and_series.between(0.65, 0.9).all(), by_run_and_series
+
+
+def with_features(frame):
+    heat = np.sin(frame.index)
+    kind = (frame.index // 7 % 3).astype(str)
+    return frame.assign(heat=heat, kind=kind, y=(frame.y * np.exp(0.2 * heat)).round())
+
+
+FEATURES = {"numeric": "heat", "categorical": "kind", "holidays": "2024-01-15,2024-02-06"}
+
+
+def pinned_run(case):
+    match case:
+        case "hourly":
+            return panel(days=60, drift=0.005), {"horizon": "3d"}
+        case "features":
+            return with_features(panel(days=45)), FEATURES
+        case "wide":  # Only a sample of the series trains the weights.
+            return panel(days=16, sizes=range(5, 305)), {}
+        case "daily":  # Each tick has 24 labels, and the last weeks look a year back.
+            daily = {"period": "7d,1y", "micro_batch": "1d", "horizon": "14d"}
+            return panel(days=420, drift=0.002), daily | {"holidays": "2024-02-06,2025-02-06"}
+
+
+PINNED_COLUMNS = ["prediction", "q0.1", "q0.9", "surprise"]
+# The means of those columns over the backtest, and then the backtest's last row.
+PINNED = {
+    "hourly": [
+        [319.186934, 258.678847, 371.902506, 0.476234047],
+        [673.035663, 629.459079, 720.60523, 0.265086583],
+    ],
+    "features": [
+        [305.897783, 244.167602, 368.334467, 0.474518911],
+        [664.960369, 602.584318, 716.558301, 0.0658144706],
+    ],
+    "wide": [
+        [146.473392, 65.0527736, 198.623165, 0.456894921],
+        [57.9096092, 13.7003365, 64.4464094, 0.133330398],
+    ],
+    "daily": [
+        [316.490117, 44.2542279, 595.379921, 0.509072663],
+        [544.276112, 0.0, 1343.30867, 0.761828719],
+    ],
+}
+
+
+@pytest.mark.parametrize("case", PINNED)
+def test_the_forecasts_are_as_pinned(case):
+    """A change to both forms of the forecaster passes every other test, but not this one."""
+    frame, settings = pinned_run(case)
+    rows = backtest(frame, **settings).sort_values(["series", "time", "label"])[PINNED_COLUMNS]
+    figures = [rows.mean().tolist(), rows.iloc[-1].tolist()]
+    np.testing.assert_allclose(figures, PINNED[case], rtol=1e-6, err_msg=f"They are {figures}")
+
+
+def test_a_scorer_has_every_array_that_a_forecast_reads(tmp_path):
+    frame = with_features(panel(days=37))
+    learner = forecaster(**FEATURES)
+    learner.learn(frame[:-96])
+    learner.save(tmp_path)
+    expected = learner.predict(frame[-96:])
+    assert expected.prediction.notna().all()
+    pd.testing.assert_frame_equal(Scorer.load(tmp_path).predict(frame[-96:]), expected)
 
 
 def test_a_new_series_borrows_the_shape_of_the_others():
-    new, old = backtest(FRAME[(FRAME.shop != "s2") | (FRAME.ts >= START)]), backtest(FRAME)
+    new = backtest(FRAME[(FRAME.shop != "s2") | (FRAME.ts >= START)])
+    old = backtest(FRAME)
     assert rmse(new, START + 2 * DAY, 5, "s2") < 2 * rmse(old, START + 2 * DAY, 5, "s2")
     assert rmse(new, START + 7 * DAY, 7, "s2") < 1.3 * rmse(old, START + 7 * DAY, 7, "s2")
 
@@ -77,7 +184,8 @@ def test_a_new_series_borrows_the_shape_of_the_others():
 @pytest.mark.parametrize("value", [0, 77, 4294967295])
 def test_a_dead_sensor_is_flagged_and_does_not_spoil_the_week_after(value):
     dead = (FRAME.shop == "s3") & FRAME.ts.between(START, START + 14 * DAY, inclusive="left")
-    rows, clean = backtest(FRAME.assign(y=FRAME.y.mask(dead, value))), backtest(FRAME)
+    rows = backtest(FRAME.assign(y=FRAME.y.mask(dead, value)))
+    clean = backtest(FRAME)
     noons = rows[(rows.series == "s3") & (rows.ts.dt.hour == 12)].set_index("ts").surprise
     assert noons[START : START + 14 * DAY].max() < 0.01
     assert (clean.surprise[-2000:] < 0.05).mean() == pytest.approx(0.05, abs=0.025)
@@ -109,22 +217,25 @@ def test_a_holiday_is_forecast_as_one_and_the_year_does_no_harm():
     days = pd.to_datetime(["2024-02-06", "2024-04-25", "2024-06-03", "2024-10-28", "2024-12-25"])
     frame["y"] = frame.y.mask(frame.ts.dt.normalize().isin(days), frame.y // 4)
     listed = ",".join(days.strftime("%F"))
-    plain, known = backtest(frame), backtest(frame, holidays=listed)
+    plain = backtest(frame)
+    known = backtest(frame, holidays=listed)
     assert rmse(known, days[-1], 1) < 0.2 * rmse(plain, days[-1], 1)
     yearly = backtest(frame, holidays=listed, period="1d,7d,1mo,1y")
     assert rmse(yearly, START, 350) < 1.01 * rmse(known, START, 350)
 
 
 def test_a_model_of_events_knows_holidays_and_the_calendar_too():
-    frame, days = events(40_000, days=300), pd.date_range("2024-03-13", periods=12, freq="23D")
+    frame = events(40_000, days=300)
+    days = pd.date_range("2024-03-13", periods=12, freq="23D")
     rests = frame.ts.dt.normalize().isin(days)
     frame["amount"] -= 30 * rests
 
     def errors(**more):
-        found = learn(frame, task="regression", target="amount", label_delay="1d", **more)
-        return (found.sort_values("id").prediction.to_numpy() - frame.amount)[20_000:] ** 2
+        rows = learn(frame, task="regression", target="amount", label_delay="1d", **more)
+        return (rows.sort_values("id").prediction.to_numpy() - frame.amount)[20_000:] ** 2
 
-    plain, listed = errors(), ",".join(days.strftime("%F"))
+    plain = errors()
+    listed = ",".join(days.strftime("%F"))
     assert errors(holidays=listed)[rests].mean() < 0.25 * plain[rests].mean()
     assert errors(period="1d,7d,1mo,1y").mean() < 1.02 * plain.mean()
 

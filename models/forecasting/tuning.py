@@ -1,0 +1,145 @@
+"""The forecaster's constants. One set serves all streams, and both the plain and the fused form.
+
+A rate is the share of the way to a new value that a fading mean moves. A memory in days is the
+time in which an old value's weight falls to 1/e.
+"""
+
+# Keeps a divisor above zero, whatever the units of the labels.
+TINY = 1e-30
+
+# The fading means of one phase. Each moves once a season.
+SLOW_RATE = 0.16
+FAST_RATE = 0.35
+SHAPE_RATE = 0.03
+POOL_RATE = 0.1
+# The mean departure at one time of like days moves once a day.
+DAILY_RATE = 0.15
+
+# The memories of a series' summary.
+LEVEL_DAYS = 14.0
+SPREAD_DAYS = 28.0
+RECENT_SPREAD_DAYS = 2.0
+# The first departures are from a guess and are large, so for two seasons they fade twice as fast.
+EARLY_SEASONS = 2
+EARLY_SPEED = 2
+
+# What is usual at a tick.
+BORROWED_LABELS = 3.0  # What like days and the pool say counts as so many labels of the phase.
+UNLIKE_DAY_WEIGHT = 0.05  # How much a weekend says about a working day, and the reverse.
+POOL_PRIOR_LABELS = 0.3  # The pool's mean over like days counts as so many labels of a phase.
+OFFSET_PRIOR_LABELS = 0.02  # Shrinks a series' difference from the pool towards zero.
+FLAT_PRIOR_LABELS = 1e-9  # Makes the shape of an empty pool 1.
+
+# How far a label is believed.
+NEAR_HOLIDAY_TRUST = 0.5
+FIRST_DAY_LABELS = 24  # At most so many first labels are believed even on a holiday.
+MEAN_CLIP_SPREADS = 8.0  # A departure moves the means of its phase by at most this.
+RECENT_CLIP_SPREADS = 12.0  # A departure moves the recent departures by at most this.
+UNCLIPPED_REPEAT_SHARE = 0.5  # A series that repeats its label this often has no outliers.
+POOL_NOISE_FLOOR = 0.3  # A series' weight in the pool is 1 / (this + (spread / level)²).
+
+# A label is wild if its departure is over both of these, once the series has a few labels.
+WILD_SPREADS = 30.0
+WILD_LEVELS = 10.0
+WILD_AFTER_LABELS = 3
+WILD_PATIENCE_TICKS = 3  # A wild series starts afresh after a day, and after no fewer ticks.
+COLLAPSED_LEVELS = 1e-3  # A label below this has collapsed, unless it is zero.
+# A label is stuck if it repeats and the run's squared departures, in spreads, pass the evidence.
+STUCK_EVIDENCE = 40.0
+STUCK_CLIP_SPREADS = 5.0
+STUCK_REPEAT_SHARE = 0.8  # A series that repeats its label this often is never stuck.
+STUCK_SEASONS = 4  # A stuck series starts afresh after so long.
+SHORTEST_SEASON_TICKS = 7  # The rules for repeats take a shorter season to be this long.
+# A label is off if it is over four times or under a quarter of the usual. Only busy phases count.
+OFF_FACTOR = 4.0
+OFF_BUSY_LEVELS = 0.8
+OFF_SEASONS = 0.5  # The memory of the share of labels that are off.
+OFF_SHORTEST_SEASON_TICKS = 14
+MOST_OFF_SHARE = 0.9  # The series starts afresh here, which takes a little over two seasons.
+
+# A departure is kept for a year in one byte, as YEAR_UNIT × asinh(YEAR_UNIT × departure / level).
+YEAR_UNIT = 20.0
+LARGEST_YEAR_CODE = 127
+YEAR_AGE_DAYS = 340  # A series looks a year back from this age.
+YEAR_NEIGHBOURS = 2  # The hours around a tick of last year are so many samples on each side,
+YEAR_SAMPLES_A_DAY = 12  # which lie two hours apart.
+
+# Within the terms.
+SHAPE_AGE_SEASONS = 2  # A series' own shape is used from this age.
+RATIO_PRIOR_LEVELS = 0.1  # Added to the divisor of a relative departure, for the quiet hours.
+WEEKEND_SHARE = 2 / 7
+# Noisiness is NOISINESS_GAIN × (noise / (noise + NOISY_LEVELS × level) − MEAN_NOISINESS).
+NOISY_LEVELS = 0.3
+MEAN_NOISINESS = 0.4
+NOISINESS_GAIN = 3
+YOUNG_LABELS = 4  # The size term `young_series` halves with so many labels.
+SIZE_GROWTH = 0.75  # An error grows with this power of the forecast,
+SIZE_GROWTH_LEVELS = 10.0  # up to a forecast of so many levels.
+
+# A forecast departs from the usual by at most 3 × (|usual| + level) + 10 × spread.
+FARTHEST_LEVELS = 3
+FARTHEST_SPREADS = 10
+# The size of its error is at most |forecast| + level + 3 × spread.
+LARGEST_SIZE_SPREADS = 3
+# That size is at least each of these shares.
+LEAST_SIZE_OF_NOISE = 0.03
+LEAST_SIZE_OF_LIKE_DAYS = 0.1
+LEAST_SIZE_OF_LEVEL = 1e-6
+
+# The weight of an example in the regressions.
+YOUNG_SEASONS = 3.0  # Before this age a series counts less.
+SIZE_POWER = 0.5  # A series counts by this power of its spread over its key's typical spread,
+MOST_LOG_SIZE = 2  # with the logarithm of that ratio held within this.
+LOG_SIZE_RATE = 0.1  # The rate of that typical spread, for each season.
+HUBER_SPREADS = 6.0  # A larger error counts less.
+LEVERAGE_SPREADS = 30  # An example whose terms hold a larger departure counts less.
+LEAST_UNIT_OF_USUAL = 1e-5  # An example is in units of the spread, or of this share of the usual.
+MOST_ERROR_SIZES = 6.0  # The regression of the size sees no larger error.
+
+# The solves. Each term's own shrinkage is in terms.py.
+MEAN_RIDGE = 30.0
+SIZE_RIDGE = 10
+SIZE_SHRINK_DAYS = 0.1
+RELATIVE_RIDGE = 1e-9  # Of a term's sum of squares. It keeps any system solvable.
+WEIGHTS_DAYS = 500.0
+STALE_SHARE = 0.015  # The weights are solved again once this share of the sums' days is new.
+LONGEST_PAUSE_DAYS = 30.0  # A longer time between two solves fades the sums no further.
+
+# The histograms of errors. An error is in units of its expected size.
+ERROR_BINS = 128
+ERROR_UNIT = 0.3  # The bins are even in asinh(error / ERROR_UNIT),
+ERROR_BIN_WIDTH = 0.1  # and so wide.
+# A forecast near zero has skewed errors, so forecasts of up to 2 sizes, of up to 5, and of more
+# have a histogram each.
+ERROR_KINDS = 3
+SMALL_FORECAST_SIZES = 2
+MEDIUM_FORECAST_SIZES = 5
+PRIOR_ERRORS = 10  # Laplace's distribution counts as so many errors.
+ERRORS_DAYS = 30.0
+FEWEST_ERRORS = 300  # A histogram with no more does not fade, so that it knows its tails.
+LEAST_SURPRISE = 1e-6
+
+# The terms of the features' effect.
+SCALE_SAMPLES = 28  # A numeric feature's centre and scale are set for good from so many values,
+SAMPLES_A_SEASON = 50  # which are taken at about this pace.
+LINEAR_SCALES = 2.0  # Beyond so many scales from its centre a feature counts by its logarithm.
+LARGEST_LINE = 4.0
+BENDS = 12
+BEND_WIDTH = 0.4
+PLACES_A_COLUMN = 24  # For its categories.
+MOST_CATEGORY_PLACES = 96
+
+# The regression of the features' effect.
+LARGEST_EFFECT = 4.0
+SHIFT_SPREADS = 4  # Where the effect is a shift, an effect of 1 moves a label so far.
+SHIFT_NEGATIVE_SHARE = 0.02  # The effect is a shift if more of a key's labels are negative.
+MOST_SHIFT_SPREADS = 9.0
+MOST_RELATIVE_ERROR = 4.0
+MOST_WEIGHT_LEVELS = 5.0
+MOST_DAY_PARTS = 24  # The usual features are kept for so many parts of a day.
+USUAL_FEATURES_RATE = 0.3
+USUAL_FEATURES_LABELS = 2  # A part of the day trains the effect once it has had so many.
+CLEAR_NOISE_LEVELS = 0.2  # A noisier series says less about the features.
+EFFECT_RIDGE = 3.0
+BEND_RIDGE = 4.0
+EFFECT_DAYS = 500.0
