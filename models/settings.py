@@ -178,7 +178,7 @@ class Problem(Settings):
             )
         if getattr(self, "device", None) == "cuda" or getattr(self, "backend", None) == "torch":
             raise UsageError(
-                "a forecaster runs in the kernel, on the CPU; drop --device, --backend"
+                "a forecaster runs as compiled code on the CPU; drop --device, --backend"
             )
 
         self._set("model", FORECAST)
@@ -307,7 +307,10 @@ class ModelSettings(Problem):
     hash_bits: int = setting("a model keeps 2^N categories at most", 18, kind=int, within=(1, 26))
     device: str = setting("where to compute", "auto", choices=("auto", "cpu", "cuda"), free=True)
     backend: str = setting(
-        "auto: the kernel on a CPU", "auto", choices=("auto", "kernel", "torch"), free=True
+        "kernel is compiled code, which auto takes on a CPU",
+        "auto",
+        choices=("auto", "kernel", "torch"),
+        free=True,
     )
     # Set by a checkpoint: each of its models, with the version of the recipe that built it.
     recipes: tuple[tuple[str, int], ...] = field(default=(), compare=False, repr=False)
@@ -319,7 +322,7 @@ class ModelSettings(Problem):
                 f"--hidden takes 1 to {_MAX_HIDDEN_LAYERS} widths, as in --hidden 64,32"
             )
         if self.backend == "kernel" and self.device == "cuda":
-            raise UsageError("the kernel runs on the CPU only; drop --backend or --device")
+            raise UsageError("--backend kernel runs on the CPU only; drop --backend or --device")
         if self.schedule:
             Schedule.parse(self.schedule)
         if self.kernel_form != "exact" and (self.kernel_size or 0) > _MAX_KERNEL_FEATURES:

@@ -59,7 +59,7 @@ def progress(rows: int) -> Iterator[Callable[[Report], None]]:
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("Starting (a first run compiles the kernel)", total=rows)
+        task = bar.add_task("Starting (a first run compiles the model)", total=rows)
 
         def watch(report: Report) -> None:
             if report.predictions is not None:

@@ -134,7 +134,7 @@ class Clock:
     def cycle_start(self, cycle: np.ndarray) -> np.ndarray:
         return to_real(self.zone, cycle * self.period + self.origin)
 
-    def step_start(self, real: np.ndarray) -> np.ndarray:
+    def tick_start(self, real: np.ndarray) -> np.ndarray:
         """The start of each time's tick of a series.
 
         This is `start`, except that a jump does not cut a tick of over an hour in two.
@@ -143,9 +143,9 @@ class Clock:
             return self.start(real)
         return to_real(self.zone, self._wall_start(real))
 
-    def step_starts(self, first: int, count: int) -> np.ndarray:
+    def tick_starts(self, first: int, count: int) -> np.ndarray:
         """The starts of `count` ticks in a row, from the one that the time `first` is in."""
-        start = self.step_start(np.array([first]))
+        start = self.tick_start(np.array([first]))
         # Around a jump, several of these may fall in one tick. So there are some to spare.
         spare = 1 + HOUR // self.width
         later = np.arange(count + spare) * self.width

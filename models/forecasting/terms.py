@@ -14,8 +14,7 @@ To add a term:
 
 1. Add its row to a group below.
 2. In formulas.py, give it a value under its name in that group's function.
-3. In fused/formulas.py, assign `terms.<name>` in the function of the same name. Numba's cache does
-   not see an edit of that file, so delete models/forecasting/fused/__pycache__ after each edit.
+3. In fused/formulas.py, assign `terms.<name>` in the function of the same name.
 4. Run tests/models/test_forecaster_definition.py. It names a term on which the forms differ, and
    one that is zero on all its panels. Then renew PINNED in tests/models/test_forecaster.py.
 5. Provide for stored models. They hold no names: a term is its place in this table, which

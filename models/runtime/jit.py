@@ -18,30 +18,19 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+
+from fourier_beam.models.runtime.cache import SourceCache
 
 Compiled = Callable[..., Any]
 
-
-class _Cache(FunctionCache):
-    """Numba's cache on the disk, which also survives the move of a class.
-
-    A cache's index names the classes of a function's arguments, such as named tuples. Numba imports
-    those before it sees that the source has changed. If one has moved in an upgrade, the import
-    fails. The index is then out of date, and is emptied.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (ImportError, AttributeError):
-            self.flush()
-            return None
+_SETTINGS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# The wrapper that lets Python call a function takes a third of the time to compile.
+_INNER_SETTINGS = _SETTINGS | {"no_cpython_wrapper": True, "_nrt": False}
 
 
 def _cached(function: Compiled, counts_references: bool) -> Compiled:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=counts_references)(function)
-    dispatcher._cache = _Cache(function)
+    dispatcher = numba.njit(nogil=True, _nrt=counts_references, **_SETTINGS)(function)
+    dispatcher._cache = SourceCache(function)
     return dispatcher
 
 
@@ -60,12 +49,12 @@ def uncounted(function: Compiled) -> Compiled:
 
 def helper(function: Compiled) -> Compiled:
     """A function that only compiled code calls, and that must not allocate. It is inlined."""
-    return numba.njit(error_model="numpy", forceinline=True, _nrt=False)(function)
+    return numba.njit(forceinline=True, **_INNER_SETTINGS)(function)
 
 
 def subroutine(function: Compiled) -> Compiled:
     """A `helper` that is too large to be copied into each caller."""
-    return numba.njit(error_model="numpy", _nrt=False)(function)
+    return numba.njit(**_INNER_SETTINGS)(function)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ class Aggregates:
 
     def take(self, events: Events, reached: int) -> Iterator[Events]:
         """Add events in time order, and give the values that are complete at `reached`."""
-        starts = self._clock.step_start(events.time)
+        starts = self._clock.tick_start(events.time)
         is_on_time = starts >= self.open
         self._progress.aggregated += len(events)
         self._progress.late += int((~is_on_time).sum())
@@ -71,7 +71,7 @@ class Aggregates:
             if self._is_all_idle():
                 self._state["aggregate/open"][0] = starts[0] if len(starts) else last_start
             batches_a_round = max(SLICE_ROWS // len(self._series), 1)
-            batches = self._clock.step_starts(self.open, batches_a_round + 1)
+            batches = self._clock.tick_starts(self.open, batches_a_round + 1)
             batches = batches[batches <= last_start]
             taken = np.searchsorted(starts, batches[-1], side="right")
             sums = self._sums(batches, starts[:taken], entries[:taken], labels[:taken])
@@ -128,4 +128,4 @@ class Aggregates:
         return not is_active.any() and not self._state["aggregate/sums"].any()
 
     def _start_of(self, time: int) -> int:
-        return int(self._clock.step_start(np.array([time]))[0])
+        return int(self._clock.tick_start(np.array([time]))[0])

@@ -185,7 +185,7 @@ class ShardDriver:
                 shard = shard.copy()
                 newest = max(newest_released, shard.progress.newest_event)
                 if newest > BEFORE_ALL:
-                    _, next_start = self.spec.clock.step_starts(newest, 2)
+                    _, next_start = self.spec.clock.tick_starts(newest, 2)
                     shard.progress.watermark = int(next_start)
                 # A driver of its own keeps the copy out of this driver's budget and numbering.
                 reports += ShardDriver([shard])._learn(shard, AFTER_ALL, closes=True)

@@ -47,7 +47,7 @@ def coming_times(shards: Sequence[Shard], leads: int) -> np.ndarray:
     # The tick's end is found on the wall clock, since its hour may have come twice.
     wall_end = (newest_tick + 1) * spec.width + parse_origin(spec.origin)
     real_end = to_real(spec.timezone, np.array([wall_end]))[0]
-    return spec.clock.step_starts(int(real_end), leads)
+    return spec.clock.tick_starts(int(real_end), leads)
 
 
 class Future:
@@ -76,7 +76,7 @@ class Future:
 
     def _hashes_of(self, events: Events) -> np.ndarray:
         """A hash of each row's micro-batch, and of its key and series if the future has those."""
-        hashes = self._spec.clock.step_start(events.time)
+        hashes = self._spec.clock.tick_start(events.time)
         for role in _NAME_ROLES:
             if getattr(self._spec, role):
                 hashes = combine(hashes, hash_texts(events.table[role].combine_chunks()))

@@ -141,7 +141,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch, task):
     frame = churn(40_000).assign(visits=lambda frame: frame.y + 1)
     runs = []
     for count in (1, 2, 7):
-        monkeypatch.setattr(threads, "count", lambda count=count: count)
+        monkeypatch.setattr(threads, "core_count", lambda count=count: count)
         learner = Learner(spec(categorical="c,visit", hash_bits=12, **TASKS[task]))
         runs.append(pd.concat([learner.learn(frame), learner.predict(frame)], ignore_index=True))
     pd.testing.assert_frame_equal(runs[0], runs[1], check_exact=True)

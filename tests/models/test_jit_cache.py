@@ -21,6 +21,16 @@ from tiny.{module} import Point
 def area(point):
     return point.x * point.y
 """
+SCALE = """
+from fourier_beam.models.runtime.jit import helper
+from tiny.constants import (
+    FACTOR,
+)
+
+@helper
+def times(value):
+    return FACTOR * value
+"""
 PROGRAM = """
 from tiny.arithmetic import Point, area
 
@@ -66,3 +76,21 @@ def test_an_index_that_names_a_moved_class_does_not_break_the_next_run(
     assert run_program(tmp_path) == "42 compiled"
     assert list(tmp_path.rglob("*.nbi")) == [index]
     assert run_program(tmp_path) == "42 loaded"
+
+
+@pytest.mark.parametrize("imports", ["from tiny.scale import times", "from tiny import scale"])
+def test_an_edit_two_imports_away_is_compiled_in(tmp_path, imports):
+    package = tmp_path / "tiny"
+    package.mkdir()
+    write_package(package, module_of_point="shapes")
+    call = "times" if imports.endswith("times") else "scale.times"
+    arithmetic = (package / "arithmetic.py").read_text().replace("point.x", f"{call}(point.x)")
+    (package / "arithmetic.py").write_text(f"{imports}\n{arithmetic}")
+    (package / "scale.py").write_text(SCALE)
+    (package / "constants.py").write_text("FACTOR = 1\n")
+    assert run_program(tmp_path) == "42 compiled"
+
+    (package / "constants.py").write_text("FACTOR = 10\n")
+    assert run_program(tmp_path) == "420 compiled"
+    (package / "unrelated.py").write_text("FACTOR = 100\n")
+    assert run_program(tmp_path) == "420 loaded"

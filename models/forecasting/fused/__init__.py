@@ -20,8 +20,5 @@ Beyond the plain form, it does the following:
 - In a large panel it trains the weights on a sample of each tick's series.
 - It keeps the backtest's scores, and last season's label as their baseline.
 
-Numba's cache watches only the file that defines a cached function. After an edit of any other file
-here, or of a constant in the folder above, delete this folder's __pycache__.
-
 Arithmetic on two float32 fields stays in float32, so reordering an expression changes stored bits.
 """
