@@ -77,7 +77,11 @@ def setup(target: Target, job: Job, live: bool) -> list[Call]:
     written, location = buckets(target.folder, job.output), f"--location={target.region}"
     read = [b for b in buckets(*job.input, *job.label_input, job.init_from) if b not in written]
     # Event time from an attribute makes Dataflow create a second subscription of its own.
-    topics = ["pubsub.editor"] if live else ["pubsub.publisher"] * bool(job.output_topic)
+    topics = []
+    if live:
+        topics.append("pubsub.editor")
+    elif job.output_topic:
+        topics.append("pubsub.publisher")
     # The launcher looks for a running job: to update it, or to leave its folder alone.
     roles = ("dataflow.worker", "dataflow.viewer", "artifactregistry.reader", *topics)
     made = [

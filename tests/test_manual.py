@@ -75,11 +75,12 @@ def test_the_quickstart_prints_what_it_shows(follow):
         assert re.sub(r" *\d+", "0", shown) in re.sub(r" *\d+", "0", printed)
     assert len(pd.read_parquet("scored/predictions")) == 24
     assert Results(Path("out")).counts["predicted"] == len(frame) + 24
+    assert pd.read_csv("next-day.csv").prediction.count() == 24
 
 
 def test_the_readmes_commands_and_the_page_on_forecasts(follow, start, tmp_path):
     local, live, deployed, *others = commands("README")
-    frame = clicks_of(3100, 29).drop(columns="id")
+    frame = clicks_of(3100, 29)
     frame[:3000].to_csv("clicks.csv", index=False)
     frame[:9].drop(columns="clicked").to_csv("new.csv", index=False)
     panel().rename(columns={"y": "count", "shop": "sensor"}).to_parquet("counts.parquet")

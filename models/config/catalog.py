@@ -18,6 +18,7 @@ TASKS = {
 }
 # For each model, its recipes in recipes/ from version 1 on. A checkpoint records the version, and
 # goes on with it. So a released recipe never changes what it computes: append a better one.
+# A change that only adds parts may instead migrate stored models, and start their new parts blank.
 # From version 2 on, a recipe's inputs come from RobustPreparation.
 RECIPES = {
     "default": ["default_1:Default", "default.recipe:Default"],

@@ -42,9 +42,13 @@ def prior_counts() -> np.ndarray:
 
 
 def shares_of(counts: np.ndarray) -> np.ndarray:
-    """[bins + 1], from the errors that were counted in each bin."""
+    """[bins + 1], from the errors that were counted in each bin.
+
+    They are stored as float32. That matters where the bins around a level are empty: the shares are
+    then all but flat, and the rounding decides at which end of that stretch the quantile lies.
+    """
     with_prior = counts + prior_counts()
-    return np.append(0, with_prior.cumsum()) / with_prior.sum()
+    return (np.append(0, with_prior.cumsum()) / with_prior.sum()).astype(np.float32)
 
 
 def quantiles(shares: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -356,6 +356,8 @@ class View:
 
     def entry(self, tick: int) -> TickEntry:
         """It is blank before the series began, or last started afresh."""
+        if tick < self.newest - self.lengths.season:
+            raise LookupError("the fused form keeps only one season before a view's newest tick")
         return self._history.entries[tick] if tick >= self.born else TickEntry()
 
     def phase(self, tick: int) -> TickEntry:

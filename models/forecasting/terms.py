@@ -13,18 +13,22 @@ same functions for Numba.
 To add a term:
 
 1. Add its row to a group below.
-2. In formulas.py, give it a value under its name in that group's function.
+2. In formulas.py, give it a value under its name in that group's function. It may read the entries
+   of one season before `view.newest`, and no older ones: the fused form keeps no more, and would
+   silently give another tick's. 24 hours is `lengths.real_day`. With daily ticks, `lengths.day` is
+   a week.
 3. In fused/formulas.py, assign `terms.<name>` in the function of the same name.
 4. Run tests/models/test_forecaster_definition.py. It names a term on which the forms differ, and
    one that is zero on all its panels. Then renew PINNED in tests/models/test_forecaster.py.
 5. Provide for stored models. They hold no names: a term is its place in this table, which
-   `mean_term_names` gives. With one more term an older checkpoint is refused, since "its array
-   forecast/sums does not fit its settings", and tests/test_released.py fails. So raise
-   FORMAT_VERSION in operators/checkpoints/migrations.py, and add a migration that widens the
-   arrays of an older format. The migrations that are there change only headers.
-   - In `forecast/sums`, insert a row and a column of zeros at the term's place.
-   - In `forecast/mean_weights`, insert on the last axis the prior for version 0, and zero for
-     the other versions.
+   `mean_term_names` gives. With one more term an older checkpoint is refused. A new term only adds
+   to the model, so migrate the stored arrays, and keep the recipe's version:
+   - Raise FORMAT_VERSION in operators/checkpoints/migrations.py. Widen the arrays of older formats
+     in `restore` of encoding.py beside it, just before they go into the `Snapshot`.
+   - `forecast/sums` is [slot, lead, term, term + 1]. Insert a row and a column of zeros.
+   - `forecast/mean_weights` is [slot, place in a ring of weights, lead, term]. Insert the term's
+     prior in place 0 of the ring, and zero in the others.
+   - Run `python tests/released/freeze.py`, which makes the new format's samples for the tests.
    A size term has `forecast/size_sums` and `forecast/size_weights` instead. A main term has seven
    places, because it is also crossed.
 
@@ -90,7 +94,8 @@ MAIN = Group(
         ),
         Term(
             "neighbours_less_slow",
-            "The mean of the slow means one tick before and after, less that of this phase.",
+            "The mean of the slow means one tick before and after, less that of this phase. "
+            "A neighbour that has had no label counts as this phase.",
         ),
         Term(
             "shape_less_usual",
@@ -107,7 +112,10 @@ MAIN = Group(
             "relative_departure_one_week",
             "The last week's departures as a share of what was usual then, times the usual now.",
         ),
-        Term("day_ago_departure", "The newest departure at this time of day."),
+        Term(
+            "day_ago_departure",
+            "The newest departure at this time of day, or with daily ticks on this weekday.",
+        ),
         Term("like_days_departure", "The fading mean departure at this time of day on like days."),
     ),
 )
@@ -141,8 +149,9 @@ MEAN_TERMS = (
             ),
             Term(
                 "by_noisiness",
-                "A main term times how noisy the series is beside its level. Small counts are "
-                "mostly noise, and want more smoothing than large ones.",
+                "A main term times how much noisier than a typical series this one is, beside its "
+                "level. That is negative for a smooth series. Small counts are mostly noise, and "
+                "want more smoothing than large ones.",
                 each=_EACH_MAIN,
             ),
         ),
@@ -299,7 +308,7 @@ MEAN_TERMS = (
             Term(
                 "calendar_wave",
                 "The usual times a cosine or sine of the month or the year, once the series has "
-                "seen a whole turn of it.",
+                "seen a whole turn of it, and at least 60 days.",
             ),
         ),
     ),

@@ -51,7 +51,7 @@ class Drift(NamedTuple):
 
 class Batch(NamedTuple):
     tick: Tensor  # [B] The number of each example's micro-batch.
-    tokens: Tokens
+    tokens: Tokens  # In the default model, a category that has no factors yet has the share 0.
     category_sums: Sums  # [T, K, S] Looked up for each token.
     category_tick: Tensor  # [T] The micro-batch as of which they stand.
 

@@ -58,9 +58,10 @@ class FourierLayer(nn.Module):
     ) -> None:
         super().__init__()
         basis = _as_basis(periods, harmonic_scale)
+        # A user's `torch.save` of a whole network stores these three by name, so they keep theirs.
         self._origin = parse_origin(origin)
-        self._has_fixed_lengths = MONTH not in basis.periods and YEAR not in basis.periods
-        self._has_bumps = bool(basis.sharpness().any())
+        self._is_regular = MONTH not in basis.periods and YEAR not in basis.periods
+        self._bumps = bool(basis.sharpness().any())
         self._register_basis(basis)
 
         terms = len(basis)
@@ -110,7 +111,7 @@ class FourierLayer(nn.Module):
 
     def phase(self, time: Tensor) -> Tensor:
         """How far each time is through each period, from 0 to 1. Returns [B, periods]."""
-        if not self._has_fixed_lengths:
+        if not self._is_regular:
             raise TypeError("1mo and 1y have no fixed length; give the layer their basis")
         if not time.is_floating_point():
             microseconds = time.long() * SECOND
@@ -125,7 +126,7 @@ class FourierLayer(nn.Module):
         """The constant, then the cosine and the sine of each frequency. Returns [B, W]."""
         turns = (phase.unsqueeze(-1) * self.turns.double()).sum(-2) + self.shift
         terms = torch.sin(2 * math.pi * (turns % 1).to(self.weight.dtype))
-        if self._has_bumps:
+        if self._bumps:
             terms = (self.sharpness * (terms - 1)).clamp(min=_LEAST_EXPONENT).exp()
         return terms * self.amplitude
 

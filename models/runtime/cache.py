@@ -24,7 +24,8 @@ class SourceCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         path = Path(function.__code__.co_filename)
-        self._cache_file._source_stamp = _digest_with_imports(path, function.__module__)
+        if path.is_file():  # In a zip file it is not, and Numba watches that whole file.
+            self._cache_file._source_stamp = _digest_with_imports(path, function.__module__)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """An index names classes, which Numba imports before it sees that the index is too old."""

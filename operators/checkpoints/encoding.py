@@ -95,10 +95,18 @@ def _crc(array: np.ndarray) -> int:
 class LazyArrays(Mapping[str, np.ndarray]):
     """The arrays of a safetensors file. Each is read, and checked, only when it is looked up."""
 
-    def __init__(self, body: dict[str, Any], path: Path) -> None:
-        self._checksums: dict[str, int] = body["arrays_crc32"]
+    def __init__(self, file: Any, checksums: dict[str, int]) -> None:
+        self._file = file
+        self._checksums = checksums
+
+    @classmethod
+    @contextmanager
+    def opened(cls, body: dict[str, Any], path: Path) -> Iterator["LazyArrays"]:
+        """For the checkpoint whose header has this body."""
         with _as_damage():
-            self._file = safetensors.safe_open(path, "np")
+            file = safetensors.safe_open(path, "np")
+        with file:
+            yield cls(file, body["arrays_crc32"])
 
     def __getitem__(self, name: str) -> np.ndarray:
         checksum = self._checksums[name]

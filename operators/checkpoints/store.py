@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.candidates import Candidates
 from fourier_beam.operators.checkpoints.encoding import (
-    Arrays,
     DamagedError,
     LazyArrays,
     Snapshot,
@@ -112,16 +111,14 @@ class Store(CheckpointFiles):
 
         stem = self._stem(shard, number)
         header = self.folder.read(f"{stem}.json")
-        tensors: bytes | Arrays
-        if (
-            lazily
-            and type(self.folder) is Folder
-            and "arrays_crc32" in (body := read_header(header))
-        ):
-            tensors = LazyArrays(body, Path(self.folder.path, f"{stem}.safetensors"))
-        else:
-            tensors = self.folder.read(f"{stem}.safetensors")
-        return restore(header, tensors, read_fragment if whole else None, build, spec)
+        fragments = read_fragment if whole else None
+        if lazily and type(self.folder) is Folder:
+            body = read_header(header)
+            if "arrays_crc32" in body:
+                path = Path(self.folder.path, f"{stem}.safetensors")
+                with LazyArrays.opened(body, path) as arrays:
+                    return restore(header, arrays, fragments, build, spec)
+        return restore(header, self.folder.read(f"{stem}.safetensors"), fragments, build, spec)
 
     def _first_sound(
         self, shard: int, numbers: list[int], read: Callable[[int, int], _Found], warn: bool = True

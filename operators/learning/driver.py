@@ -28,6 +28,7 @@ This is its way. A micro-batch is named by the time of its start.
    due, right after the prediction of that micro-batch. So a label moves the next micro-batch's
    predictions, and no earlier ones. The update runs the event's features through the weights as
    they are by then, at the phase of the event's own time, and reads its row of `saved`.
+   --downsample leaves out some negatives, and --guard hold may take an update out of the plan.
 
 One plan may span many micro-batches. A label that falls due within it skips steps 5 and 6.
 """

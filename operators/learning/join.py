@@ -9,8 +9,10 @@ What is then learned, and in which micro-batch, depends on the settings:
 | --missing-label     | Its label, when the wait ends    | The missing label, at that same end |
 | --learn-early too   | 0 at once, and a 1 when known    | 0 at once                           |
 
-Events and labels wait in immutable fragments, so nothing marks an event as joined, and it stays
-until its wait ends. It has been joined if an earlier label for it is among those that are kept.
+Events and labels wait in immutable fragments, so nothing marks an event as joined. Once it is in
+`Join.pending`, it stays there until its wait ends. It has been joined if an earlier label for it is
+among those that are kept. Without --missing-label, an event whose label has come already is joined
+at once, and never enters that queue.
 """
 
 from typing import NamedTuple

@@ -78,8 +78,9 @@ class Learner:
 
         Rows may be in any order; successive calls should move forward in time. If a row is
         unusable, raises UsageError and changes nothing. With a `label_timeout` in the Spec, labels
-        are joined from `labels`, which has their id, target and time, unless the first `data`
-        comes without it and has the target and the `label_time` itself.
+        are joined from `labels`, which has their id, their target and the Spec's `label_time`
+        column, by default named `label_time`. They are not joined if the first `data` comes without
+        `labels`, and has the target and the `label_time` itself.
         """
         columns = columns_of(data)
         spec = self.spec

@@ -40,7 +40,7 @@ def arrays_of(learner):
     return learner._driver.shards[0].state.arrays()
 
 
-def assert_back_ends_agree(frame, settings):
+def assert_back_ends_agree(frame, settings, rtol=1e-7):
     fused = Learner(spec(backend="kernel", **settings))
     in_torch = Learner(spec(backend="torch", **settings))
     predictions = fused.learn(frame)
@@ -51,8 +51,7 @@ def assert_back_ends_agree(frame, settings):
     expected = arrays_of(in_torch)
     for name, array in arrays_of(fused).items():
         if name.endswith(("/weights", "/rows", "/factors", "/biases")):
-            # The biases are stored with their sums of squares, which run into the thousands.
-            np.testing.assert_allclose(array, expected[name], rtol=2e-5, atol=2e-4, err_msg=name)
+            np.testing.assert_allclose(array, expected[name], rtol=rtol, atol=2e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -62,7 +61,8 @@ def test_the_fused_form_agrees_with_autograd(case):
 
 @pytest.mark.parametrize("case", LARGE_UPDATES)
 def test_they_agree_on_micro_batches_of_700_events(case):
-    assert_back_ends_agree(stream(2800), {"micro_batch": "12h", **LARGE_UPDATES[case]})
+    # Biases are stored with their sums of squares, which these updates take into the thousands.
+    assert_back_ends_agree(stream(2800), {"micro_batch": "12h", **LARGE_UPDATES[case]}, rtol=2e-5)
 
 
 def test_plain_sgd_is_algorithm_1():

@@ -1,6 +1,7 @@
 """Numba's cache on the disk, across an upgrade of the code that it was written for."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -94,3 +95,13 @@ def test_an_edit_two_imports_away_is_compiled_in(tmp_path, imports):
     assert run_program(tmp_path) == "420 compiled"
     (package / "unrelated.py").write_text("FACTOR = 100\n")
     assert run_program(tmp_path) == "420 loaded"
+
+
+def test_a_zipped_package_runs(tmp_path, monkeypatch):
+    package = tmp_path / "source" / "tiny"
+    package.mkdir(parents=True)
+    write_package(package, module_of_point="shapes")
+    archive = shutil.make_archive(tmp_path / "tiny", "zip", package.parent)
+    monkeypatch.setenv("PYTHONPATH", archive, prepend=os.pathsep)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert run_program(tmp_path) == "42 compiled"

@@ -75,3 +75,13 @@ def test_the_gaussian_basis_is_the_periodic_kernel_at_even_centres():
     np.testing.assert_allclose(terms / terms.max(), expected, rtol=1e-9)
     in_torch = basis(FourierLayer(1, bumps), list(range(7 * DAY, 8 * DAY, 900)))
     np.testing.assert_allclose(in_torch, bumps.at(phase), atol=1e-5)
+
+
+def test_a_layer_that_a_release_saved_whole_still_runs():
+    """`torch.save` keeps a module's attributes by name. These are the ones that it had."""
+    layer = FourierLayer(3, "1d")
+    released = {*vars(torch.nn.Module()), "_origin", "_is_regular", "_bumps", "mix"}
+    loaded = FourierLayer.__new__(FourierLayer)
+    loaded.__setstate__({name: vars(layer)[name] for name in released})
+    x, time = torch.randn(4, 3), torch.arange(4) * 3600
+    assert torch.equal(loaded(x, time), layer(x, time))

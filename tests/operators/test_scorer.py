@@ -1,5 +1,6 @@
 """The Scorer: the learner's numbers, from any thread, with nothing heavy imported."""
 
+import copy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,15 @@ def test_threads_share_it_and_nothing_changes_it(tmp_path, more):
             pd.testing.assert_frame_equal(found, expected, check_exact=True)
     with pytest.raises(AttributeError):
         scorer.spec = spec()
+
+
+def test_one_that_has_scored_dicts_can_be_copied(tmp_path):
+    trained(tmp_path)
+    scorer = Scorer.load(tmp_path)
+    rows = [{"id": 1, "ts": "2024-04-01", "shop": "east", "x": 0.5, "c": "a"}]
+    expected = scorer.predict(rows)
+    assert 0 < expected[0]["prediction"] < 1
+    assert copy.deepcopy(scorer).predict(rows) == expected
 
 
 def test_it_imports_neither_beam_nor_torch_however_large_the_network(tmp_path):

@@ -2,6 +2,7 @@
 
 import random
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -28,6 +29,14 @@ def assert_whole(job):
 
 def fill_the_disk(job):
     resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+
+def wait_for_a_part(job, publishing):
+    """A part is written before the checkpoint that covers it, so a kill may fall between them."""
+    folder = job.folder / "predictions"
+    before = set(folder.glob("*"))
+    while set(folder.glob("*")) <= before and not publishing.done():
+        time.sleep(0.001)  # Polls closely, since that gap is a few milliseconds.
 
 
 @pytest.mark.parametrize(("kills", "mode"), [(5, "on-arrival"), (4, "in-order")])
@@ -82,6 +91,8 @@ def test_after_kills_every_event_was_predicted_once_and_learned_once(start, kill
                 job.reaches("checkpoints", last_checkpoint)
             if life == 2:  # One kill comes after time has moved.
                 job.reaches("learned", learned + 1)
+            if life % 2:
+                wait_for_a_part(job, publishing)
             job.kill()
             publishing.result()
     for day in days:

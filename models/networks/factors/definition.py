@@ -26,7 +26,8 @@ from fourier_beam.models.features.pooling import Tokens, pool
 class Parameters(NamedTuple):
     """One key's weights. Where a head does not read a unit or a term, its weight is a fixed zero.
 
-    So a linear head has weights only on x and e, and a head without time only on term 0.
+    A linear head has weights only on x and e. A deep head has weights on all of z for term 0, and
+    on e, m and h for the later terms. A head without time has only term 0.
     """
 
     # [C, 2] For each column, a gate on its factors and one on its biases. The gates of a column
@@ -40,7 +41,9 @@ class Parameters(NamedTuple):
 
 class Batch(NamedTuple):
     inputs: Tensor  # [B, 1 + 2N] x: a one, then each number's z-score and its flag for missing.
-    counts: Tensor  # [B, 8C] For each column, how old, common and often labelled its category is.
+    # [B, 8C] For each column, how new and how common its category is, and how its labels compare
+    # with the base rate: `features.definition.count_inputs`, times `Trunk.count_scale`.
+    counts: Tensor
     basis: Tensor  # [B, W] A one, then a cosine and a sine of the time for each frequency.
     tokens: Tokens
     columns: Tensor  # [T] Each token's column.

@@ -7,6 +7,14 @@ the Numba forms equal to it. Its steps are defined in:
     networks/factors/definition.py  the heads
     mixing/definition.py            the mixers
 
+Before it, an event becomes a batch's arrays in:
+
+    operators/events/tokens.py      categories and words to hashed tokens, each with its share
+    features/table.py               tokens to their counts, biases and factors
+    features/calendar.py            the time to phases. A holiday takes Sunday's place in the week.
+    cycles/basis.py                 phases to the basis of sines and cosines
+    features/preparation.py         the labels so far to their scale, and to the base rate
+
 Shapes: B examples, K classes (1 unless the task is multiclass), and H = 6 heads. The first three
 heads are periodic: a deep one, and a fast and a slow linear one. The last three are their twins
 without time.

@@ -4,14 +4,14 @@ It calls the same fused forms as training does, and gives the same bits. What it
 between them, which for one row costs ten times the arithmetic.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.typed import List
 
 from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.features.batch import Features, Steps
-from fourier_beam.models.features.counts_fused import ScoringTable, look_up
+from fourier_beam.models.features.counts_fused import Counted, ScoringTable, look_up
 from fourier_beam.models.features.preparation import Prepared
 from fourier_beam.models.features.robust_scaler import scaled_features
 from fourier_beam.models.mixing import params as mixer_params
@@ -78,7 +78,7 @@ class FrozenDefault:
         self._bounds = by_slot.bounds
         labels = LabelScales.of(by_slot.inputs, parts.network.loss)
         periods = np.array([period.length for period in settings.periods])
-        model = _FrozenModel(
+        self._model = _FrozenModel(
             clock=_FrozenClock(settings.clock.origin, settings.clock.width, periods),
             scales=scales,
             table=parts.table.for_scoring(),
@@ -87,7 +87,15 @@ class FrozenDefault:
             mixers=Mixers(*map(_FrozenMixer.of, parts.mixers)),
             labels=LabelScales(*map(np.ascontiguousarray, labels)),
         )
-        self._boxed_model = _boxed(model)
+        self._boxed_model = _boxed(self._model)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `copy.deepcopy`, which cannot copy the box."""
+        return {name: value for name, value in vars(self).items() if name != "_boxed_model"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._boxed_model = _boxed(self._model)
 
     def predict(self, events: Features) -> np.ndarray:
         """As `ModelBank.predict`. The arrays must be contiguous and writable."""
@@ -122,19 +130,30 @@ def _boxed(model: _FrozenModel) -> List:
 
 @compiled
 def _predict(boxed_model: List, events: _FrozenEvents) -> np.ndarray:
-    """[B, K]. The numbers are those of the steps in `definition.predict`."""
+    """[B, K], as `definition.Prediction.output`."""
     model = boxed_model[0]
-    size = len(events.slot)
-    each = np.arange(size)
-    no_labels = np.zeros(size)
-    labels = model.labels
     steps = _steps_by_slot(events.slot)
     ticks, phase = _times(model.clock, events)
     counted = look_up(
         model.table, steps, events.slot, ticks, events.offsets, events.hashes, events.columns
     )
+    experts = _experts(model, events, steps, phase, counted)
+    outputs = _blended(model.mixers, steps, _examples_to_mix(events, ticks, counted), experts)
+    for example, k in np.ndindex(outputs.shape):
+        slot = events.slot[example]
+        outputs[example, k] *= model.labels.scale[slot, 0]
+        outputs[example, k] += model.labels.centre[slot, 0]
+    return outputs
 
-    # 1 and 2
+
+@compiled
+def _experts(
+    model: _FrozenModel, events: _FrozenEvents, steps: Steps, phase: np.ndarray, counted: Counted
+) -> np.ndarray:
+    """[H, B, K]: the heads with the base rate added."""
+    each = np.arange(len(events.slot))
+    no_labels = np.zeros(len(events.slot))
+    labels = model.labels
     prior = _rows_of(labels.prior, events.slot)
     examples = network.Examples(
         event=each,
@@ -161,13 +180,19 @@ def _predict(boxed_model: List, events: _FrozenEvents) -> np.ndarray:
         if not labels.is_trained[slot, 0]:
             experts[head, example, k] = prior[example, k]
         experts[head, example, k] += labels.shift[slot, 0]
+    return experts
 
-    # 3 to 5
+
+@compiled
+def _examples_to_mix(events: _FrozenEvents, ticks: np.ndarray, counted: Counted) -> mixing.Examples:
+    """Only a category that has a row has levels."""
+    each = np.arange(len(events.slot))
+    no_labels = np.zeros(len(events.slot))
     shares = events.shares.copy()
     for t in range(len(shares)):
         if counted.rows[t] == 0:
             shares[t] = 0
-    to_mix = mixing.Examples(
+    return mixing.Examples(
         event=each,
         bag=each,
         target=no_labels,
@@ -177,22 +202,26 @@ def _predict(boxed_model: List, events: _FrozenEvents) -> np.ndarray:
         rows=counted.rows,
         shares=shares,
     )
-    both = np.zeros((2, *prior.shape))
+
+
+@compiled
+def _blended(
+    mixers: Mixers[_FrozenMixer], steps: Steps, examples: mixing.Examples, experts: np.ndarray
+) -> np.ndarray:
+    """[B, K]: both mixers, and the blend between them."""
+    _, size, classes = experts.shape
+    both = np.zeros((2, size, classes))
     periodic = both[0]
     timeless = both[1]
-    outputs = np.zeros(prior.shape)
-    _mix(model.mixers.periodic, steps, to_mix, experts, periodic)
-    _mix(model.mixers.timeless, steps, to_mix, experts[FIRST_TIMELESS_HEAD:], timeless)
-    _mix(model.mixers.blend, steps, to_mix, both, outputs)
-
-    # 5 and 6
-    for example, k in np.ndindex(outputs.shape):
-        slot = events.slot[example]
+    blended = np.zeros((size, classes))
+    _mix(mixers.periodic, steps, examples, experts, periodic)
+    _mix(mixers.timeless, steps, examples, experts[FIRST_TIMELESS_HEAD:], timeless)
+    _mix(mixers.blend, steps, examples, both, blended)
+    for example, k in np.ndindex(blended.shape):
         least = min(periodic[example, k], timeless[example, k])
         most = max(periodic[example, k], timeless[example, k])
-        blended = min(max(outputs[example, k], least), most)
-        outputs[example, k] = blended * labels.scale[slot, 0] + labels.centre[slot, 0]
-    return outputs
+        blended[example, k] = min(max(blended[example, k], least), most)
+    return blended
 
 
 @compiled

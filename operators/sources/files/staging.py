@@ -137,7 +137,7 @@ class Staged:
         for stretch, start in (item for file in self._files for item in file.firsts.items()):
             firsts[stretch] = min(firsts.get(stretch, AFTER_ALL), start)
         last = max(file.last for file in self._files)
-        marks = sorted([*firsts.values(), *[last + 1] * bool(firsts)], reverse=True)
+        marks = sorted([*firsts.values(), last + 1], reverse=True) if firsts else []
         for chunk in chunks:
             if isinstance(chunk, OrderedEvents):
                 starts = chunk.events.batch_start
