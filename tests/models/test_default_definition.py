@@ -47,8 +47,9 @@ def test_the_fused_form_learns_large_updates_as_autograd_does(settings):
             expected = arrays(plain)[name]
             if name.endswith(("/alpha", "/beta")):  # The fused form keeps half of each matrix.
                 array, expected = array[:, :, -1], expected[:, :, -1]
-            # Rounding may flip a ReLU for one example, which moves its unit's sums by 0.4%.
-            np.testing.assert_allclose(array, expected, rtol=1e-2, atol=2e-4, err_msg=name)
+            # Most seeds agree to 2e-5 of an array's largest value, and the worst of twelve to 5e-4.
+            largest = np.abs(expected).max(initial=0)
+            np.testing.assert_allclose(array, expected, rtol=0, atol=1e-3 * largest, err_msg=name)
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression", "count"])
