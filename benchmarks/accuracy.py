@@ -3,12 +3,14 @@
     python -m benchmarks.accuracy [--data FOLDER] [--only NAME]
 
 Prints Markdown tables of prequential losses: log loss for a binary target, else RMSE. Then come the
-generated click logs and the recovery from bad values, or alone with `--only clicks` or `recovery`.
+generated click logs, larger networks on those, and the recovery from bad values. `--only clicks`,
+`widths` or `recovery` gives one of the three alone.
 """
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +19,11 @@ from benchmarks.streams import Stream, all_streams
 from fourier_beam import Learner, Spec
 
 MODELS = ("default", "default-1", "fmlp")
+LARGER_NETWORKS = ("128,64", "256,128", "1024,512,256")
 TITLES = ("Stream", "Events", "Delay", *MODELS, "VW", "River", "÷ default-1", "÷ VW", "Verdict")
 
 
-def learned(stream: Stream, model: str) -> tuple[np.ndarray, Learner]:
+def learned(stream: Stream, model: str, **settings: Any) -> tuple[np.ndarray, Learner]:
     """The predictions in the stream's order. Every stream gets the same periods."""
     spec = Spec(
         time="t",
@@ -34,6 +37,7 @@ def learned(stream: Stream, model: str) -> tuple[np.ndarray, Learner]:
         categorical=stream.categorical,
         text=stream.text,
         model=model,
+        **settings,
     )
     learner = Learner(spec)
     frame = stream.frame[["t", "y", *spec.features]].rename_axis("row")
@@ -88,6 +92,21 @@ def click_logs() -> None:
     commands.row("A new ad on a new site", *(f"{r.min():.2%} to {r.max():.2%}" for r in rates))
 
 
+def widths() -> None:
+    """The default size with another seed shows how much of a difference is chance."""
+    titles = [f"`{hidden}` ÷ it" for hidden in LARGER_NETWORKS]
+    commands.row("Log loss", "Default size", "Another seed ÷ it", *titles)
+    changes: list[dict[str, Any]] = [{"seed": 1}]
+    changes += [{"hidden": hidden} for hidden in LARGER_NETWORKS]
+    news = map(clicks.news, (0, 2, 3), (8.0, 3.0, 24.0))
+    planted = map(clicks.planted, (4, 2, 8, 4), (0, 0, 0, 4))
+    for stream in (*news, *planted, clicks.flat(), clicks.intricate()):
+        default = peers.loss(stream, learned(stream, "default")[0])
+        others = (learned(stream, "default", **change)[0] for change in changes)
+        ratios = (peers.loss(stream, predictions) / default for predictions in others)
+        commands.row(stream.name, f"{default:.4f}", *(f"{ratio:.4f}" for ratio in ratios))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"), help="more streams' files")
@@ -101,6 +120,8 @@ def main() -> None:
             commands.row(*cells)
     if arguments.only in ("", "clicks"):
         click_logs()
+    if arguments.only in ("", "widths"):
+        widths()
     if arguments.only in ("", "recovery"):
         recovery.main()
 

@@ -54,6 +54,28 @@ def additive(stream: Stream) -> np.ndarray:
     return expit(logit)
 
 
+def intricate(size: int = 1_000_000, seed: int = 0) -> Stream:
+    """A log with much to learn: the logit is a sum of 300 products of two features' thresholds.
+
+    The features are 16 numbers, and 4 hidden traits each of the user and the item.
+    """
+    rng = np.random.default_rng(seed)
+    seconds = np.sort(rng.integers(0, 14 * DAY, size))
+    numbers = rng.normal(size=(size, 16))
+    user, item = rng.integers(0, 200, (2, size))
+    user_traits, item_traits = rng.normal(size=(2, 200, 4))
+    features = np.hstack([numbers, user_traits[user], item_traits[item]]).T.copy()
+    logit = -2 + 0.5 * np.sin(2 * np.pi * seconds / DAY)
+    for _ in range(300):
+        pair = features[rng.choice(len(features), 2, replace=False)]
+        thresholds = rng.normal(0, 0.7, (2, 1))
+        logit += rng.normal(0, 0.15) * np.tanh(2 * (pair - thresholds)).prod(axis=0)
+    names = [f"n{number}" for number in range(16)]
+    frame = pd.DataFrame(numbers, columns=names).assign(user=user, item=item, t=_times(seconds))
+    frame["y"] = (rng.random(size) < expit(logit)).astype(float)
+    return Stream("intricate", frame, "binary", "5m", tuple(names), ("user", "item"))
+
+
 def flat(size: int = 500_000) -> Stream:
     """Two weeks in which every ad on every site is clicked once in a hundred."""
     rng = np.random.default_rng(0)

@@ -1,24 +1,29 @@
-"""The torch back end against an eager torch loop, from arrays in host memory to predictions there.
+"""Tests and times everything that runs on a GPU. It is meant to take under ten minutes.
 
     python -m benchmarks.gpu [--device cuda]
 
-Needs only torch and NumPy. Where Numba and pandas are installed, it also times the fused form on
-the CPU, to find the size from which a GPU pays, and the whole learner.
+It runs tests/gpu, and then benchmarks.large. Last, it times the F-MLP's trainer alone, from arrays
+in host memory to predictions there, against an eager torch loop and against the fused form.
+It needs no Beam.
 """
 
 import argparse
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from benchmarks.chunks import CATEGORIES, Eager, chunk, network
+from benchmarks import large
+from benchmarks.chunks import Eager, chunk, network
 from benchmarks.commands import row
+
+_ROOT = Path(__file__).parents[1]
 
 
 class Case(NamedTuple):
@@ -75,61 +80,26 @@ def against_the_fused_form(device: str, repeats: int) -> None:
             row(hidden, in_torch.shape.weight_count, size, torch_speed, fused_speed, ratio)
 
 
-def whole_learner(device: str, repeats: int) -> None:
-    """The last case with parsing, the rules of time and the metrics, which run on one CPU core."""
-    import pyarrow as pa
-
-    from fourier_beam import Learner, Spec
-
-    case = CASES[-1]
-    events = 16 * case.size
-    random = np.random.default_rng(0)
-    categories = {
-        f"c{number}": random.integers(size, size=events) for number, size in enumerate(CATEGORIES)
-    }
-    table = pa.table(
-        categories | {"x": random.normal(size=events), "y": random.random(events) < 0.3}
-    )
-    settings: dict[str, Any] = {
-        "time": "t",
-        "time_format": "epoch-s",
-        "period": f"28d:{case.harmonics}",
-        "micro_batch": "15m",
-        "target": "y",
-        "task": "binary",
-        "id": "id",
-        "numeric": "x",
-        "categorical": list(categories),
-        "model": "fmlp",
-        "hidden": case.hidden,
-        "backend": "torch",
-        "device": device,
-    }
-    learner = Learner(Spec(**settings))
-    ids_by_call = iter(np.arange((WARM_UP_CALLS + repeats) * events).reshape(-1, events))
-
-    def learn() -> None:
-        ids = next(ids_by_call)
-        times = ids // case.size * (15 * 60)
-        learner.learn(table.append_column("id", [ids]).append_column("t", [times]))
-
-    speed = events_per_second(learn, events, repeats)
-    print(f"The whole learner on the last case: {speed:,.0f} events/s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"))
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("torch finds no GPU here; --device cpu runs the same code")
     name = torch.cuda.get_device_name() if arguments.device == "cuda" else "the CPU"
-    print(f"torch {torch.__version__} on {name}")
+    print(f"torch {torch.__version__} on {name}", flush=True)
+    start = time.perf_counter()
+
+    # A GPU is hard to come by, so the timings are taken even if a test fails.
+    tests = [sys.executable, "-m", "pytest", "--quiet", "--noconftest", "tests/gpu"]
+    status = subprocess.run(tests, cwd=_ROOT).returncode
+    large.measure(arguments.device, arguments.repeats)
     against_eager(arguments.device, arguments.repeats)
-    if find_spec("numba") and find_spec("pandas"):
-        against_the_fused_form(arguments.device, arguments.repeats)
-        whole_learner(arguments.device, arguments.repeats)
+    against_the_fused_form(arguments.device, arguments.repeats)
+    print(f"That took {time.perf_counter() - start:.0f} s")
+    if status:
+        raise SystemExit("some tests have failed, so the timings may be of wrong results")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import functools
 import shlex
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from benchmarks import ad_log
 from benchmarks.commands import Net, cost
 from benchmarks.peers import sines
 from fourier_beam.pipelines.commands.demo import flights
@@ -23,7 +24,6 @@ MODELS = {
     "default": "--period 1d --period 7d",
 }
 _VW = "import sys, vowpalwabbit; vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()"
-_COUNTS, _IDS = [f"n{n}" for n in range(13)], [f"c{n}" for n in range(26)]
 
 
 def _flights(year: int) -> pd.DataFrame:
@@ -31,26 +31,6 @@ def _flights(year: int) -> pd.DataFrame:
     frame, shift = flights(), pd.Timedelta(weeks=53 * year)
     times = {name: frame[name] + shift for name in ("scheduled", "landed")}
     return frame.assign(**times, id=np.arange(len(frame)) + year * len(frame))
-
-
-def _ad_log(part: int, size: int = 500_000) -> pd.DataFrame:
-    """5,000 events to 15 minutes. A column has 3 to 400,000 ids, a few of them common."""
-    random, ids = np.random.default_rng(part), np.arange(part * size, (part + 1) * size)
-    columns: dict[str, object] = {
-        "id": ids,
-        "ts": pd.to_datetime(1704067200 + ids * 9 // 50, unit="s"),
-    }
-    logit = -2 + 0.5 * np.sin(2 * np.pi * ids / 480_000)
-    for number, name in enumerate(_COUNTS):
-        count = np.floor(random.lognormal(1, 1, size))
-        columns[name] = np.where(random.random(size) < 0.1, np.nan, count)
-        logit += 0.1 * (-1) ** number * np.log1p(count)
-    for name, distinct in zip(_IDS, np.geomspace(3, 400_000, 26).astype(int), strict=True):
-        words = pa.array([f"{(n + distinct) * 2654435761 % 2**32:08x}" for n in range(distinct)])
-        codes = (distinct * random.random(size) ** 4).astype(int)
-        columns[name] = words.take(codes).to_pandas()
-        logit += 0.2 * np.sin(codes + distinct)
-    return pd.DataFrame(columns | {"clicked": random.logistic(size=size) < logit})
 
 
 @dataclass(frozen=True)
@@ -97,7 +77,7 @@ class Workload:
         for number, name in enumerate(self.numeric):
             scaled = ((frame[name] - frame[name].mean()) / frame[name].std()).fillna(0)
             words.append(f"{number}:" + scaled.round(3).astype(str))
-        words += [chr(97 + n) + frame[name] for n, name in enumerate(self.categorical)]
+        words += [chr(97 + n) + frame[name].astype(str) for n, name in enumerate(self.categorical)]
         if timed:
             at = frame[self.time].dt
             minutes = at.day_of_week * 1440 + at.hour * 60 + at.minute
@@ -133,4 +113,5 @@ class Workload:
 FLIGHTS = Workload(
     "flights", _flights, "scheduled", "late", ["distance"], ["carrier", "origin", "dest"], "3h"
 )
-AD_LOG = Workload("ad-log", _ad_log, "ts", "clicked", _COUNTS, _IDS, "0s")
+AD_LOG = Workload("ad-log", ad_log.part, "ts", "clicked", ad_log.COUNTS, ad_log.IDS, "0s")
+INTEGER_AD_LOG = replace(AD_LOG, name="integer-ad-log", part=ad_log.part_with_integer_ids)

@@ -1,7 +1,8 @@
 """The models of a group of keys."""
 
+import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fourier_beam.models.features.buckets import NO_TOKEN_ROWS, Buckets, TokenRo
 from fourier_beam.models.features.calendar import Calendar
 from fourier_beam.models.features.index import NO_LIMIT, Index
 from fourier_beam.models.features.inputs import ModelInputs
+from fourier_beam.models.features.moment_scaler import MomentScaler
 from fourier_beam.models.features.plan import Examples, StepPlan, inverse
 from fourier_beam.models.features.preparation import (
     MomentPreparation,
@@ -19,13 +21,18 @@ from fourier_beam.models.features.preparation import (
     Prepared,
     RobustPreparation,
 )
+from fourier_beam.models.features.robust_scaler import RobustScaler
 from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.ages import Ages
+from fourier_beam.models.networks.backends import place
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.recipes.builder import Builder, Model, Weights
 from fourier_beam.models.recipes.quantiles import Spread
 from fourier_beam.models.settings import COMPANIONS, FORECAST, ModelSettings
 from fourier_beam.models.state import Axis, Role, State
+
+if TYPE_CHECKING:
+    from fourier_beam.models.gpu_check import Verdict
 
 _WITHOUT_TIME = (*COMPANIONS.values(), "online", "online-3x")
 
@@ -53,6 +60,7 @@ class ModelBank:
 
     `read` opens a file of first weights. It is None if a checkpoint will bring them.
     `free_memory` is called between the slices of a large micro-batch.
+    With `checks_gpu`, a GPU is first tried on copies of the models.
 
     >>> settings = ModelSettings(period="1d", micro_batch="1h", task="binary", model="online")
     >>> bank = ModelBank(settings)
@@ -72,7 +80,9 @@ class ModelBank:
         settings: ModelSettings,
         read: Callable[[str], Weights] | None = None,
         free_memory: Callable[[], None] = lambda: None,
+        checks_gpu: bool = True,
     ) -> None:
+        gpu_fault = functools.partial(_gpu_fault, settings) if checks_gpu else lambda: None
         self._calendar = Calendar(settings)
         settings = self._calendar.with_holiday_settings(settings)
         self._settings = settings
@@ -98,8 +108,9 @@ class ModelBank:
             _Member(recipe(name, version)(name, build), preparations[name])
             for name, version in settings.versions.items()
         ]
-        self._spreads = _spreads(build, preparations)
+        self.spreads = _spreads(build, preparations)
         self.networks = build.networks
+        self.device_sentence = place(self.networks, settings, gpu_fault)
         self.series = build.series
         self._table = build.table
 
@@ -107,7 +118,7 @@ class ModelBank:
         self.saved_types: dict[str, np.dtype] = {}
         for member in self._members:
             self.saved_types |= member.model.saved_outputs
-        for name in self._spreads:
+        for name in self.spreads:
             self.saved_types[f"{name}/spread"] = np.dtype((float, (self._task.width,)))
 
         with_buckets = [network for network in self.networks if isinstance(network, Network)]
@@ -153,12 +164,10 @@ class ModelBank:
 
     def _values(self, name: str, outputs: np.ndarray, prepared: Prepared, count: int) -> np.ndarray:
         """From a model's outputs for all examples to its values for the first `count`."""
-        if name in self._spreads:
+        if name in self.spreads:
             saved = prepared.inputs.saved_outputs[f"{name}/spread"]
             means = outputs[:, 0]
-            outputs = self._spreads[name].run(
-                prepared.inputs.raw, means, prepared.is_trained, saved
-            )
+            outputs = self.spreads[name].run(prepared.inputs.raw, means, prepared.is_trained, saved)
         values = self._task.link(outputs[:count])
         if prepared.bounds:
             least, most = prepared.bounds
@@ -175,22 +184,30 @@ class ModelBank:
 
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""
-        model, preparation_kind = self._members[0]
+        model = self.main_model
         follows_calendar = any(period.follows_calendar for period in self._settings.periods)
-        needs_python = self._spreads or self._calendar.holidays or follows_calendar
+        needs_python = self.spreads or self._calendar.holidays or follows_calendar
         if needs_python or not hasattr(model, "frozen"):
             return self.predict
+        by_slot, scaler = self.scaling()
+        return model.frozen(by_slot, scaler.columns) or self.predict
 
-        # Scales no longer move, so one blank event of each slot has those of all its events.
+    @property
+    def main_model(self) -> Model:
+        return self._members[0].model
+
+    def scaling(self) -> tuple[Prepared, MomentScaler | RobustScaler]:
+        """The main model's scales as they stand: of the labels, and of the numeric features.
+
+        The first is one blank event of each slot, prepared to be predicted.
+        """
         slot_count = self.state.sizes["slot"]
         times = np.zeros(slot_count, np.int64)
         numeric = np.zeros((slot_count, max(len(self._settings.numeric or ()), 1)))
         blanks = Features.without_tokens(np.arange(slot_count), times, times, numeric)
-        preparation = self._preparations[preparation_kind]
-        by_slot = preparation.apply(
-            self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False)
-        )
-        return model.frozen(by_slot, preparation.features.columns) or self.predict
+        preparation = self._preparations[self._members[0].preparation]
+        inputs = self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False)
+        return preparation.apply(inputs), preparation.features
 
     @property
     def counts_categories(self) -> bool:
@@ -286,6 +303,22 @@ class ModelBank:
         if plan.steps.is_update.any():
             return self._buckets.add(key_hashes, events, self.most_categories)
         return self._buckets.find(key_hashes, events)
+
+
+def gpu_verdict(settings: ModelSettings) -> "Verdict":
+    """Whether a GPU can run the models of these settings. Asking loads torch."""
+    from fourier_beam.models import gpu_check
+
+    return gpu_check.verdict(settings, _unchecked_bank)
+
+
+def _unchecked_bank(settings: ModelSettings) -> ModelBank:
+    return ModelBank(settings, checks_gpu=False)
+
+
+def _gpu_fault(settings: ModelSettings) -> str | None:
+    verdict = gpu_verdict(settings)
+    return None if verdict.is_usable else verdict.words
 
 
 def _preparation_of(model: str, version: int) -> type:

@@ -307,7 +307,7 @@ class ModelSettings(Problem):
     hash_bits: int = setting("a model keeps 2^N categories at most", 18, kind=int, within=(1, 26))
     device: str = setting("where to compute", "auto", choices=("auto", "cpu", "cuda"), free=True)
     backend: str = setting(
-        "kernel is compiled code, which auto takes on a CPU",
+        "kernel is compiled code, which auto takes for a small network on a CPU",
         "auto",
         choices=("auto", "kernel", "torch"),
         free=True,
@@ -349,8 +349,8 @@ class ModelSettings(Problem):
     def _check_base_rate(self, rate: float) -> None:
         if self.model != "default" or self.versions["default"] == 1:
             raise UsageError(
-                "--base-rate needs version 2 of the default model, which a new run gets unless it "
-                "has --model, --optimizer sgd, --schedule or --average"
+                "--base-rate needs version 2 of the default model or a later one, which a new run "
+                "gets unless it has --model, --optimizer sgd, --schedule or --average"
             )
         if self.task == "multiclass":
             raise UsageError("--base-rate is one number, so it does not suit --task multiclass")

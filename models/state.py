@@ -1,9 +1,9 @@
 """A shard's numbers: named arrays, stacked by key or by category, that grow on demand."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
@@ -31,6 +31,30 @@ class Role(Enum):
         return self in (Role.PARAMETER, Role.STATISTIC)
 
 
+class Removal(NamedTuple):
+    """Drops some entries of an axis. The last ones fill the gaps, so that few have to move."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    size: int  # Of the axis afterwards.
+
+    @classmethod
+    def of(cls, is_dropped: np.ndarray) -> "Removal":
+        size = len(is_dropped) - int(np.count_nonzero(is_dropped))
+        sources = size + np.flatnonzero(~is_dropped[size:])
+        return cls(sources, targets=np.flatnonzero(is_dropped[:size]), size=size)
+
+
+class Borrower(Protocol):
+    """Keeps copies of some arrays on a device, and changes those. See `runtime.mirror.Mirror`."""
+
+    def give_back(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Bring those of the arrays that it has changed up to date."""
+
+    def remove(self, name: str, on_host: np.ndarray, removal: Removal) -> None:
+        """Do to its copy of an array what the host is about to."""
+
+
 @dataclass
 class _Declaration:
     axis: Axis
@@ -52,7 +76,7 @@ class State:
         self.sizes: dict[Axis, int] = dict.fromkeys(get_args(Axis), 1)
         self._declared: dict[str, _Declaration] = {}
         self._arrays: dict[str, np.ndarray] = {}  # Each may have spare entries at its end.
-        self._lent: dict[str, Callable[[np.ndarray], None]] = {}
+        self._borrowers: dict[str, Borrower] = {}
         self._entry_bytes: dict[Axis, int] = dict.fromkeys(self.sizes, 0)
 
     def declare(
@@ -70,21 +94,28 @@ class State:
     def role(self, name: str) -> Role:
         return self._declared[name].role
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        if fetch := self._lent.pop(name, None):
-            fetch(self.stale(name))
-        return self.stale(name)
+    def axis(self, name: str) -> Axis:
+        return self._declared[name].axis
 
-    def lend(self, name: str, fetch: Callable[[np.ndarray], None]) -> None:
-        """A device has newer entries. `fetch` writes them to the array when it is next read."""
-        self._lent[name] = fetch
+    def __getitem__(self, name: str) -> np.ndarray:
+        array = self.stale(name)
+        if name in self._borrowers:
+            self._borrowers[name].give_back({name: array})
+        return array
+
+    def lend(self, names: Iterable[str], borrower: Borrower) -> None:
+        """From now on a device has the newest entries of these arrays, which a read fetches."""
+        self._borrowers |= dict.fromkeys(names, borrower)
 
     def stale(self, name: str) -> np.ndarray:
         """The array without what a device has done to it."""
         return self._arrays[name][: self.sizes[self._declared[name].axis]]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: self[name] for name in self._declared}
+        arrays = {name: self.stale(name) for name in self._declared}
+        for borrower in set(self._borrowers.values()):
+            borrower.give_back(arrays)
+        return arrays
 
     @property
     def nbytes(self) -> int:
@@ -112,15 +143,19 @@ class State:
         if size > used:
             self.reserve(axis, size)
             for name in self._along(axis):
-                self._arrays[name][used:size] = self._declared[name].blank
+                blank = _as_whole_entries(self._declared[name].blank[None])
+                _as_whole_entries(self._arrays[name])[used:size] = blank
             self.sizes[axis] = size
 
-    def keep(self, axis: Axis, kept: np.ndarray) -> None:
-        """Drop the entries that a mask leaves out. The others close up, in their order."""
-        places = np.flatnonzero(kept)
+    def remove(self, axis: Axis, removal: Removal) -> None:
+        """Of an array that is lent, the device moves its own entries, and nothing comes back."""
         for name in self._along(axis):
-            self[name][: len(places)] = self[name].take(places, axis=0)
-        self.sizes[axis] = len(places)
+            array = self.stale(name)
+            if name in self._borrowers:
+                self._borrowers[name].remove(name, array, removal)
+            entries = _as_whole_entries(array)
+            entries[removal.targets] = entries[removal.sources]
+        self.sizes[axis] = removal.size
 
     def _along(self, axis: Axis) -> list[str]:
         return [name for name, declared in self._declared.items() if declared.axis == axis]
@@ -160,6 +195,14 @@ def _fits(stored: np.ndarray, declared: _Declaration, length: int | None) -> boo
     if stored.ndim == 0 or len(stored) == 0 or length not in (None, len(stored)):
         return False
     return stored.dtype == declared.blank.dtype and stored.shape[1:] == declared.blank.shape
+
+
+def _as_whole_entries(array: np.ndarray) -> np.ndarray:
+    """A view with one element for each entry, which NumPy copies several times faster."""
+    if not array.size:
+        return array
+    rows = array.reshape(len(array), -1)
+    return rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
 
 
 def aligned(size: int, blank: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.value_provider import RuntimeValueProvider
 
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.networks.backends import device_sentence
 from fourier_beam.operators.checkpoints.folder import PARTIAL, Folder
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.learning.shard import Shard
@@ -33,6 +34,14 @@ def is_local(path: str) -> bool:
     return False
 
 
+def file_system_options() -> dict[str, Any]:
+    """The Beam options that this process opens paths with, such as --s3_endpoint_url."""
+    options = FileSystems._pipeline_options or RuntimeValueProvider.runtime_options or {}
+    if isinstance(options, PipelineOptions):
+        return dict(options.get_all_options(drop_default=True))
+    return dict(options)
+
+
 def absolute(path: str) -> str:
     """For workers, which have other working folders."""
     return os.path.abspath(path) if "://" not in path else path
@@ -40,6 +49,12 @@ def absolute(path: str) -> str:
 
 def open_folder(path: str) -> Folder:
     return Folder(path) if is_local(path) else RemoteFolder(path)
+
+
+def folder_and_name(path: str) -> tuple[Folder, str]:
+    """The folder that a file is in, and its name there."""
+    parent, slash, name = path.rpartition("/")
+    return open_folder(parent or slash or "."), name
 
 
 def open_remote(path: str) -> BinaryIO:
@@ -65,7 +80,7 @@ def first_shard(
         shard = store.load(number, spec, Shard.restored)
     shard = shard or Shard(spec, number, read_file)
     # For a cluster's log. The command prints it at the launch, and shows no such line.
-    logging.info("%s", device_sentence(shard.bank.networks))
+    logging.info("%s", shard.bank.device_sentence)
     return shard
 
 

@@ -72,7 +72,7 @@ def _train_with_beam(launch: Launch, source: FileSource, number: int) -> None:
         reports = pipeline | "Backfill" >> LearnFromFiles(source, path, number)
         written = write_reports(reports, launch.sinks())
         if not in_process(launch.options):  # There the launcher does, unless the job is stopped.
-            conclude_after(written, path, source.survey.spec)
+            conclude_after(written, launch.output, source.survey.spec)
 
 
 def _conclude(launch: Launch, spec: Spec, unreadable_time: str | None) -> None:

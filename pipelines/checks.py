@@ -11,9 +11,10 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
 )
 
+from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.config.flags import flag
 from fourier_beam.models.errors import NoCredentialsError, UsageError, log
-from fourier_beam.models.networks.backends import torch_device
+from fourier_beam.models.networks.backends import GPU_WEIGHTS, no_gpu_error, wants_gpu
 from fourier_beam.operators.schemes import (
     check_topic,
     has_offsets,
@@ -81,8 +82,8 @@ def check_live_settings(spec: Spec, options: PipelineOptions) -> None:
 
 def check_surroundings(job: Job, spec: Spec, options: PipelineOptions) -> None:
     """The device and the broker. A cluster may reach a broker that this machine cannot."""
-    if in_process(options):
-        torch_device(spec, 0, fused=True)
+    if in_process(options) and spec.device == "cuda":
+        _require_gpu()
     try:
         for paths in (job.input, job.label_input):
             if is_subscription(paths, "--input"):
@@ -93,6 +94,16 @@ def check_surroundings(job: Job, spec: Spec, options: PipelineOptions) -> None:
         if in_process(options):
             raise
         log.warning("the job's subscriptions and topics are not checked: %s", error)
+
+
+def _require_gpu() -> None:
+    """Whether it works is checked on the job's own model, once its features are known."""
+    import torch
+
+    from fourier_beam.models.gpu_check import NO_GPU
+
+    if not torch.cuda.is_available():
+        raise no_gpu_error(NO_GPU)
 
 
 def check_offsets(name: str, config: str, offsets: dict[str, int]) -> None:
@@ -153,13 +164,35 @@ def _require_reachable(job: Job, given: dict[str, Any]) -> None:
             raise UsageError(f"{flag(name)}: Dataflow cannot see {path}; give a gs:// path")
 
 
+def _has_accelerator(options: PipelineOptions) -> bool:
+    by_name = options.get_all_options()
+    names = ("experiments", "dataflow_service_options", "resource_hints")
+    return any("accelerator=" in str(by_name.get(name)) for name in names)
+
+
 def _require_accelerator(given: dict[str, Any], options: PipelineOptions) -> None:
-    own = options.get_all_options()
-    asked = (
-        own.get(name) for name in ("experiments", "dataflow_service_options", "resource_hints")
-    )
-    if given.get("device") == "cuda" and not any("accelerator=" in str(words) for words in asked):
+    if given.get("device") == "cuda" and not _has_accelerator(options):
         raise UsageError(
             "--device cuda: these workers have no GPU; give --gpu to deploy, "
             "or a worker_accelerator in --dataflow_service_options"
         )
+
+
+def warn_of_idle_gpu(spec: Spec, bank: ModelBank, options: PipelineOptions) -> None:
+    """If the workers would be paid for a GPU that `bank`, which has these settings, leaves idle."""
+    if not _has_accelerator(options) or any(wants_gpu(spec, each) for each in bank.networks):
+        return
+    if not bank.networks:
+        cause = "a forecaster runs on the CPU"
+    elif spec.device == "cpu":
+        cause = "it has --device cpu"
+    elif spec.backend == "kernel":
+        cause = "--backend kernel runs on the CPU"
+    else:
+        weights = max(network.hidden_weight_count for network in bank.networks)
+        cause = (
+            f"with the features known so far, its network has {weights:,} hidden weights, and "
+            f"--device auto takes a GPU from {GPU_WEIGHTS:,}; "
+            "widen --hidden, or give --device cuda"
+        )
+    log.warning("the workers get a GPU, but the job would not use it: %s", cause)

@@ -93,6 +93,18 @@ def build_parser() -> argparse.ArgumentParser:
         "--refresh", default="10s", metavar="D", help="between looks for a newer one (default 10s)"
     )
     serve.add_argument("--workers", type=int, default=1, metavar="N", help="processes (default 1)")
+    serve.add_argument(
+        "--device", default="cpu", choices=("cpu", "cuda"), help="where to compute (default cpu)"
+    )
+
+    export = add("export", "write a checkpoint's model as an ONNX file", beam=False)
+    export.add_argument(
+        "--checkpoint",
+        required=True,
+        metavar="DIR",
+        help="a run's folder, or one checkpoint's JSON file",
+    )
+    export.add_argument("--output", required=True, metavar="FILE", help="such as model.onnx")
 
     periods = add("periods", "find the periods of a target", beam=False)
     add_flags(periods, ["input", "time", "target", "key", "series", "timezone", *_SPELLING])

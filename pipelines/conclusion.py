@@ -7,7 +7,9 @@ import apache_beam as beam
 from fourier_beam.models.errors import log
 from fourier_beam.operators.learning.shard import Shard, load_shards
 from fourier_beam.operators.learning.summary import summarise
+from fourier_beam.operators.scoring.export import MODEL_FILE
 from fourier_beam.operators.sinks.job_file import SUMMARY_FILE
+from fourier_beam.operators.sinks.onnx_exporter import export_last
 from fourier_beam.operators.sources.files.staging import PARSED
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.output import Output
@@ -35,17 +37,25 @@ class Conclusion(NamedTuple):
         except Exception as error:  # A report is never worth the run.
             log.warning("report.html was not written, but the other results are whole: %s", error)
         output.files.require_no_clash((), [SUMMARY_FILE])
+        if output.exports_onnx:
+            try:
+                export_last(output.folder)
+            except Exception as error:  # Nor is an export, which `export` can make later.
+                log.warning("%s was not exported: %s", MODEL_FILE, error)
         # Written last: it marks the input as done.
         output.write_json(SUMMARY_FILE, self.summary)
 
 
-def conclude_after(written: beam.PCollection, path: str, spec: Spec) -> None:
+def conclude_after(written: beam.PCollection, output: Output, spec: Spec) -> None:
     """Add a step to a pipeline that concludes the run once its sink is done."""
-    conclude = beam.Map(_conclude_on_a_worker, path, spec, beam.pvalue.AsList(written))
+    is_written = beam.pvalue.AsList(written)
+    conclude = beam.Map(_conclude_on_a_worker, output.path, output.exports_onnx, spec, is_written)
     written.pipeline | beam.Impulse() | "Conclude" >> conclude
 
 
-def _conclude_on_a_worker(_: bytes, path: str, spec: Spec, written: list[None]) -> None:
+def _conclude_on_a_worker(
+    _: bytes, path: str, exports_onnx: bool, spec: Spec, written: list[None]
+) -> None:
     """`written` is a side input, so that this waits for the sink."""
-    output = Output(path)
+    output = Output(path, exports_onnx)
     Conclusion.of(output, spec).write(output)

@@ -26,16 +26,25 @@ def settle(spec: Spec, listener: Listener) -> Spec | None:
         samples = _samples(spec, events)
         if not samples and len(events) + sum(map(len, labels)) < _FIRST_MESSAGES:
             continue
-        census = infer.Census(spec.replace(task=spec.task or "binary"))
-        for columns in samples:
-            census.add(columns, np.ones(columns.table.num_rows, bool))
-        ids = [sample[str(spec.id)] for sample in samples]
-        # A few ids in text may be all digits by chance.
-        sure = ids and (all(map(cells.is_number, ids)) or sum(map(len, ids)) >= _SURE_OF_IDS)
-        id_type = spec.id_type or (census.settled().id_type if sure or not spec.id else "text")
-        targets = _decoded(spec, labels[0]) if labels else samples
-        return spec.replace(id_type=id_type, task=spec.task or _task(spec, targets))
+        label_samples = _decoded(spec, labels[0]) if labels else samples
+        # A backlog of labels may come before any event, and they have the events' ids.
+        id_type = spec.id_type or _id_type(spec, samples or label_samples)
+        return spec.replace(id_type=id_type, task=spec.task or _task(spec, label_samples))
     return spec
+
+
+def _id_type(spec: Spec, samples: list[Columns]) -> str | None:
+    if not spec.id:
+        return None
+    id_columns = [sample[spec.id].drop_null() for sample in samples]
+    id_count = sum(map(len, id_columns))
+    are_numbers = bool(id_columns) and all(map(cells.is_number, id_columns))
+    if not are_numbers and id_count < _SURE_OF_IDS:
+        return "text"  # A few ids in text may be all digits by chance.
+    census = infer.Census(spec.replace(task=spec.task or "binary"))
+    for columns in samples:
+        census.add(columns, np.ones(columns.table.num_rows, bool))
+    return census.settled().id_type
 
 
 def _decoded(spec: Spec, messages: list[Message]) -> list[Columns]:

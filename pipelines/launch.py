@@ -10,7 +10,6 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
 from fourier_beam.models.config.flags import flag, plain_name, warn_of_months
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.models.networks.backends import device_sentence
 from fourier_beam.operators.checkpoints.encoding import require_fit
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events.schema import LABEL_TIMEOUT
@@ -19,6 +18,8 @@ from fourier_beam.operators.learning.policy import CheckpointPolicy
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.transfer import require_transferable
 from fourier_beam.operators.schemes import has_offsets, is_subscription
+from fourier_beam.operators.scoring.export import require_onnx
+from fourier_beam.operators.sinks.onnx_exporter import EXPORT_FLAG
 from fourier_beam.operators.sources import stopping
 from fourier_beam.operators.sources.files.labels import LabelFiles
 from fourier_beam.operators.sources.files.paths import find_files
@@ -54,7 +55,7 @@ class Launch:
         self.job, self.given, self.options, path = job, given, options, job.require_output()
         if is_local(path) and not in_process(options):
             path = os.path.abspath(path)
-        self.output = output = Output(path)
+        self.output = output = Output(path, job.export_onnx)
         self._inherits = inherits and output.keep_owner()
         resumes = job.resume and bool(output.store.numbers())
         if job.resume and not (resumes or inherits) and output.has_finished_an_input():
@@ -77,6 +78,9 @@ class Launch:
         elif stored:
             require_fit(stored, self.spec)
         self._require_own_folder(resumes and not self._source)
+        output.check_export(self.spec, EXPORT_FLAG)
+        if job.export_onnx and in_process(options):
+            require_onnx(EXPORT_FLAG)
         warn_of_months(self.spec)
         if not (job.resume or job.overwrite) and output.holds_results():
             raise UsageError(
@@ -152,10 +156,13 @@ class Launch:
 
     def _try_model(self, spec: Spec) -> None:
         """So that a model that cannot be built stops the launch, and not a worker."""
+        self.output.check_export(spec, EXPORT_FLAG)  # Some features may have been inferred since.
         here, read = in_process(self.options), None if self.stored else read_file
         shard = Shard(spec if here else spec.replace(device="cpu"), 0, read)
-        if here and spec.device == "auto":
-            print(device_sentence(shard.bank.networks), flush=True)
+        if here and "auto" in (spec.device, spec.backend):
+            print(shard.bank.device_sentence, flush=True)
+        if on_dataflow(self.options):
+            checks.warn_of_idle_gpu(spec, shard.bank, self.options)
 
     def sinks(self, queued: int = 2) -> Makers:
         """So many reports may wait for the disk."""

@@ -33,6 +33,7 @@ class Job(Settings):
     resume: bool = setting("go on from the checkpoint in --output", False, kind=bool)
     overwrite: bool = setting("replace the run in --output", False, kind=bool)
     init_from: str = setting("start a new run from a checkpoint's model", "", show="PATH")
+    export_onnx: bool = setting("keep model.onnx in --output up to date", False, kind=bool)
 
     output_topic: str = setting("also publish predictions here", "", show="TOPIC")
     kafka_config: str = setting("the Kafka client's properties, such as its login", "", show="FILE")

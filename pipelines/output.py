@@ -9,12 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fourier_beam.models.errors import UsageError
+from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.encoding import Checkpoint
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.learning.shard import Shard, load_shards
 from fourier_beam.operators.learning.transfer import transferred
+from fourier_beam.operators.scoring.export import MODEL_FILE, require_exportable
 from fourier_beam.operators.sinks.fence import forget_writers
 from fourier_beam.operators.sinks.heartbeat import HEARTBEAT_FILE
 from fourier_beam.operators.sinks.job_file import JOB_FILE, SUMMARY_FILE, died_early, read_job
@@ -36,8 +37,9 @@ _REREADS = "replays"  # The key in job.json: whether the job's brokers can be re
 class Output:
     """job.json names the job that may write here, and the input that it is reading."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, exports_onnx: bool = False) -> None:
         self.path = path
+        self.exports_onnx = exports_onnx
         self.folder = open_folder(path)
         self.owner = uuid.uuid4().hex
         self.store = Store(self.folder)
@@ -62,6 +64,12 @@ class Output:
         with lock:
             yield
 
+    def check_export(self, spec: Spec, flag: str) -> None:
+        """If the job is to export its model: that it can, and replaces no file of the user's."""
+        if self.exports_onnx:
+            require_exportable(spec, flag)
+            self.files.require_no_clash((), [MODEL_FILE])
+
     def holds_results(self) -> bool:
         folders = ("predictions", "metrics", "labels", "checkpoints")
         claimed = "input" in self.job() or any(map(self.files.wrote, (SUMMARY_FILE, REPORT_FILE)))
@@ -73,11 +81,11 @@ class Output:
     def clear(self, keep: tuple[str, ...] = ()) -> None:
         """Delete what a run wrote, and nothing else."""
         folders = [under for under in FOLDERS if under not in keep]
-        self.files.remove(folders, (SUMMARY_FILE, REPORT_FILE, JOB_FILE))
+        self.files.remove(folders, (SUMMARY_FILE, REPORT_FILE, JOB_FILE, MODEL_FILE))
 
     def seed(self, spec: Spec, source: Store) -> None:
         """Give each shard that has no checkpoint a first one, made from another run's."""
-        for old in load_shards(source, source.spec()):
+        for old in load_shards(source, source.spec().replace(device="cpu")):
             if not self.store.numbers(old.number):
                 self.store.write(Checkpoint.of(transferred(old, spec).snapshot()))
 
@@ -123,6 +131,9 @@ class Output:
         self._write_job(job)
 
         self.files.remove((), (SUMMARY_FILE, REPORT_FILE, HEARTBEAT_FILE))
+        self.files.remove_partial(MODEL_FILE)
+        if not self.exports_onnx and self.files.wrote(MODEL_FILE):
+            log.warning("%s will fall behind the checkpoints; give --export-onnx", MODEL_FILE)
         for name in DATA_SETS:
             if name in folders_of(spec) and (name != "forecasts" or live):
                 self.folder.make(name)

@@ -8,7 +8,8 @@ from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.checkpoints.covered import COVERED, WRITERS
 from fourier_beam.operators.checkpoints.files import CHECKPOINT_FILE
 from fourier_beam.operators.checkpoints.folder import PARTIAL, Folder, final_name
-from fourier_beam.operators.sinks.fence import EPOCH
+from fourier_beam.operators.scoring.export import MODEL_FILE, OUR_ONNX
+from fourier_beam.operators.sinks.fence import EPOCH, LAST_EXPORT
 from fourier_beam.operators.sinks.heartbeat import HEARTBEAT_FILE
 from fourier_beam.operators.sinks.job_file import JOB_FILE, SUMMARY_FILE
 from fourier_beam.operators.sinks.parts import DATA_SETS, PART, read_our_part
@@ -24,10 +25,13 @@ _CONTENTS = {
     LOCK_FILE: rb"\Z",
     HEARTBEAT_FILE: rb'\{"alive_at": ',
 }
+# A run writes this one only if it is asked to, so otherwise a user's file may have its name.
+_OPTIONAL_CONTENTS = {MODEL_FILE: OUR_ONNX.pattern}
+_MERGE_NOTE = rf"merg(ed|ing)-\d{{3}}-({'|'.join(DATA_SETS)})"
 _NAMES = dict.fromkeys(DATA_SETS, PART.pattern) | {
     "checkpoints": CHECKPOINT_FILE.pattern,
     PARSED: r"\d{6,}-\d{6,}(-\d{3,})?",
-    WRITERS: rf"{EPOCH.pattern}|{COVERED.pattern}|merg(ed|ing)-\d{{3}}-({'|'.join(DATA_SETS)})",
+    WRITERS: "|".join([EPOCH.pattern, COVERED.pattern, _MERGE_NOTE, LAST_EXPORT]),
 }
 FOLDERS = tuple(_NAMES)
 
@@ -46,8 +50,9 @@ class OwnFiles:
 
     def wrote(self, name: str) -> bool:
         """For summary.json and the other files at the top."""
+        pattern = (_CONTENTS | _OPTIONAL_CONTENTS)[name]
         try:
-            return bool(re.match(_CONTENTS[name], self._folder.read(name)))
+            return bool(re.match(pattern, self._folder.read(name)))
         except OSError:
             return False
 
@@ -71,6 +76,12 @@ class OwnFiles:
             self._folder.prune(under)
         for name in filter(self.wrote, files):
             self._folder.delete(name)
+
+    def remove_partial(self, name: str) -> None:
+        """What a writer that was killed has left of a file at the top."""
+        for present in self._folder.names(""):
+            if present != name and final_name(present) == name:
+                self._folder.delete(present)
 
     def require_no_clash(self, folders: Iterable[str], files: Iterable[str] = _CONTENTS) -> None:
         """Refuse to write over a user's file, or to mix a run's files in with the user's."""

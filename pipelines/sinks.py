@@ -31,7 +31,13 @@ def sink_makers(
     if publishing:
         makers["Publish"] = functools.partial(_topic_sink, publishing)
     makers["Write"] = functools.partial(
-        FolderSink, output.path, output.owner, queued=queued, beats=beats, merges=is_live
+        FolderSink,
+        output.path,
+        output.owner,
+        queued=queued,
+        beats=beats,
+        merges=is_live,
+        exports_onnx=output.exports_onnx,
     )
     return makers
 

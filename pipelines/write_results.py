@@ -8,6 +8,7 @@ import apache_beam as beam
 
 from fourier_beam.models.errors import NoCredentialsError, UsageError, log
 from fourier_beam.operators.schemes import check_topic, has_offsets, open_topic
+from fourier_beam.operators.scoring.export import require_onnx
 from fourier_beam.operators.sinks.parts import id_type_in
 from fourier_beam.operators.sources.live.source import Start
 from fourier_beam.operators.storage import absolute, is_local
@@ -37,6 +38,7 @@ class WriteResults(beam.PTransform):
         topic: Also publish predictions to `projects/P/topics/T` or `kafka://HOST:PORT/TOPIC`.
         topic_batch: Predictions to a message, as JSON Lines.
         kafka_config: A file of the Kafka client's properties, which every worker can read.
+        export_onnx: Keep `model.onnx` in the folder up to date. Workers need the extra `onnx`.
 
     >>> import tempfile
     >>> from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -57,6 +59,7 @@ class WriteResults(beam.PTransform):
         *,
         topic_batch: int = 1,
         kafka_config: _Path | None = None,
+        export_onnx: bool = False,
     ) -> None:
         super().__init__()
         if topic:
@@ -66,6 +69,9 @@ class WriteResults(beam.PTransform):
                 "topic_batch is the number of predictions to a message; give 1 or more"
             )
         self._path = absolute(os.fspath(output))
+        if export_onnx:
+            require_onnx("export_onnx")
+        self._exports_onnx = export_onnx
         config = absolute(os.fspath(kafka_config)) if kafka_config else ""
         self._publishing = Publishing(topic, topic_batch, config) if topic else None
 
@@ -91,14 +97,15 @@ class WriteResults(beam.PTransform):
             raise UsageError("the result of one FourierLearn goes to one WriteResults")
         learning.is_written = True
         is_live = not reports.is_bounded
-        output = Output(self._path)
+        output = Output(self._path, self._exports_onnx)
+        output.check_export(learning.spec, "export_onnx")
         self._check(learning)
         number = None if only_builds(reports.pipeline.options) else self._claim(learning, output)
         _write_for(learning, output, number)
         makers = sink_makers(output, self._publishing, is_live=is_live, beats=is_live)
         written = write_reports(reports, makers)
         if not is_live:
-            conclude_after(written, output.path, learning.spec)
+            conclude_after(written, output, learning.spec)
         return beam.pvalue.PDone(reports.pipeline)
 
     def _check(self, learning: Learning) -> None:

@@ -29,7 +29,7 @@ COPY models models
 COPY operators operators
 COPY pipelines pipelines
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM}" ".[kafka]" && pip check
+RUN pip install --no-cache-dir "apache-beam[gcp]==${BEAM}" ".[kafka,onnx]" && pip check
 
 WORKDIR /template
 COPY templates/launcher.py ./

@@ -123,3 +123,13 @@ def warmed_up(tmp_path_factory):
     # half a second.
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def simulated_gpu(monkeypatch):
+    from tests.simulated_gpu import SimulatedGpu
+
+    gpu = SimulatedGpu()
+    gpu.install(monkeypatch)
+    yield gpu
+    gpu.forget()

@@ -62,3 +62,16 @@ def numeric_only():
 
 def headless():
     return nn.Identity()
+
+
+class Recurrent(nn.Module):
+    """It reads the numeric features as a sequence, through two layers with dropout between."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.lstm = nn.LSTM(1, 8, num_layers=2, dropout=0.5, batch_first=True)
+        self.last = nn.Linear(8, outputs)
+
+    def forward(self, scaled):
+        states, _ = self.lstm(scaled[:, :, None])
+        return self.last(states[:, -1])

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import itertools
+import json
 import re
 import shlex
 import shutil
@@ -25,6 +26,7 @@ from fourier_beam.pipelines.cli import build_parser
 from fourier_beam.pipelines.options import FIELDS, given_settings
 from tests.helpers import Results, air_quality, conversions, events, rides
 from tests.live import Partitions, Server, Topic, metric
+from tests.onnx_client import Client
 from tests.operators.collect import IN_PROCESS
 from tests.panels import panel
 from tests.servers.fixtures import need
@@ -132,6 +134,25 @@ def test_the_pages_on_time_and_on_models(follow, flights):
     assert "calendar" in compared
     assert "3,000 predicted" in converted
     assert Results(Path("conversions")).counts["learned"] > 2500
+
+
+def test_the_pages_on_large_networks_and_on_onnx(follow):
+    frame = clicks_of(400, 2)
+    frame[:300].to_csv("clicks.csv", index=False)
+    (wide,) = commands("gpu")
+    assert "Device: " in follow(wide)
+    settings = ["--time", "ts", "--target", "clicked", "--period", "1d", "--micro-batch", "1h"]
+    follow(["run", "--input", "clicks.csv", "--output", "out", *settings, "--model", "fmlp"])
+    frame[300:].to_csv("clicks.csv", index=False)
+    for command in commands("onnx"):
+        follow(command)
+    exported, followed = (Client(path) for path in ("model.onnx", "out/model.onnx"))
+    assert int(followed.metadata["model_version"]) > int(exported.metadata["model_version"])
+
+    page = {}
+    exec(*blocks("onnx", "python"), page)
+    case = json.loads(exported.metadata["test_tokens"])[0]
+    assert page["token"](case["column"], case["value"]) == int(case["token"])
 
 
 def test_each_box_of_the_picture_is_a_class_in_its_folder():

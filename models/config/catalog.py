@@ -21,7 +21,7 @@ TASKS = {
 # A change that only adds parts may instead migrate stored models, and start their new parts blank.
 # From version 2 on, a recipe's inputs come from RobustPreparation.
 RECIPES = {
-    "default": ["default_1:Default", "default.recipe:Default"],
+    "default": ["default_1:Default", "default.recipe:Default", "default.recipe:Default"],
     "default-1": ["default_1:Default"],
     "fmlp": ["plain:plain", "plain:plain"],
     "fmlp-vector": ["modules:vector"],

@@ -93,7 +93,8 @@ def _coerce_one(entry: dataclasses.Field[Any], value: Any) -> Any:
     if "choices" in options:
         result = result.lower()
         if result not in options["choices"]:
-            raise UsageError(f"{name}: {value!r} is unknown; {nearest(result, options['choices'])}")
+            hint = nearest("cuda" if result == "gpu" else result, options["choices"])
+            raise UsageError(f"{name}: {value!r} is unknown; {hint}")
     if "within" in options:
         low, high = options["within"]
         if not low <= result <= high:

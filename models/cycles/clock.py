@@ -25,7 +25,7 @@ AFTER_ALL = 2**62
 _BLOCK = 366 * DAY
 
 
-class _Spans(NamedTuple):
+class Spans(NamedTuple):
     """Stretches of real time without a jump, in order. The first starts BEFORE_ALL."""
 
     starts: np.ndarray
@@ -64,33 +64,33 @@ def _jumps_in_block(zone: str, block: int) -> list[tuple[int, int]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _spans_of_blocks(zone: str, first: int, last: int) -> _Spans:
+def _spans_of_blocks(zone: str, first: int, last: int) -> Spans:
     starts = [BEFORE_ALL]
     offsets = [_offset(zone, first * _BLOCK // SECOND)]
     for block in range(first, last + 1):
         for start, offset in _jumps_in_block(zone, block):
             starts.append(start)
             offsets.append(offset)
-    return _Spans(np.array(starts), np.array(offsets))
+    return Spans(np.array(starts), np.array(offsets))
 
 
-def _spans(zone: str, times: np.ndarray, reach: int = DAY) -> _Spans:
+def spans_near(zone: str, times: np.ndarray, reach: int = DAY) -> Spans:
     """Spans that are right within `reach` of the times."""
     if zone == "UTC" or not times.size:
-        return _Spans(starts=np.array([BEFORE_ALL]), offsets=np.array([0]))
+        return Spans(starts=np.array([BEFORE_ALL]), offsets=np.array([0]))
     first_block = (int(times.min()) - reach) // _BLOCK
     last_block = (int(times.max()) + reach) // _BLOCK
     return _spans_of_blocks(zone, first_block, last_block)
 
 
 def to_wall(zone: str, real: np.ndarray) -> np.ndarray:
-    starts, offsets = _spans(zone, real)
+    starts, offsets = spans_near(zone, real)
     return real + offsets[np.searchsorted(starts, real, side="right") - 1]
 
 
 def to_real(zone: str, wall: np.ndarray) -> np.ndarray:
     """A wall time that occurs twice is the first; a skipped one moves forward by the gap."""
-    starts, offsets = _spans(zone, wall)
+    starts, offsets = spans_near(zone, wall)
     # Both follow from keeping the old offset until the later of the two clocks has passed the jump.
     switches = starts[1:] + np.maximum(offsets[:-1], offsets[1:])
     return wall - offsets[np.searchsorted(switches, wall, side="right")]
@@ -111,7 +111,7 @@ class Clock:
 
     def start(self, real: np.ndarray) -> np.ndarray:
         """The start of each time's micro-batch: the last multiple of the width, or jump."""
-        starts, offsets = _spans(self.zone, real, self.width)
+        starts, offsets = spans_near(self.zone, real, self.width)
         if len(starts) == 1:  # No jump is near.
             return real - (real + (offsets[0] - self.origin)) % self.width
         span = np.searchsorted(starts, real, side="right") - 1
@@ -120,7 +120,7 @@ class Clock:
 
     def bounds(self, real: int) -> tuple[int, int]:
         """The start and the end of one time's micro-batch."""
-        starts, offsets = _spans(self.zone, np.array([real]), self.width)
+        starts, offsets = spans_near(self.zone, np.array([real]), self.width)
         span = int(np.searchsorted(starts, real, side="right")) - 1
         multiple = real - (real + int(offsets[span]) - self.origin) % self.width
         last_jump = int(starts[span])

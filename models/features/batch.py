@@ -93,12 +93,17 @@ class Steps(NamedTuple):
         """The steps of a mask, or those at some places."""
         return Steps(*(field[chosen] for field in self))
 
-    def cut(self, most: int) -> tuple["Steps", np.ndarray]:
-        """Steps of `most` examples at most, and for each the place of the step it was cut from."""
+    def cut(self, most: int | np.ndarray) -> tuple["Steps", np.ndarray]:
+        """Steps of `most` examples at most, and for each the place of the step it was cut from.
+
+        `most` is one number, or has one for each step.
+        """
         part_counts = (self.end - self.start + most - 1) // most
         source = np.repeat(np.arange(len(part_counts)), part_counts)
         first_part = part_counts.cumsum() - part_counts
         part_number = np.arange(len(source)) - first_part[source]
+        if isinstance(most, np.ndarray):
+            most = most[source]
         start = self.start[source] + most * part_number
         end = np.minimum(self.end[source], start + most)
         return Steps(self.slot[source], start, end, self.is_update[source]), source

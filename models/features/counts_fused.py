@@ -12,17 +12,21 @@ from fourier_beam.models.features.counts import (
     CODES_PER_UNIT,
     INPUTS,
     LARGEST_CODE,
-    LENGTH,
-    LIFTS,
     MEAN_WINDOW,
-    NEWNESS,
     SCALES,
-    VOLUMES,
     CountRules,
 )
 from fourier_beam.models.features.index import entry_of
 from fourier_beam.models.runtime.jit import compiled, helper, uncounted
-from fourier_beam.models.runtime.simd import prefetch
+from fourier_beam.models.runtime.simd import (
+    clamp,
+    float32_bits,
+    nearest,
+    prefetch,
+    store8,
+    vector_of,
+    zeros,
+)
 
 Entry = Any  # One record of counts.ENTRY. It points into its array, so it can be written to.
 Key = Any  # One record of counts.KEY.
@@ -31,9 +35,14 @@ Key = Any  # One record of counts.KEY.
 _AGE_BASE = 4096
 _LOW_DIGIT, _HIGH_DIGIT = range(2)
 _LARGEST_EXPONENT = 40  # Fading stops at exp(−40), which keeps the sums from being subnormal.
+_PREFETCH_TOKENS = 64
 _LARGEST_INT32 = 2**31 - 1
 _FLOAT32_DOUBLING = 1 << 23  # What doubling a float32 adds to its bits.
-_FLOAT32_ONE = 127 << 23  # The bits of 1.0.
+# For each time scale.
+_ZEROS = (0.0,) * SCALES
+_HALVES = (0.5,) * SCALES
+_ONES = (1.0,) * SCALES
+_TWOS = (2.0,) * SCALES
 
 
 class Counts(NamedTuple):
@@ -96,9 +105,13 @@ def _fade(fading: np.ndarray, age: int, scale: int) -> float:
 
 
 @helper
-def _doublings(value: float) -> float:
-    """log2, exact at powers of two and linear between, so it has the same bits on every machine."""
-    return (np.float32(value).view(np.int32) - _FLOAT32_ONE) / _FLOAT32_DOUBLING
+def _doublings(above: Any, below: Any) -> Any:
+    """log2(above / below) of two vectors.
+
+    Each logarithm is exact at powers of two and linear between, so it has the same bits on every
+    machine.
+    """
+    return (float32_bits(above) - float32_bits(below)) * (1 / _FLOAT32_DOUBLING)
 
 
 @helper
@@ -111,58 +124,48 @@ def _now(key: Key, tick: int) -> _Now:
 
 
 @helper
-def _newness(counts: Counts, entry: Entry, now: _Now) -> float:
-    old_age = counts.rules.old_age
+def _faded(fading: np.ndarray, sums: Any, age: int) -> tuple[float, float, float]:
+    """`sums` has a number for each of the three time scales."""
+    return (
+        sums[0] * _fade(fading, age, 0),
+        sums[1] * _fade(fading, age, 1),
+        sums[2] * _fade(fading, age, 2),
+    )
+
+
+@helper
+def _column_vector(newness: float, volumes: Any, lifts: Any, length: float) -> Any:
+    """A number for each of a column's INPUTS, in their places."""
+    return vector_of((newness, *volumes, *lifts, length))
+
+
+@helper
+def _token_inputs(counts: Counts, entry: Entry, now: _Now) -> Any:
+    """A vector of a token's newness, volumes and lifts. Nearly all are logarithms of ratios."""
+    rules = counts.rules
     age = now.clock - entry.first_seen if entry.first_seen else 0
-    return _doublings(min(now.clock, old_age)) - _doublings(min(age + 1, old_age))
+    key_age = min(now.clock, rules.old_age)
+    category_age = min(age + 1, rules.old_age)
 
-
-@helper
-def _volume(counts: Counts, entry: Entry, now: _Now, scale: int) -> float:
-    idle = now.clock - entry.last_seen
     # The events of the present micro-batch do not count until it is over.
-    volume = entry.volume[scale] + (entry.pending if idle else 0.0)
-    return _doublings(1 + volume * _fade(counts.fading, idle, scale)) / 2
+    idle = now.clock - entry.last_seen
+    pending = entry.pending if idle else 0.0
+    events = (entry.volume[0] + pending, entry.volume[1] + pending, entry.volume[2] + pending)
+    volumes = _faded(counts.fading, events, idle)
 
+    unlabelled = now.tick - entry.last_labelled - 1
+    observed = _faded(counts.fading, entry.observed, unlabelled)
+    expected = _faded(counts.fading, entry.expected, unlabelled)
 
-@helper
-def _lift(counts: Counts, entry: Entry, now: _Now, scale: int) -> float:
-    evidence = counts.rules.evidence
-    fade = _fade(counts.fading, now.tick - entry.last_labelled - 1, scale)
-    observed = entry.observed[scale] * fade
-    expected = entry.expected[scale] * fade
-    if counts.rules.lift_is_ratio:
-        return 2 * (_doublings(observed + evidence) - _doublings(expected + evidence))
-    return 2 * (observed / (expected + evidence))
-
-
-@helper
-def _code(total: float, length: int) -> float:
-    """The code for the mean of `length` values."""
-    code = np.rint(total * (CODES_PER_UNIT / length))
-    return min(max(code, -LARGEST_CODE), LARGEST_CODE)
-
-
-@helper
-def _encode_column(
-    counts: Counts, token_entries: np.ndarray, token_count: int, now: _Now, codes: np.ndarray
-) -> None:
-    """Write the INPUTS codes of one column of one example, from the first `token_count` entries."""
-    length = max(token_count, 1)
-    newness = 0.0
-    for t in range(token_count):
-        newness += _newness(counts, counts.entries[token_entries[t]], now)
-    codes[NEWNESS] = _code(newness, length)
-    for scale in range(SCALES):
-        volume = 0.0
-        lift = 0.0
-        for t in range(token_count):
-            entry = counts.entries[token_entries[t]]
-            volume += _volume(counts, entry, now, scale)
-            lift += _lift(counts, entry, now, scale)
-        codes[VOLUMES + scale] = _code(volume, length)
-        codes[LIFTS + scale] = _code(lift, length)
-    codes[LENGTH] = _code(length * _doublings(length), length)
+    evidence = (rules.evidence, rules.evidence, rules.evidence)
+    offsets = _column_vector(0.0, _ONES, evidence, 1.0)
+    above = _column_vector(key_age, volumes, observed, 0.0)
+    below = _column_vector(category_age, _ZEROS, expected, 0.0) + offsets
+    doublings = _doublings(above + offsets, below)
+    if rules.lift_is_ratio:
+        return doublings * _column_vector(1.0, _HALVES, _TWOS, 0.0)
+    lifts = above / below * _column_vector(0.0, _ZEROS, _TWOS, 0.0)
+    return doublings * _column_vector(1.0, _HALVES, _ZEROS, 0.0) + lifts
 
 
 @helper
@@ -170,16 +173,20 @@ def _encode(
     counts: Counts, token_entries: np.ndarray, columns: np.ndarray, now: _Now, codes: np.ndarray
 ) -> None:
     """Write the C * INPUTS codes of one example, from the entries and columns of its tokens."""
-    end = 0
+    t = 0
     for column in range(counts.rules.columns):
-        start = end
-        while end < len(columns) and columns[end] == column:
-            end += 1
-        column_codes = codes[column * INPUTS :]
-        if end == start + 1:  # The usual case gets a copy of its own, which has no loops.
-            _encode_column(counts, token_entries[start:], 1, now, column_codes)
-        else:
-            _encode_column(counts, token_entries[start:], end - start, now, column_codes)
+        sums = zeros(counts.fading)
+        length = 0
+        while t < len(columns) and columns[t] == column:
+            sums += _token_inputs(counts, counts.entries[token_entries[t]], now)
+            length += 1
+            t += 1
+        scale = float(CODES_PER_UNIT)
+        if length > 1:  # Then the inputs are the means of its tokens'.
+            lengths = _column_vector(1.0, _ONES, _ONES, length)
+            sums += _doublings(lengths, _column_vector(1.0, _ONES, _ONES, 1.0)) * length
+            scale /= length
+        store8(codes, column * INPUTS, clamp(nearest(sums * scale), -LARGEST_CODE, LARGEST_CODE))
 
 
 @helper
@@ -244,12 +251,9 @@ def _move_means(key: Key, codes: np.ndarray, means: np.ndarray) -> None:
 
 
 @helper
-def _prefetch_next(
-    counts: Counts, examples: ExamplesToCount, result: Counted, example: int, end: int
-) -> None:
-    """Start to fetch the entries of the next example, if the step has one before its `end`."""
-    for t in range(examples.offsets[example + 1], examples.offsets[min(example + 2, end)]):
-        prefetch(counts.entries, result.entries[t])
+def _prefetch_ahead(counts: Counts, token_entries: np.ndarray, t: int) -> None:
+    """One entry for each token that is counted, since the core waits if many are asked at once."""
+    prefetch(counts.entries, token_entries[min(t + _PREFETCH_TOKENS, len(token_entries) - 1)])
 
 
 @helper
@@ -274,12 +278,12 @@ def _predict_step(
     end = examples.steps.end[step]
     key = counts.keys[slot]
     for example in range(examples.steps.start[step], end):
-        _prefetch_next(counts, examples, result, example, end)
         now = _now(key, _tick(examples, step, example, key, in_turn))
         first, last = examples.offsets[example], examples.offsets[example + 1]
         codes = saved[examples.event[example]]
         _encode(counts, result.entries[first:last], examples.columns[first:last], now, codes)
         for t in range(first, last):
+            _prefetch_ahead(counts, result.entries, t)
             entry = counts.entries[result.entries[t]]
             if in_turn and result.entries[t]:
                 _count_event(counts, entry, slot, now)
@@ -302,9 +306,9 @@ def _update_step(
     end = examples.steps.end[step]
     key = counts.keys[slot]
     for example in range(examples.steps.start[step], end):
-        _prefetch_next(counts, examples, result, example, end)
         now = _now(key, _tick(examples, step, example, key, in_turn))
         for t in range(examples.offsets[example], examples.offsets[example + 1]):
+            _prefetch_ahead(counts, result.entries, t)
             entry = counts.entries[result.entries[t]]
             if entry.first_seen:
                 if entry.labels and not entry.row:

@@ -14,8 +14,8 @@ from fourier_beam.models.features.counts import (
     KeyClocks,
     TokenCounts,
 )
-from fourier_beam.models.features.moment_scaler import CLIP
-from fourier_beam.models.features.robust_scaler import REACH, NumberScales
+from fourier_beam.models.features.moment_scaler import CLIP, NumberScales
+from fourier_beam.models.features.robust_scaler import REACH
 
 
 def scaled_numbers(scales: NumberScales, numeric: Tensor) -> Tensor:

@@ -7,14 +7,14 @@ import numpy as np
 from fourier_beam.models.features.hashing import mix
 from fourier_beam.models.runtime.jit import compiled, helper, read_only
 from fourier_beam.models.runtime.simd import prefetch
-from fourier_beam.models.state import Axis, Role, State
+from fourier_beam.models.state import Axis, Removal, Role, State
 
 NO_LIMIT = 2**62
 
 # The table has a power of two of buckets, each with these two numbers. Entry 0 marks an empty one.
 _VALUE, _ENTRY = range(2)
 _BUCKET_SIZE = 2
-_PREFETCH_DISTANCE = 16  # In values.
+_PREFETCH_DISTANCE = 48  # In values.
 
 
 class HashTable(NamedTuple):
@@ -64,6 +64,33 @@ def _find_or_add(
             size += 1
         entries[i] = buckets[bucket, _ENTRY]
     return entries, size
+
+
+@compiled
+def _renumber(buckets: np.ndarray, values: np.ndarray, entries: np.ndarray, hashed: bool) -> None:
+    """Give values that are in the table these entries. Entry 0 takes a value out of it."""
+    for i in range(len(values)):
+        upcoming = values[min(i + _PREFETCH_DISTANCE, len(values) - 1)]
+        prefetch(buckets, _BUCKET_SIZE * _home(buckets, upcoming, hashed))
+        bucket = _bucket_of(buckets, values[i], hashed)
+        buckets[bucket, _ENTRY] = entries[i]
+        if not entries[i]:
+            _close_gap(buckets, bucket, hashed)
+
+
+@helper
+def _close_gap(buckets: np.ndarray, gap: int, hashed: bool) -> None:
+    """A search stops at an empty bucket, so the values that were placed past this one move back."""
+    mask = len(buckets) - 1
+    bucket = (gap + 1) & mask
+    while buckets[bucket, _ENTRY]:
+        distance_from_home = (bucket - _home(buckets, buckets[bucket, _VALUE], hashed)) & mask
+        if distance_from_home >= (bucket - gap) & mask:
+            buckets[gap, _VALUE] = buckets[bucket, _VALUE]
+            buckets[gap, _ENTRY] = buckets[bucket, _ENTRY]
+            buckets[bucket, _ENTRY] = 0
+            gap = bucket
+        bucket = (bucket + 1) & mask
 
 
 class Index:
@@ -125,8 +152,19 @@ class Index:
         remaining = values[len(entries) :]
         return np.concatenate([entries, self.add(remaining, most)])
 
+    def remove(self, is_dropped: np.ndarray) -> None:
+        """Drop the entries of a mask from the axis. Others move into their places."""
+        buckets, _ = self._current()
+        values = self._state[self._name]
+        removal = Removal.of(is_dropped)
+        dropped = values[is_dropped]
+        _renumber(buckets, dropped, np.zeros_like(dropped), self._hashed)
+        _renumber(buckets, values[removal.sources], removal.targets, self._hashed)
+        self._state.remove(self._axis, removal)
+        self._table = HashTable(buckets, removal.size)
+
     def _current(self) -> HashTable:
-        """The hash table, which is rebuilt if the State has been restored or has lost entries."""
+        """The hash table, which is rebuilt if the State has been restored."""
         table = self._table
         if table.size != self._state.sizes[self._axis]:
             return self.rebuild()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
-from fourier_beam.models.features.records import as_records, blank_record
+from fourier_beam.models.features.records import Array, as_records, blank_record
 from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.models.state import Role, State
 
@@ -27,6 +27,17 @@ class Moments(NamedTuple):
     count: np.ndarray  # type: ignore[assignment]
     mean: np.ndarray
     deviation: np.ndarray
+
+
+class NumberScales(NamedTuple):
+    """What a prediction reads of a scaler. Each is [B, N], or [N] for a single key."""
+
+    mean: Array
+    variance: Array
+    # Only robust_scaler.py knows these, by which it finds wild values.
+    low: Array
+    high: Array
+    closed_cycles: Array
 
 
 @helper
@@ -124,3 +135,11 @@ class MomentScaler:
     def moments(self, steps: Steps, values: np.ndarray) -> Moments:
         """Take the steps, for a scaler of one column. `values` is [B]."""
         return _moments(steps, values, self.columns)
+
+    def looked_up(self, slots: np.ndarray) -> NumberScales:
+        """Copies of what a prediction reads, for events of these slots. No value is wild."""
+        columns = self.columns
+        mean = columns["mean"][slots]
+        unknown = np.zeros_like(mean)
+        variance = columns["variance"][slots]
+        return NumberScales(mean, variance, low=unknown, high=unknown, closed_cycles=unknown)

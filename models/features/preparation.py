@@ -45,7 +45,7 @@ class MomentPreparation:
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings = settings
         self._task = settings.objective
-        self._features = MomentScaler(state, "features", len(settings.numeric or ()))
+        self.features = MomentScaler(state, "features", len(settings.numeric or ()))
         self._labels = MomentScaler(state, "labels")
         self._weights = MomentScaler(state, "weights")
 
@@ -54,7 +54,7 @@ class MomentPreparation:
         raw = inputs.raw
         raw = replace(
             raw,
-            inputs=self._features.inputs(raw.steps, raw.event, inputs.events.numeric),
+            inputs=self.features.inputs(raw.steps, raw.event, inputs.events.numeric),
             weight=_upweighted(self._relative_weights(inputs), raw, self._settings),
         )
         if not self._task.scales_labels:

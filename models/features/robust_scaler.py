@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
-from fourier_beam.models.features.moment_scaler import CLIP
-from fourier_beam.models.features.records import Array, as_records, blank_record
+from fourier_beam.models.features.moment_scaler import CLIP, NumberScales
+from fourier_beam.models.features.records import as_records, blank_record
 from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.models.state import Role, State
 
@@ -66,16 +66,6 @@ class Scales(NamedTuple):
 
     def only(self, chosen: np.ndarray) -> "Scales":
         return Scales(*(field[chosen] for field in self))
-
-
-class NumberScales(NamedTuple):
-    """The fields of COLUMN that a prediction reads. Each is [B, N], or [N] for a single key."""
-
-    mean: Array
-    variance: Array
-    low: Array
-    high: Array
-    closed_cycles: Array
 
 
 @helper

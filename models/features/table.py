@@ -36,7 +36,7 @@ from fourier_beam.models.state import Axis, Role, State
 
 FACTORS = 16
 COUNTS = "table/counts"  # The name under which an event's codes are saved.
-PIECE = 4096  # At most this many examples go through the model's stages at once.
+LONGEST_STEP = 4096  # In examples. A longer step is taken as several.
 
 # The time scales of the counts, and the age at which a category is old, in units of the geometric
 # mean of the micro-batch and the shortest period. With 5m and 1d the time scales are 51 minutes,
@@ -50,17 +50,14 @@ _RANDOM_BYTE_DEVIATION = 74
 
 
 class Piece(NamedTuple):
-    """Some steps with their examples, as a Batch whose tokens go by example.
-
-    An eviction may cut a piece short. Then `counts` and the arrays of tokens run on past its last
-    example, and what they have there means nothing.
-    """
+    """Some steps with their examples, as a Batch whose tokens go by example."""
 
     examples: Batch
     places: np.ndarray  # [B] The places of its examples in the whole batch.
     entries: np.ndarray  # [T] Each token's entry. Entry 0 is blank and is never learned.
     columns: np.ndarray  # [T]
     counts: np.ndarray  # [B, C * INPUTS] The inputs from the categories' counts.
+    sizes: dict[Axis, int]  # Of the State's axes. Later pieces may be adding to them already.
 
 
 class LookedUpCategories(NamedTuple):
@@ -132,8 +129,9 @@ class CategoryTable:
         saved: np.ndarray,
         in_turn: bool,
         wait: Callable[[], None],
+        size: int = LONGEST_STEP,
     ) -> Iterator[Piece]:
-        """Count the examples, and give them in pieces.
+        """Count the examples, and give them in pieces of at most `size`.
 
         `prior` [B, K] has the outputs of a model that knows only the base rate, and `saved` has
         each event's codes. Events that are not `in_turn` are only scored, and leave no trace.
@@ -147,7 +145,7 @@ class CategoryTable:
         first = 0
         while first < len(ends):
             examples_before = ends[first] - sizes[first]
-            last = int(np.searchsorted(ends, examples_before + PIECE, side="right"))
+            last = int(np.searchsorted(ends, examples_before + size, side="right"))
             chosen = np.arange(first, last)
             piece = self._piece(examples, chosen, events, outcomes, saved, in_turn, wait)
             if piece is not None:
@@ -155,12 +153,11 @@ class CategoryTable:
                 yield piece
             if first < last:
                 wait()
-                evict(self._state, self._counts(), examples.steps.slot[first])
-                self._index.rebuild()
+                evict(self._state, self.counts(), self._index, examples.steps.slot[first])
 
     def looked_up(self, events: Features) -> LookedUpCategories:
-        """Copies of what a prediction of these events reads. It changes nothing."""
-        counts = self._counts()
+        """Copies of what a prediction of these events reads, by which tests run the definition."""
+        counts = self.counts()
         key_hashes = self._state["keys"][events.slot]
         places = self._index.find(self._keyed(key_hashes, events.offsets, events.hashes))
         entries = counts.entries[places]
@@ -180,7 +177,7 @@ class CategoryTable:
         key_hashes = self._state["keys"]
         if not self._settings.key:
             key_hashes = np.zeros_like(key_hashes)
-        return ScoringTable(self._counts(), self._index.table, key_hashes)
+        return ScoringTable(self.counts(), self._index.table, key_hashes)
 
     def count_new(self, key_hashes: np.ndarray, events: Features) -> int:
         """The number of entries that these events would add. `key_hashes` has one per event."""
@@ -193,7 +190,7 @@ class CategoryTable:
 
     def require_sound(self) -> None:
         """Raises ValueError if an entry points outside the arrays. No fused loop checks that."""
-        entries = self._counts().entries
+        entries = self.counts().entries
         sizes = self._state.sizes
         row_exists = (entries["row"] >= 0) & (entries["row"] < sizes["factors"])
         slot_exists = (entries["slot"] >= 0) & (entries["slot"] < sizes["slot"])
@@ -201,7 +198,8 @@ class CategoryTable:
         if not (row_exists.all() and slot_exists.all() and first_is_blank):
             raise ValueError("its table of categories is malformed")
 
-    def _counts(self) -> Counts:
+    def counts(self) -> Counts:
+        """Views of the State, which are good until it next grows."""
         return Counts(
             rules=self.rules,
             fading=self._fading,
@@ -239,13 +237,15 @@ class CategoryTable:
         inputs = np.empty((len(event), self.inputs), np.float32)
         counted = Counted(entries=entries, rows=np.zeros_like(entries), inputs=inputs)
         next_row = self._state.sizes["factors"]
-        steps_taken, row_count = count(self._counts(), to_count, in_turn, saved, counted, next_row)
+        steps_taken, row_count = count(self.counts(), to_count, in_turn, saved, counted, next_row)
         self._start_new_rows(row_count, counted.rows, tokens.hashes)
         if not steps_taken:
             return None
 
         chosen = chosen[:steps_taken]
         places = places[: steps.end[steps_taken - 1]]
+        offsets = tokens.offsets[: len(places) + 1]
+        counted_tokens = slice(offsets[-1])
         batch = replace(
             examples,
             steps=steps.take(np.arange(steps_taken)),
@@ -255,12 +255,19 @@ class CategoryTable:
             inputs=examples.inputs[places],
             target=examples.target[places],
             weight=examples.weight[places],
-            offsets=tokens.offsets,
-            rows=counted.rows,
-            shares=tokens.shares,
+            offsets=offsets,
+            rows=counted.rows[counted_tokens],
+            shares=tokens.shares[counted_tokens],
             tokens_by_example=True,
         )
-        return Piece(batch, places, entries=entries, columns=tokens.columns, counts=inputs)
+        return Piece(
+            examples=batch,
+            places=places,
+            entries=entries[counted_tokens],
+            columns=tokens.columns[counted_tokens],
+            counts=inputs[: len(places)],
+            sizes=dict(self._state.sizes),
+        )
 
     def _keyed(self, key_hashes: np.ndarray, offsets: np.ndarray, hashes: np.ndarray) -> np.ndarray:
         """The hashes by which the index knows tokens, so that each key has entries of its own.
@@ -301,7 +308,8 @@ class CategoryTable:
         tokens = np.flatnonzero(rows >= first_new)
         row_hashes = np.empty(row_count - first_new, np.int64)
         row_hashes[rows[tokens] - first_new] = hashes[tokens]
-        self._state["table/factors"][first_new:] = _first_factors(row_hashes, self._settings.seed)
+        factors = self._state.stale("table/factors")  # No device has the new rows yet.
+        factors[first_new:] = _first_factors(row_hashes, self._settings.seed)
 
 
 def _count_rules(settings: ModelSettings) -> CountRules:
@@ -326,7 +334,7 @@ def _first_factors(hashes: np.ndarray, seed: int) -> np.ndarray:
 
 def _with_short_steps(examples: Batch) -> Batch:
     """The same batch, with every step cut to fit in a piece."""
-    steps, source = examples.steps.cut(PIECE)
+    steps, source = examples.steps.cut(LONGEST_STEP)
     return replace(
         examples,
         steps=steps,

@@ -6,7 +6,6 @@ in the target's units.
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fourier_beam.models.losses import (
     BOUNDED_FROM_COUNT,
@@ -26,7 +25,8 @@ def slope(loss: int, outputs: Tensor, target: Tensor) -> Tensor:
         return outputs.clamp(max=LOG_LIMIT).exp() - target[:, None]
     if loss == LOGISTIC:
         return outputs.sigmoid() - target[:, None]
-    return outputs.softmax(1) - functional.one_hot(target.long(), outputs.shape[1])
+    classes = torch.arange(outputs.shape[1], device=outputs.device)
+    return outputs.softmax(1) - (target[:, None] == classes).to(outputs.dtype)
 
 
 def pinball_slope(levels: Tensor, outputs: Tensor, target: Tensor) -> Tensor:
@@ -52,18 +52,18 @@ def updated_mean_square(running: Tensor, squares: Tensor, counted: Tensor, windo
     """`running`, which is (mean square, count), after those of `squares` [B] that are `counted`.
 
     The count stops at `window`, and from then on older residuals fade. Nothing changes if no square
-    is counted, or if their sum is not finite.
+    is counted, or if their sum is not finite. For n means, the shapes are [n, 2] and [B, n].
     """
-    mean_square, count = running
+    mean_square, count = running.unbind(-1)
     bound = count.clamp(min=LEAST_BOUND) * mean_square
     is_bounded = (count >= BOUNDED_FROM_COUNT) & (bound > 0)
     squares = torch.where(is_bounded, squares.minimum(bound), squares)
 
-    added_sum = torch.where(counted, squares, 0).sum()
-    added_count = counted.sum()
+    added_sum = torch.where(counted, squares, 0).sum(0)
+    added_count = counted.sum(0)
     new_count = (count + added_count).clamp(max=window)
     share = (added_count / new_count).clamp(max=1)
     new_mean_square = mean_square + (added_sum / added_count - mean_square) * share
 
     is_usable = (added_count > 0) & added_sum.isfinite()
-    return torch.where(is_usable, torch.stack([new_mean_square, new_count]), running)
+    return torch.where(is_usable[..., None], torch.stack([new_mean_square, new_count], -1), running)

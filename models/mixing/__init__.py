@@ -4,5 +4,6 @@ definition.py  what it predicts, in torch. Start here.
 learning.py    how it learns, in torch
 params.py      its settings, and its arrays in the State
 fused/         the same prediction and update in Numba, for speed on a CPU
-mixer.py       runs either form
+mixer.py       runs the fused form
+in_torch.py    runs the plain form, which tests hold the fused one equal to
 """

@@ -1,4 +1,7 @@
-"""A mixer's steps in torch: its definition for a prediction, and `Update` for an update."""
+"""A mixer's steps in torch: its definition for a prediction, and `Update` for an update.
+
+This says what the fused form computes, and tests run it in that one's place. Jobs never do.
+"""
 
 import numpy as np
 import torch

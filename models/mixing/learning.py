@@ -165,6 +165,8 @@ class Update:
             ticks=ticks,
             terms=torch.cat([terms, relative_terms], -1),
         )
+        if not self._mixer.by_category:
+            return
         shares = torch.from_numpy(examples.shares[chosen.tokens]).double()
         _add_faded(
             self._arrays.category_sums,

@@ -1,7 +1,6 @@
-"""A mixer that runs: in the fused form, or in torch."""
+"""A mixer that runs. It is a few dozen numbers, so it does that on the CPU, in the fused form."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -9,14 +8,9 @@ from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.mixing.fused.arguments import Constants, constants_of
 from fourier_beam.models.mixing.fused.steps import run_fused
 from fourier_beam.models.mixing.params import MixerParams
-from fourier_beam.models.state import State
 
 
 class Mixer(MixerParams):
-    def __init__(self, state: State, name: str, *, in_torch: bool, **settings: Any) -> None:
-        super().__init__(state, name, **settings)
-        self._in_torch = in_torch
-
     @functools.cached_property
     def constants(self) -> Constants:
         return constants_of(self)
@@ -28,8 +22,4 @@ class Mixer(MixerParams):
         it reads that. An example that is learned gets the slow mixture as its output, and only if
         the mixer tracks drift.
         """
-        if not self._in_torch:
-            return run_fused(self.constants, self.arrays(), examples, experts, saved)
-        from fourier_beam.models.mixing.in_torch import run_torch  # torch takes seconds to import.
-
-        return run_torch(self, examples, experts, saved)
+        return run_fused(self.constants, self.arrays(), examples, experts, saved)

@@ -81,7 +81,8 @@ class MixerParams:
     """Mixes so many `experts`, of which the first `leading` make the mean that it starts from.
 
     A mixer that `tracks` also follows drift. A `compact` one keeps its sums for the rows of a
-    CategoryTable; those sums and what it saves are float32.
+    CategoryTable; those sums and what it saves are float32. Without `by_category` it keeps no such
+    sums, and its levels by category are zero.
     """
 
     def __init__(
@@ -96,6 +97,7 @@ class MixerParams:
         tracks: bool,
         priors: Priors,
         compact: bool,
+        by_category: bool = True,
     ) -> None:
         self._state = state
         self.name = name
@@ -104,9 +106,12 @@ class MixerParams:
         self.loss = loss
         self.tracks = tracks
         self.priors = priors
+        self.by_category = by_category
 
         number = np.float32 if compact else np.float64
         row_axis: Axis = "factors" if compact else "row"
+        if not by_category:
+            row_axis = "shard"  # That leaves only row 0, which is blank.
         levels = LEVELS if tracks else 0
         tracked_classes = classes if tracks else 0
         self.saved_type = np.dtype((number, (classes, SAVED_LEVELS + levels)))

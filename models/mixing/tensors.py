@@ -44,14 +44,14 @@ def drift_of(mixer: MixerParams, slot: int, put: Put) -> Drift:
 
 def batch_of(mixer: MixerParams, examples: Batch, chosen: Selection, put: Put) -> definition.Batch:
     arrays = mixer.arrays()
-    rows = examples.rows[chosen.tokens]
+    rows = examples.rows[chosen.tokens] * mixer.by_category
     sums = put(arrays.category_sums[rows])
     return definition.Batch(
         tick=put(examples.event_ticks[chosen.events]),
         tokens=Tokens(
             lengths=put(chosen.lengths),
             example=put(chosen.owners),
-            share=put(examples.shares[chosen.tokens]),
+            share=put(examples.shares[chosen.tokens] * mixer.by_category),
         ),
         category_sums=Sums(sums[:, :, params.RESIDUAL], sums[:, :, params.EVIDENCE]),
         category_tick=put(arrays.category_ticks[rows]),

@@ -1,6 +1,6 @@
-"""Which back end runs a network, and on which device."""
+"""Which back end runs a network, and on which device. It goes by the hidden layers' weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.networks.factors.params import FactorParams
@@ -8,46 +8,78 @@ from fourier_beam.models.networks.params import Params
 from fourier_beam.models.settings import ModelSettings
 
 # From about this many weights, a GPU wins even on small micro-batches. The number is an estimate,
-# which benchmarks/gpu.py would measure.
+# which `make gpu` would measure.
 GPU_WEIGHTS = 50_000
+# From about this many, torch's matrix routines beat the fused form on a CPU; see `make large`.
+TORCH_WEIGHTS = 200_000
+# In torch, each number of a token's row costs an F-MLP about as much as so many weights save it.
+_ROW_COST = 100
+
+AnyNetwork = Params | FactorParams
 
 
-def _gpu_fault() -> str | None:
-    """Why no GPU can be used, or None if one can. Asking loads torch."""
-    from fourier_beam.models.networks.gpu_check import gpu_verdict
+def wants_gpu(settings: ModelSettings, network: AnyNetwork) -> bool:
+    """Whether the network is to run on a GPU, if there is one that works."""
+    if settings.device != "auto":
+        return settings.device == "cuda"
+    return settings.backend != "kernel" and network.hidden_weight_count >= GPU_WEIGHTS
 
-    verdict = gpu_verdict()
-    return None if verdict.is_usable else verdict.words
 
+def place(
+    networks: Sequence[AnyNetwork], settings: ModelSettings, gpu_fault: Callable[[], str | None]
+) -> str:
+    """Set each network's `device`. Returns a line for the user that says what was chosen, and why.
 
-def torch_device(settings: ModelSettings, weights: int, fused: bool) -> str | None:
-    """The torch device for a network of so many weights, or None if its fused form is to run it.
-
-    `fused` says whether the network has a fused form.
+    `gpu_fault` says why no GPU can be used, or gives None. It is called only if one is wanted.
     """
-    if settings.device == "cuda":
-        fault = _gpu_fault()
-        if fault:
-            raise UsageError(f"--device cuda: {fault}; use --device cpu")
-        return "cuda"
-    may_choose_gpu = settings.device == "auto" and settings.backend != "kernel"
-    if may_choose_gpu and weights >= GPU_WEIGHTS and not _gpu_fault():
-        return "cuda"
-    if fused and settings.backend != "torch":
-        return None
-    return "cpu"
-
-
-def device_sentence(networks: Sequence[Params | FactorParams]) -> str:
-    """A line for the user that says what --device auto chose, and why."""
     if not networks:
         return "Device: cpu (a forecaster needs no GPU)"
-    largest = max(networks, key=lambda network: len(network.rates))
-    weights = len(largest.rates)
-    device = largest.device or "cpu"
-    reason = f"{weights:,} weights; auto takes a GPU from {GPU_WEIGHTS:,}"
-    if isinstance(largest, FactorParams):
-        reason = "auto takes no GPU for the default model"
-    elif device == "cpu" and weights >= GPU_WEIGHTS:
-        reason = _gpu_fault() or reason
-    return f"Device: {device} ({reason})"
+    fault = None
+    if any(wants_gpu(settings, network) for network in networks):
+        fault = gpu_fault()
+    if fault and settings.device == "cuda":
+        raise no_gpu_error(fault)
+    for network in networks:
+        if wants_gpu(settings, network) and not fault:
+            network.device = "cuda"
+        elif settings.backend == "torch":
+            network.device = "cpu"
+        elif settings.backend == "auto" and network.hidden_weight_count >= TORCH_WEIGHTS:
+            _give_matrix_routines(network, settings)
+    largest = max(networks, key=lambda network: network.hidden_weight_count)
+    return _sentence(largest, settings, fault)
+
+
+def no_gpu_error(fault: str) -> UsageError:
+    return UsageError(f"--device cuda: {fault}; use --device cpu")
+
+
+def _give_matrix_routines(network: AnyNetwork, settings: ModelSettings) -> None:
+    """The default model keeps its fused form around them. An F-MLP moves to torch as a whole."""
+    if isinstance(network, FactorParams):
+        network.is_large = True
+        return
+    row_numbers = len(settings.token_columns) * network.shape.row_width
+    if not settings.text and _ROW_COST * row_numbers <= network.hidden_weight_count:
+        network.device = "cpu"
+
+
+def _backend_name(network: AnyNetwork) -> str:
+    if isinstance(network, FactorParams) and network.is_large:
+        return "kernel, with torch's matrix routines"
+    return "torch" if network.device else "kernel"
+
+
+def _sentence(network: AnyNetwork, settings: ModelSettings, fault: str | None) -> str:
+    clauses = [f"back end: {_backend_name(network)}"]
+    if not network.hidden_weight_count and not network.device:
+        return f"Device: cpu ({clauses[0]}; the model has no hidden layer)"
+    clauses.append(f"{network.hidden_weight_count:,} hidden weights")
+    if fault:
+        clauses.append(fault)
+    elif settings.device == "auto" and settings.backend != "kernel":
+        clauses.append(f"auto takes a GPU from {GPU_WEIGHTS:,}")
+    if settings.backend == "auto" and network.device != "cuda":
+        limit = "" if isinstance(network, FactorParams) else ", if events have few tokens"
+        clauses.append(f"auto uses torch's matrix routines from {TORCH_WEIGHTS:,}{limit}")
+    return f"Device: {network.device or 'cpu'} ({'; '.join(clauses)})"

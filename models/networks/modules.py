@@ -55,6 +55,10 @@ class ModuleShape(Shape):
     def row_width(self) -> int:
         return self.embedding_width
 
+    @property
+    def hidden_weight_count(self) -> int:
+        return self.weight_count
+
     def blocks(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(weight.shape) for name, weight in self.module.named_parameters()}
 
@@ -91,6 +95,27 @@ class ModuleShape(Shape):
             return functional_call(module, parameters, arguments)
 
         return forward
+
+    @contextmanager
+    def gpu_settings(self) -> Iterator[None]:
+        """Torch's settings while the module runs on a GPU. They are those of the whole process.
+
+        A journal's replay needs the same bits, which the backward pass of an `nn.Embedding` gives
+        only in torch's deterministic mode. And cuDNN cannot differentiate a recurrent layer that is
+        in evaluation mode, which torch's own kernels can.
+        """
+        was_deterministic = torch.are_deterministic_algorithms_enabled()
+        only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+        used_cudnn = torch.backends.cudnn.enabled
+        if not (was_deterministic or self.allows_cuda_graphs):  # Our own modules have no need.
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        if any(isinstance(layer, nn.RNNBase) for layer in self.module.modules()):
+            torch.backends.cudnn.enabled = False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.enabled = used_cudnn
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
 
 
 class VectorMLP(nn.Module):

@@ -1,12 +1,11 @@
 """Pads the steps of a Batch to a few fixed sizes, on the device and for many steps at once.
 
-Taking a step then costs the host one copy and one call. Nothing here reads a value back from the
-device: the host works out the sizes, and the device fills in the values.
+Nothing here reads a value back from the device: the host works out the sizes, and the device works
+out where each step's examples and tokens lie. A trainer then gathers their values.
 
 In the shapes, G is the number of steps in a group. B and T are a step's examples and tokens.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,90 +13,112 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fourier_beam.models.features.batch import Batch, Steps
-from fourier_beam.models.networks.padded_step import PaddedStep, StepSize
+from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.runtime.devices import CPU_BLOCK, GPU_BLOCK, Device
-from fourier_beam.models.runtime.packing import PackedRows
 
 # The padded steps that are on the device at one time take about this much memory.
 _STRETCH_BYTES = 256 << 20
-# For that estimate: an example beside its inputs and basis, and a token with its temporaries.
+# For that estimate: an example beside its inputs, and a token with its temporaries.
 _EXAMPLE_BYTES = 32
 _TOKEN_BYTES = 100
 _FLOAT32_BYTES = 4
 # Smaller updates are all padded to this many examples.
 _SMALLEST_UPDATE = 32
-# A GPU adds up a bag in one thread, so the tokens that are padding go in many bags of this size.
-_PADDING_BAG = 8
+
+
+class StepSize(NamedTuple):
+    """All steps of one size have tensors of the same shapes, and so can share a CUDA graph."""
+
+    is_update: bool
+    examples: int  # B, with padding.
+    tokens: int  # T, with padding. It is at least B.
 
 
 class StepGroup(NamedTuple):
-    """Steps of one size."""
+    """Where the examples and tokens of G steps of one size lie in their batch.
 
-    packed: PackedRows  # A row of bytes for each step, with the fields of its `PaddedStep`.
-    output_rows: Tensor  # [G, B]: each example's number in the batch. Padding is one past the last.
+    An example that is padding is a copy of the last real one, with no tokens.
+    """
 
-    def step_within(self, row_of_bytes: Tensor) -> PaddedStep:
-        """A step whose tensors are views, and so show whichever row is copied to those bytes."""
-        empty_fields = dict.fromkeys(PaddedStep._fields, row_of_bytes[:0])
-        return PaddedStep(**(empty_fields | self.packed.views(row_of_bytes)))
+    size: StepSize
+    steps: Tensor  # [G] The step of the batch that each was cut from.
+    examples: Tensor  # [G, B]
+    is_real: Tensor  # [G, B] False for padding.
+    # [G, B + 1] In step g, example b has the tokens bounds[g, b] to bounds[g, b + 1].
+    bounds: Tensor
+    token_examples: Tensor  # [G, T] From 0 to B − 1.
+    token_places: Tensor  # [G, T] In an array from `put_by_token`.
+
+
+class PlannedStep(NamedTuple):
+    slot: int
+    size: StepSize
+    member: int  # Its place in the group of that size.
 
 
 class Stretch(NamedTuple):
     """Consecutive steps, as many as may be on the device at one time."""
 
-    groups: dict[StepSize, StepGroup]
-    order: list[tuple[StepSize, int]]  # For each step in turn: its group, and its row there.
+    groups: list[StepGroup]
+    order: list[PlannedStep]
+
+
+def put_by_token(device: Device, by_token: np.ndarray) -> Tensor:
+    """The array on the device, after a zero that every token of the padding reads."""
+    return pad(device.put(by_token), (1, 0))
 
 
 class StepPadder:
-    """Sends a batch to the device, and gives its steps as `stretches`.
+    """Gives the steps of a batch as `stretches`.
 
-    An update stays one step, whatever its size. A prediction is cut into blocks of one size.
-
-    `paces` has a number for each step, `basis` is [events, W], and `table` is the network's table
-    of rows, of which only the shape is used.
+    A prediction is cut into blocks of one size, and an update into steps of `most_to_learn`
+    examples. `floats` is how many numbers the trainer will gather for each example. `columns` is
+    the fewest tokens that an example usually has, so that such examples need no padding. With
+    `has_tokens` false, the examples' tokens are left out.
     """
 
     def __init__(
-        self, device: Device, examples: Batch, paces: np.ndarray, basis: Tensor, table: Tensor
+        self,
+        device: Device,
+        examples: Batch,
+        floats: int,
+        *,
+        most_to_learn: int | None = None,
+        columns: int = 1,
+        has_tokens: bool = True,
     ) -> None:
+        self.example_count = len(examples.event)
         self._device = device
-        self._table_rows, row_width = table.shape
+        self._example_bytes = _EXAMPLE_BYTES + _FLOAT32_BYTES * floats
         block = GPU_BLOCK if device.is_gpu else CPU_BLOCK
-        steps, original_step = _cut_predictions(examples.steps, block)
+        most = np.where(examples.steps.is_update, most_to_learn or self.example_count, block)
+        steps, original_step = examples.steps.cut(most)
+        self._slots = steps.slot
 
-        # The number of tokens before each example. A network without embeddings takes no tokens.
-        tokens_before = np.zeros(len(examples.event) + 1, np.int64)
-        if row_width:
-            np.cumsum(np.diff(examples.offsets)[examples.event], out=tokens_before[1:])
+        bags = examples.bags()
+        first_tokens = examples.offsets[bags]
+        tokens_before = np.zeros(self.example_count + 1, np.int64)
+        if has_tokens:
+            np.cumsum(examples.offsets[bags + 1] - first_tokens, out=tokens_before[1:])
 
         # For each step, the fields of its `StepSize`.
         self._is_update = steps.is_update > 0
         update_examples = _rounded_up(np.maximum(steps.end - steps.start, _SMALLEST_UPDATE))
         self._padded_examples = np.where(self._is_update, update_examples, block)
+        cells = self._padded_examples * max(columns, 1)
         tokens = tokens_before[steps.end] - tokens_before[steps.start]
-        tokens_per_example = _rounded_up(_ceiling_division(tokens, self._padded_examples))
-        self._padded_tokens = self._padded_examples * tokens_per_example
+        self._padded_tokens = cells * _rounded_up(np.maximum(_ceiling_division(tokens, cells), 1))
 
         # The rest is on the device.
-        self._slot_start_end = device.put(np.column_stack([steps.slot, steps.start, steps.end]))
-        self._paces = device.put(paces[original_step])
+        self._spans = device.put(np.column_stack([original_step, steps.start, steps.end]))
         self._tokens_before = device.put(tokens_before)
-        self._event = device.put(examples.event)
-        self._inputs = device.put(examples.inputs)
-        self._target = device.put(examples.target)
-        self._weight = device.put(examples.weight)
-        self._offsets = device.put(examples.offsets)
-        self._rows = device.put(examples.rows)
-        self._shares = device.put(examples.shares)
-        self._basis = basis
+        self._first_tokens = device.put(first_tokens)
 
     def stretches(self) -> Iterator[Stretch]:
-        floats_per_example = self._inputs.shape[1] + self._basis.shape[1]
-        example_bytes = _EXAMPLE_BYTES + _FLOAT32_BYTES * floats_per_example
-        step_bytes = self._padded_examples * example_bytes + self._padded_tokens * _TOKEN_BYTES
+        step_bytes = self._padded_examples * self._example_bytes
+        step_bytes += self._padded_tokens * _TOKEN_BYTES
         stretch_of_step = np.cumsum(step_bytes) // _STRETCH_BYTES
         cuts = np.flatnonzero(np.diff(stretch_of_step)) + 1
         for steps in np.split(np.arange(len(step_bytes)), cuts):
@@ -113,109 +134,38 @@ class StepPadder:
         steps_by_size: dict[StepSize, list[int]] = defaultdict(list)
         order = []
         for step, size in zip(steps, sizes, strict=True):
-            order.append((size, len(steps_by_size[size])))
+            order.append(PlannedStep(int(self._slots[step]), size, len(steps_by_size[size])))
             steps_by_size[size].append(step)
-        groups = {size: self._group(size, members) for size, members in steps_by_size.items()}
+        groups = [self._group(size, members) for size, members in steps_by_size.items()]
         return Stretch(groups, order)
 
     def _arange(self, size: int) -> Tensor:
         return torch.arange(size, device=self._device.name)
 
     def _group(self, size: StepSize, members: list[int]) -> StepGroup:
-        steps = self._device.put(np.array(members))  # [G]
-        slot, start, end = self._slot_start_end[steps].split(1, 1)  # Each [G, 1].
-        positions = start + self._arange(size.examples)  # [G, B]
-        is_real = positions < end
-        example = positions.minimum(end - 1)
-        event = self._event[example]
+        spans = self._spans[self._device.put(np.array(members))]
+        original_step, start, end = spans.split(1, 1)  # Each [G, 1].
+        positions = start + self._arange(size.examples)
+        examples = positions.minimum(end - 1)
+        bounds = self._tokens_before[(start + self._arange(size.examples + 1)).minimum(end)]
+        bounds = bounds - bounds[:, :1]
 
-        fields = {"slot": slot, "inputs": self._inputs[example], "basis": self._basis[event]}
-        if size.is_update:
-            fields["pace"] = self._paces[steps, None]
-            fields["example_count"] = end - start
-            fields["is_real"] = is_real
-            fields["target"] = self._target[example]
-            fields["weight"] = self._weight[example] * is_real
-        if size.tokens:
-            bounds = self._tokens_before[(start + self._arange(size.examples + 1)).minimum(end)]
-            fields |= self._token_fields(size, event, bounds - bounds[:, :1])
-
-        output_rows = torch.where(is_real, positions, len(self._event))
-        return StepGroup(PackedRows(fields), output_rows)
-
-    def _token_fields(self, size: StepSize, event: Tensor, bounds: Tensor) -> dict[str, Tensor]:
-        """Within step g, example b has the tokens from bounds[g, b] to bounds[g, b + 1]."""
-        example_starts = bounds[:, :-1]  # [G, B]
-        real_tokens = bounds[:, -1:]  # [G, 1]
-        positions = self._arange(size.tokens).repeat(len(event), 1)  # [G, T]
-        is_real = positions < real_tokens
-        example = torch.searchsorted(bounds, positions, right=True).clamp(max=size.examples) - 1
-
-        # From a token's position in its step to its position in the batch. Multiplying by `is_real`
-        # makes the padding zero, where selecting by a mask would wait for the device.
-        shift = (self._offsets[event] - example_starts).gather(1, example)
-        token = (positions + shift) * is_real
-        rows = self._rows[token] * is_real
-        shares = self._shares[token] * is_real
-
-        padding_starts = (real_tokens + positions[:, ::_PADDING_BAG]).clamp(max=size.tokens)
-        fields = {
-            "token_rows": rows,
-            "token_shares": shares,
-            "bag_starts": torch.cat([example_starts, padding_starts], 1),
-        }
-        if size.is_update:
-            fields |= self._fields_by_row(rows, example, shares, positions)
-        return fields
-
-    def _fields_by_row(
-        self, rows: Tensor, example: Tensor, shares: Tensor, positions: Tensor
-    ) -> dict[str, Tensor]:
-        """The fields that `PaddedStep.spread` reads. Every argument is [G, T]."""
-        tokens = positions.shape[1]
-        run_length = math.isqrt(tokens)
-        most_rows = min(tokens, self._table_rows)
-        most_runs = most_rows + tokens // run_length
-
-        # Sort the tokens by row, and number the distinct rows 0, 1, 2, ...: that is a row's rank.
-        sorted_rows, order = rows.sort(dim=1, stable=True)
-        is_first_of_row = sorted_rows.diff(dim=1, prepend=sorted_rows[:, :1] - 1) > 0
-        rank_of_token = is_first_of_row.cumsum(1) - 1
-        ranks = positions[:, :most_rows].contiguous()
-        row_starts = torch.searchsorted(rank_of_token, ranks)  # T for a rank that no row has.
-
-        # Start a run at each row's first token, and after every `run_length` more.
-        position_in_row = positions - row_starts.gather(1, rank_of_token)
-        run_of_token = (position_in_row % run_length == 0).cumsum(1) - 1
-        run_numbers = positions[:, :most_runs].contiguous()
-
-        # Each rank that no row has stands for row 0, and takes one of the empty runs at the end.
-        is_real_row = row_starts < tokens
-        last_run = run_of_token[:, -1:]
-        last_rank = rank_of_token[:, -1:]
-        empty_runs = (last_run + ranks - last_rank).clamp(max=run_numbers.shape[1])
-        row_starts = row_starts.clamp(max=tokens - 1)
-        return {
-            "sorted_examples": example.gather(1, order),
-            "sorted_shares": shares.gather(1, order),
-            "run_starts": torch.searchsorted(run_of_token, run_numbers),
-            "run_numbers": run_numbers,
-            "first_runs": torch.where(is_real_row, run_of_token.gather(1, row_starts), empty_runs),
-            "touched_rows": sorted_rows.gather(1, row_starts) * is_real_row,
-        }
-
-
-def _cut_predictions(steps: Steps, block: int) -> tuple[Steps, np.ndarray]:
-    """The steps with each prediction cut into blocks, and for each the step that it came from."""
-    blocks = np.where(steps.is_update, 1, _ceiling_division(steps.end - steps.start, block))
-    original_step = np.repeat(np.arange(len(blocks)), blocks)
-    first_block = blocks.cumsum() - blocks
-    block_in_step = np.arange(len(original_step)) - first_block[original_step]
-
-    repeated = steps.take(original_step)
-    start = repeated.start + block_in_step * block
-    end = np.where(repeated.is_update, repeated.end, np.minimum(repeated.end, start + block))
-    return repeated._replace(start=start, end=end), original_step
+        token_positions = self._arange(size.tokens).repeat(len(members), 1)
+        following = torch.searchsorted(bounds, token_positions, right=True)
+        token_examples = following.clamp(max=size.examples) - 1
+        # From a token's position in its step to its position in the batch. Multiplying makes the
+        # padding zero, where selecting by a mask would wait for the device.
+        shift = (self._first_tokens[examples] - bounds[:, :-1]).gather(1, token_examples)
+        is_real_token = token_positions < bounds[:, -1:]
+        return StepGroup(
+            size=size,
+            steps=original_step[:, 0],
+            examples=examples,
+            is_real=positions < end,
+            bounds=bounds,
+            token_examples=token_examples,
+            token_places=(1 + token_positions + shift) * is_real_token,
+        )
 
 
 def _ceiling_division(numerator: np.ndarray, denominator: np.ndarray | int) -> np.ndarray:

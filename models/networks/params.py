@@ -95,6 +95,11 @@ class Shape:
         """The length of the flat vector."""
         return sum(math.prod(block) for block in self.blocks().values())
 
+    @property
+    def hidden_weight_count(self) -> int:
+        """The weights of the hidden layers, by which a back end is chosen."""
+        return sum(math.prod(pair) for pair in pairwise((self.inputs, *self.hidden)))
+
     def starts(self) -> dict[str, int]:
         """Where each parameter starts in the flat vector."""
         starts = {}
@@ -179,7 +184,8 @@ class Params:
     The mean of the iterates is weights − lag / (updates + 1). Unlike a running mean, this needs no
     work on the rows that an update does not touch.
 
-    `device` is the name of a torch device, or None for the fused form.
+    `device` is the name of a torch device, or None for the fused form. It may be set until the
+    first step.
     """
 
     def __init__(
@@ -211,6 +217,10 @@ class Params:
             self._declare("weights_lag", "slot", Role.PARAMETER, np.zeros_like(weights))
             self._declare("rows_lag", "row", Role.PARAMETER, blank_row)
             self._declare(UPDATES, "slot", Role.STATISTIC, np.array(0))
+
+    @property
+    def hidden_weight_count(self) -> int:
+        return self.shape.hidden_weight_count
 
     def _declare(self, part: str, axis: Axis, role: Role, blank: np.ndarray) -> None:
         self.stored_names[part] = f"{self.name}/{part}"

@@ -1,12 +1,13 @@
-"""The torch back end: it runs `definition.py` on a device, step by step, for a batch of steps.
+"""The F-MLP's torch back end: it runs `definition.py` on a device, step by step.
 
-This file only moves data: it looks up a key's weights, calls the definition, and writes the result
-back. No step reads a value back to the host, so on a GPU each can be launched as a CUDA graph.
+This file only moves data: it looks up a step's weights, calls the definition, and writes the result
+back.
 """
 
 import functools
-import weakref
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +17,13 @@ from torch.nn.functional import pad
 from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.networks import definition
 from fourier_beam.models.networks.definition import Examples, Iterate, Labels, Objective
+from fourier_beam.models.networks.device_trainer import DeviceTrainer
+from fourier_beam.models.networks.grouping import Grouping, bag_sums
 from fourier_beam.models.networks.layer import FourierLayer
 from fourier_beam.models.networks.modules import ModuleShape
-from fourier_beam.models.networks.padded_step import PaddedStep, StepSize
-from fourier_beam.models.networks.padding import StepGroup, StepPadder, Stretch
+from fourier_beam.models.networks.padding import StepGroup, StepPadder, put_by_token
 from fourier_beam.models.networks.params import RESIDUALS, UPDATES, Params, padded
-from fourier_beam.models.runtime.cuda_graphs import GraphedFunction
 from fourier_beam.models.runtime.devices import Device
-from fourier_beam.models.runtime.mirror import Mirror
 
 # For each field of an `Iterate`, the stored arrays of its two parts: by key, and by token's row.
 _ITERATE_ARRAYS = {
@@ -31,38 +31,58 @@ _ITERATE_ARRAYS = {
     "squares": ("weights_squares", "rows_squares"),
     "lag": ("weights_lag", "rows_lag"),
 }
+# A GPU adds up a bag in one thread, so the tokens that are padding go in many bags of this size.
+_PADDING_BAG = 8
 
 
-class _StepRunner(NamedTuple):
-    """Takes any step of one size: copy the step's bytes to `input_bytes`, and call `run`."""
-
-    input_bytes: Tensor
-    run: GraphedFunction
-
-
-class _Part(NamedTuple):
-    """Some entries of a stored array, and the part of an iterate's vector that holds them."""
-
-    array: Tensor
-    entries: Tensor
-    view: Tensor
+class _Update(NamedTuple):
+    labels: Labels
+    pace: Tensor  # [1] The schedule's factor on the learning rate.
+    token_examples: Tensor  # [T]
+    by_row: Grouping
 
 
-class Trainer:
-    """Runs one network for every key of its shard. Its arrays stay on the device."""
+class _Step(NamedTuple):
+    """One key's examples, padded. A token that is padding has row 0 and a share of zero."""
 
+    inputs: Tensor  # [B, I]
+    basis: Tensor  # [B, W]
+    token_rows: Tensor  # [T]
+    token_shares: Tensor  # [T]
+    bag_starts: Tensor  # Where each example's tokens start, and then each bag of padding.
+    update: _Update | None
+
+    def pool(self, table: Tensor) -> Tensor:
+        """For each example, the sum over its tokens of share × table[row]. Returns [B, R]."""
+        examples = len(self.inputs)
+        if not table.shape[1]:
+            return table.new_zeros(examples, 0)
+        return bag_sums(table, self.token_rows, self.bag_starts, self.token_shares)[:examples]
+
+
+class _SentBatch(NamedTuple):
+    """The arrays of a `Batch`, on the device."""
+
+    paces: Tensor  # [steps]
+    event: Tensor
+    inputs: Tensor
+    target: Tensor
+    weight: Tensor
+    basis: Tensor  # [events, W]
+    rows: Tensor
+    shares: Tensor
+
+
+class Trainer(DeviceTrainer[_Step]):
     def __init__(self, network: Params) -> None:
         shape = network.shape
         device = Device.named(str(network.device))
+        allows_graphs = not isinstance(shape, ModuleShape) or shape.allows_cuda_graphs
+        super().__init__(device, network.state, network.stored_names, allows_graphs)
         self._shape = shape
         self._rule = network.rule
-        self._device = device
-        self._mirror = Mirror(device, network.state, network.stored_names)
-        self._arrays = self._mirror.tensors
-        self._runners: dict[StepSize, _StepRunner] = {}
-        self._uses_graphs = device.is_gpu
-        self._graph_memory: Any = None
         self._forward: definition.Forward = functools.partial(definition.fourier_mlp, shape)
+        self._torch_settings: Callable[[], AbstractContextManager[None]] = nullcontext
         with device.locked():
             # A layer without inputs, of which only the basis is used.
             self._fourier_layer = FourierLayer(0, shape.basis).to(device.name)
@@ -72,142 +92,122 @@ class Trainer:
             self._objective = Objective(shape.loss, quantiles, network.rule.clip)
             if isinstance(shape, ModuleShape):
                 self._forward = shape.forward_on(network, device.name)
-                self._uses_graphs = device.is_gpu and shape.allows_cuda_graphs
+                if device.is_gpu:
+                    self._torch_settings = shape.gpu_settings
 
     def run(self, examples: Batch) -> np.ndarray:
         """Take the steps. Returns the outputs [B, K], each from before its own step's update."""
-        device = self._device
-        paces = self._rule.paces(examples)
-        with device.locked():
-            has_moved = self._mirror.send_new_entries()
-            if has_moved:
-                self._drop_runners()
-            basis = self._basis(device.put(examples.phase))
-            padder = StepPadder(device, examples, paces, basis, table=self._arrays["rows"])
-            # The examples that are only padding all write to one further row.
-            outputs = torch.empty(len(examples.event) + 1, self._shape.outputs, device=device.name)
-            for stretch in padder.stretches():
-                self._take_steps(stretch, outputs)
-            if examples.steps.is_update.any():
-                self._mirror.mark_changed()
+        device = self.device
+        with device.locked(), self._torch_settings():
+            self.send_new_entries(self._state.sizes)
+            batch = self._sent(examples)
+            floats = batch.inputs.shape[1] + batch.basis.shape[1]
+            padder = StepPadder(device, examples, floats, has_tokens=self._shape.row_width > 0)
+            gather = functools.partial(self._gather, batch)
+            outputs = self.take_steps(padder, gather, self._shape.outputs)
             limit = self._shape.limit
-            return device.get(outputs[:-1].double().nan_to_num().clamp(-limit, limit))
+            download = device.download([outputs.double().nan_to_num().clamp(-limit, limit)])
+        (on_host,) = download.wait()
+        return on_host
 
-    def _drop_runners(self) -> None:
-        """Their graphs hold the addresses that the arrays had before they moved."""
-        self._runners.clear()
-        if self._uses_graphs:
-            self._graph_memory = torch.cuda.graph_pool_handle()
-
-    def _basis(self, phase: Tensor) -> Tensor:
-        """Each event's terms, padded to whole vectors."""
-        basis = self._fourier_layer.basis(phase)
+    def _sent(self, examples: Batch) -> _SentBatch:
+        put = self.device.put
+        basis = self._fourier_layer.basis(put(examples.phase))
         terms = basis.shape[1]
-        return pad(basis, (0, padded(terms) - terms))
+        return _SentBatch(
+            paces=put(self._rule.paces(examples)),
+            event=put(examples.event),
+            inputs=put(examples.inputs),
+            target=put(examples.target),
+            weight=put(examples.weight),
+            basis=pad(basis, (0, padded(terms) - terms)),
+            rows=put_by_token(self.device, examples.rows),
+            shares=put_by_token(self.device, examples.shares),
+        )
 
-    def _take_steps(self, stretch: Stretch, outputs: Tensor) -> None:
-        outputs_by_size = {}
-        for size, group in stretch.groups.items():
-            outputs_by_size[size] = outputs.new_empty(*group.output_rows.shape, outputs.shape[1])
-            if size not in self._runners:
-                self._runners[size] = self._new_runner(size, group)
+    def _gather(self, batch: _SentBatch, group: StepGroup) -> _Step:
+        rows = batch.rows[group.token_places]
+        update = None
+        if group.size.is_update:
+            weight = batch.weight[group.examples] * group.is_real
+            update = _Update(
+                labels=Labels(batch.target[group.examples], weight, group.is_real),
+                pace=batch.paces[group.steps, None],
+                token_examples=group.token_examples,
+                by_row=Grouping.of(rows, most_ids=len(self.tables["rows"])),
+            )
+        padding_starts = torch.arange(0, group.size.tokens, _PADDING_BAG, device=rows.device)
+        padding_starts = (group.bounds[:, -1:] + padding_starts).clamp(max=group.size.tokens)
+        return _Step(
+            inputs=batch.inputs[group.examples],
+            basis=batch.basis[batch.event[group.examples]],
+            token_rows=rows,
+            token_shares=batch.shares[group.token_places],
+            bag_starts=torch.cat([group.bounds[:, :-1], padding_starts], 1),
+            update=update,
+        )
 
-        for size, member in stretch.order:
-            runner = self._runners[size]
-            runner.input_bytes.copy_(stretch.groups[size].packed.bytes[member])
-            outputs_by_size[size][member] = runner.run()
-
-        for size, group in stretch.groups.items():
-            outputs[group.output_rows] = outputs_by_size[size]
-
-    def _new_runner(self, size: StepSize, group: StepGroup) -> _StepRunner:
-        input_bytes = torch.empty_like(group.packed.bytes[0])
-        step = group.step_within(input_bytes)
-        trainer = weakref.proxy(self)  # It keeps the runner, and a cycle would free the shard late.
-        if size.is_update:
-            rates = torch.cat([self._weight_rates, self._row_rates.repeat(len(step.touched_rows))])
-            function = functools.partial(Trainer._learn, trainer, step, rates)
-        else:
-            function = functools.partial(Trainer._predict, trainer, step)
-        return _StepRunner(input_bytes, GraphedFunction(function, self._graph_memory))
-
-    def _of_key(self, name: str, step: PaddedStep) -> Tensor:
-        """The key's entry of an array. Indexing by the slot would read it back to the host."""
-        return self._arrays[name].index_select(0, step.slot)[0]
-
-    def _predict(self, step: PaddedStep) -> Tensor:
-        weights = self._of_key("weights", step)
-        embeddings = step.pool(self._arrays["rows"])
+    def predict(self, step: _Step) -> Tensor:
+        weights = self.of_key["weights"]
+        embeddings = step.pool(self.tables["rows"])
         if self._rule.average:
-            updates = self._of_key(UPDATES, step)
-            weights_lag = self._of_key("weights_lag", step)
-            embeddings_lag = step.pool(self._arrays["rows_lag"])
-            weights = definition.mean_of_iterates(weights, weights_lag, updates)
+            updates = self.of_key[UPDATES]
+            embeddings_lag = step.pool(self.tables["rows_lag"])
+            weights = definition.mean_of_iterates(weights, self.of_key["weights_lag"], updates)
             embeddings = definition.mean_of_iterates(embeddings, embeddings_lag, updates)
         examples = Examples(step.inputs, embeddings, step.basis)
         return self._forward(self._shape.views(weights), examples)
 
-    def _learn(self, step: PaddedStep, rates: Tensor) -> Tensor:
+    def learn(self, step: _Step) -> Tensor:
+        assert step.update
+        labels, pace, token_examples, by_row = step.update
         rule = self._rule
-        before = self._read_iterate(step, like=rates)
-        residuals = None
-        if rule.clips_residuals(self._shape.loss):
-            residuals = self._of_key(RESIDUALS, step)
-
+        residuals = self.of_key[RESIDUALS]
         gradient = definition.gradient(
             self._forward,
             self._objective,
-            parameters=self._shape.views(before.weights),
-            examples=Examples(step.inputs, step.pool(self._arrays["rows"]), step.basis),
-            labels=Labels(step.target, step.weight, step.is_real),
-            residuals=residuals,
+            parameters=self._shape.views(self.of_key["weights"]),
+            examples=Examples(step.inputs, step.pool(self.tables["rows"]), step.basis),
+            labels=labels,
+            residuals=residuals if rule.clips_residuals(self._shape.loss) else None,
         )
-        parts = [*gradient.by_parameter, step.spread(gradient.by_embeddings)]
+        parts = list(gradient.by_parameter)
+        if self._shape.row_width:
+            by_example = gradient.by_embeddings
+            parts.append(by_row.weighted_sums(by_example, token_examples, step.token_shares))
         after, is_finite = definition.update(
             rule,
-            before,
+            self._read_iterate(by_row.ids),
             # A user's network may have an embedding whose gradient is sparse.
             summed_gradient=torch.cat([part.to_dense().flatten() for part in parts]),
-            rates=rates,
-            pace=step.pace,
-            example_count=step.example_count,
-            earlier_updates=self._of_key(UPDATES, step) if rule.average else None,
+            rates=torch.cat([self._weight_rates, self._row_rates.repeat(len(by_row.ids))]),
+            pace=pace,
+            example_count=labels.is_real.sum(),
+            earlier_updates=self.of_key.get(UPDATES),
         )
 
-        self._write_iterate(step, after)
-        if residuals is not None and gradient.residuals is not None:
-            residuals = torch.where(is_finite, gradient.residuals, residuals)
-            self._arrays[RESIDUALS].index_copy_(0, step.slot, residuals[None])
+        self._write_iterate(by_row.ids, after)
+        if gradient.residuals is not None:
+            residuals.copy_(torch.where(is_finite, gradient.residuals, residuals))
         if rule.average:
-            self._arrays[UPDATES].index_add_(0, step.slot, is_finite.long()[None])
-        self._arrays["skipped"].index_add_(0, step.slot, (~is_finite).long()[None])
+            self.of_key[UPDATES] += is_finite
+        self.of_key["skipped"] += ~is_finite
         return gradient.outputs
 
-    def _read_iterate(self, step: PaddedStep, like: Tensor) -> Iterate:
+    def _read_iterate(self, rows: Tensor) -> Iterate:
         """The key's weights and the touched rows lie in one vector, so one update serves both."""
-        iterate = Iterate(
-            weights=torch.empty_like(like),
-            squares=torch.empty_like(like),
-            lag=torch.empty_like(like) if self._rule.average else None,
-        )
-        for part in self._parts(step, iterate):
-            torch.index_select(part.array, 0, part.entries, out=part.view)
-        return iterate
-
-    def _write_iterate(self, step: PaddedStep, iterate: Iterate) -> None:
-        for part in self._parts(step, iterate):
-            part.array.index_copy_(0, part.entries, part.view)
-
-    def _parts(self, step: PaddedStep, iterate: Iterate) -> list[_Part]:
-        weight_count = len(self._weight_rates)
-        row_count = len(step.touched_rows)
-        parts = []
+        vectors = {}
         for field, (by_key, by_row) in _ITERATE_ARRAYS.items():
-            vector = getattr(iterate, field)
-            if vector is None:
-                continue
-            parts.append(_Part(self._arrays[by_key], step.slot, vector[None, :weight_count]))
-            if row_count:
-                rows = vector[weight_count:].view(row_count, -1)
-                parts.append(_Part(self._arrays[by_row], step.touched_rows, rows))
-        return parts
+            if by_key in self.of_key:
+                touched = self.tables[by_row].index_select(0, rows)
+                vectors[field] = torch.cat([self.of_key[by_key], touched.flatten()])
+        return Iterate(**vectors)
+
+    def _write_iterate(self, rows: Tensor, iterate: Iterate) -> None:
+        weight_count = len(self._weight_rates)
+        for field, (by_key, by_row) in _ITERATE_ARRAYS.items():
+            if by_key in self.of_key:
+                vector = getattr(iterate, field)
+                self.of_key[by_key].copy_(vector[:weight_count])
+                touched = vector[weight_count:].view(len(rows), self._shape.row_width)
+                self.tables[by_row].index_copy_(0, rows, touched)

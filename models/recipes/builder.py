@@ -14,7 +14,6 @@ from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.table import CategoryTable
 from fourier_beam.models.mixing.mixer import Mixer
 from fourier_beam.models.mixing.params import Priors
-from fourier_beam.models.networks.backends import torch_device
 from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.network import Network
 from fourier_beam.models.networks.params import Shape, first_weights
@@ -113,9 +112,11 @@ class Builder:
     def adopt(
         self, name: str, shape: Shape, rule: StepRule, weights: np.ndarray, fused: bool
     ) -> Network:
-        """With these first weights. `fused` says whether Numba can run it."""
-        device = torch_device(self.settings, len(weights), fused)
-        network = Network(self.state, name, shape, rule, weights, device)
+        """With these first weights. `fused` says whether Numba can run it.
+
+        The bank chooses its device once all networks are built.
+        """
+        network = Network(self.state, name, shape, rule, weights, device=None if fused else "cpu")
         self.networks.append(network)
         return network
 
@@ -127,6 +128,7 @@ class Builder:
         tracks: bool,
         priors: Priors | None = None,
         compact: bool = False,
+        by_category: bool = True,
     ) -> Mixer:
         return Mixer(
             self.state,
@@ -137,6 +139,6 @@ class Builder:
             loss=self.loss,
             tracks=tracks,
             priors=priors or Priors(),
-            in_torch=self.settings.backend == "torch",
             compact=compact,
+            by_category=by_category,
         )

@@ -32,7 +32,7 @@ class Plain:
     ) -> None:
         self.saved_outputs: dict[str, np.dtype] = {}
         self._name = name
-        self._network = network
+        self.network = network
         self._encode_time = encode_time
 
     def run(self, inputs: ModelInputs) -> dict[str, np.ndarray]:
@@ -40,7 +40,7 @@ class Plain:
         if self._encode_time:
             time_inputs = self._encode_time(inputs).astype(np.float32)[examples.event]
             examples = replace(examples, inputs=np.hstack([examples.inputs, time_inputs]))
-        return {self._name: inputs.run(self._network, examples)}
+        return {self._name: inputs.run(self.network, examples)}
 
 
 def plain(name: str, build: Builder) -> Plain:

@@ -96,6 +96,12 @@ class Spread:
         )
         return np.column_stack([mean, quantiles])
 
+    def scale_and_shifts(self, slot: int) -> tuple[float, np.ndarray]:
+        """A key's `scale` and its shift for each level, as they stand."""
+        errors = self._scaler.looked_up(np.array(slot))
+        scale = np.hypot(errors.mean[0], np.sqrt(errors.variance[0]))
+        return scale, self._state[self._shifts_name][slot, _SHIFT]
+
     def _root_mean_square(self, examples: Batch, errors: np.ndarray) -> np.ndarray:
         """Of the key's errors, as it stands at each example. The scaler learns `errors` too."""
         if isinstance(self._scaler, RobustScaler):

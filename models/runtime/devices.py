@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -13,6 +13,26 @@ from torch import Tensor
 # the last bits of a prediction would depend on how many other events came with it.
 CPU_BLOCK = 64
 GPU_BLOCK = 2048
+
+
+class Download:
+    """Copies that are on their way to the host, behind all the work that was queued before them."""
+
+    def __init__(self, tensors: Sequence[Tensor], is_from_gpu: bool) -> None:
+        self._copies = []
+        for tensor in tensors:
+            copy = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=is_from_gpu)
+            self._copies.append(copy.copy_(tensor, non_blocking=True))
+        self._arrival = None
+        if is_from_gpu:
+            self._arrival = torch.cuda.Event(blocking=True)  # A wait for it leaves the core free.
+            self._arrival.record()
+
+    def wait(self) -> list[np.ndarray]:
+        """The copies. This is the only call that waits for the device, and it needs no lock."""
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return [copy.numpy() for copy in self._copies]
 
 
 class Device:
@@ -46,10 +66,9 @@ class Device:
         staged.numpy()[...] = array
         return staged.to(self.name, non_blocking=True)
 
-    def get(self, tensor: Tensor) -> np.ndarray:
-        """Copy a tensor to the host. This is the only call that waits for the device."""
-        staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=self.is_gpu)
-        return staged.copy_(tensor).numpy()
+    def download(self, tensors: Sequence[Tensor]) -> Download:
+        """Start to copy tensors to the host."""
+        return Download(tensors, self.is_gpu)
 
 
 @functools.cache

@@ -125,6 +125,21 @@ def store64(_: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store8(_: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write a vector of float64, whose numbers are whole and fit, to an array of int8."""
+    if array.layout != "C" or array.dtype != types.int8:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        *_, value = arguments
+        pointer = _pointer(context, builder, signature, arguments, _FLOAT64_LANES)
+        builder.store(builder.fptosi(value, pointer.type.pointee), pointer, align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, position, vector), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Start to bring the element at a position into the cache, without waiting for it."""
 
@@ -149,6 +164,23 @@ def zeros(_: Any, array: Any) -> Any:
         return _llvm_type(vector)(None)
 
     return vector(array), generate
+
+
+@intrinsic
+def vector_of(_: Any, numbers: Any) -> Any:
+    """A vector of float64, from a tuple of eight numbers."""
+    if len(numbers) != _FLOAT64_LANES:
+        return None
+    vector = Vector(types.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = _llvm_type(vector)(ir.Undefined)
+        for lane, value in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            number = context.cast(builder, value, numbers[lane], types.float64)
+            lanes = builder.insert_element(lanes, number, _INT32(lane))
+        return lanes
+
+    return vector(numbers), generate
 
 
 # Arithmetic, lane by lane.
@@ -221,6 +253,27 @@ def rough_inverse_sqrt(_: Any, vector: Any) -> Any:
 def nearest(_: Any, vector: Any) -> Any:
     """The nearest whole numbers."""
     return _lanewise((vector,), _llvm_function("rint"))
+
+
+@intrinsic
+def clamp(_: Any, vector: Any, least: Any, most: Any) -> Any:
+    def build(builder: Any, value: Any, least: Any, most: Any) -> Any:
+        value = builder.select(builder.fcmp_ordered(">", value, least), value, least)
+        return builder.select(builder.fcmp_ordered("<", value, most), value, most)
+
+    return _lanewise((vector, least, most), build)
+
+
+@intrinsic
+def float32_bits(_: Any, vector: Any) -> Any:
+    """For a vector of float64: the bits that each number has as a float32, read as an integer."""
+
+    def build(builder: Any, value: Any) -> Any:
+        rounded = builder.fptrunc(value, ir.VectorType(ir.FloatType(), _FLOAT64_LANES))
+        bits = builder.bitcast(rounded, ir.VectorType(_INT32, _FLOAT64_LANES))
+        return builder.sitofp(bits, value.type)
+
+    return _lanewise((vector,), build)
 
 
 @intrinsic

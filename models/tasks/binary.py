@@ -5,7 +5,7 @@ import numpy as np
 from fourier_beam.models.losses import LOG_LIMIT, LOGISTIC
 from fourier_beam.models.tasks.base import Task
 
-_SUREST = 0.99  # The highest probability under --learn-early, whose odds have no bound.
+SUREST = 0.99  # The highest probability under --learn-early, whose odds have no bound.
 
 
 class Binary(Task):
@@ -25,7 +25,7 @@ class Binary(Task):
         if self.learn_early:
             # The model learned every event as a negative, and each positive once more. So its odds
             # are the probability.
-            return np.exp(np.clip(outputs, -LOG_LIMIT, np.log(_SUREST)))
+            return np.exp(np.clip(outputs, -LOG_LIMIT, np.log(SUREST)))
         return 1 / (1 + np.exp(-np.clip(outputs, -LOG_LIMIT, LOG_LIMIT)))
 
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -79,12 +79,12 @@ class Checkpoint:
             "tensors_sha256": hashlib.sha256(tensors).hexdigest(),
             "arrays_crc32": {name: _crc(array) for name, array in arrays.items()},
         }
-        header = json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode()
+        header = json.dumps(body | {"checksum": checksum(body)}, indent=1).encode()
         fragments = tuple(fragment for own in queues.values() for fragment, _ in own)
         return cls(shard, progress.checkpoints, header, tensors, fragments)
 
 
-def _checksum(body: dict[str, Any]) -> str:
+def checksum(body: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
 
@@ -109,9 +109,9 @@ class LazyArrays(Mapping[str, np.ndarray]):
             yield cls(file, body["arrays_crc32"])
 
     def __getitem__(self, name: str) -> np.ndarray:
-        checksum = self._checksums[name]
+        expected = self._checksums[name]
         array = self._file.get_tensor(name)
-        if _crc(array) != checksum:
+        if _crc(array) != expected:
             raise DamagedError("its safetensors file fails its checksum")
         return array
 
@@ -128,8 +128,8 @@ class LazyArrays(Mapping[str, np.ndarray]):
 def read_header(data: bytes) -> dict[str, Any]:
     try:
         body = json.loads(data)
-        version, checksum = body["format_version"], body.pop("checksum")
-        newer, sound = version > FORMAT_VERSION, checksum == _checksum(body)
+        version, stored_checksum = body["format_version"], body.pop("checksum")
+        newer, sound = version > FORMAT_VERSION, stored_checksum == checksum(body)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise DamagedError("its JSON file is cut short or is not a checkpoint") from None
     if newer:
@@ -184,7 +184,9 @@ def restore(
         _warn_of_unreachable_keys(progress.keys)
     with _as_damage():
         queues = {
-            queue: [(_fragment(name, read_fragment(name), used), used) for name, used in entries]
+            queue: [
+                (checked_fragment(name, read_fragment(name), used), used) for name, used in entries
+            ]
             for queue, entries in body["segments"].items()
             if read_fragment
         }
@@ -220,7 +222,7 @@ def require_fit(stored: Spec, wanted: Spec, besides: Iterable[str] = ()) -> None
         )
 
 
-def _fragment(name: str, data: bytes, cursor: int) -> Fragment:
+def checked_fragment(name: str, data: bytes, cursor: int) -> Fragment:
     if name_of(data) != name:
         raise DamagedError("a fragment of its waiting events fails its checksum")
     try:

@@ -41,7 +41,10 @@ class CheckpointFiles:
     def at(cls, path: str, open_folder: Callable[[str], Folder] = Folder) -> Self:
         """From a run's folder, its checkpoints/, or one file in there."""
         if not (store := cls.find(path, open_folder)):
-            raise UsageError(f"no checkpoint at {path}; give the output folder of a run")
+            raise UsageError(
+                f"no checkpoint at {path}; give the output folder of a run, "
+                "or a JSON file in its checkpoints/"
+            )
         return store
 
     @classmethod

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.candidates import Candidates
 from fourier_beam.operators.checkpoints.encoding import (
     DamagedError,
     LazyArrays,
     Snapshot,
+    checked_fragment,
     read_header,
     restore,
     stored_spec,
@@ -96,6 +99,14 @@ class Store(CheckpointFiles):
             log.warning("the shards in %s share no point, so each is at its own newest", path)
         numbers = files.up_to(self.named) if self.named and files.several else files.numbers
         return {n: self._first_sound(n, own, read) for n, own in numbers.items()}
+
+    def read_queue(self, header: _Header, queue: str) -> list[pa.Table]:
+        """The rows of one queue of the checkpoint that has this header."""
+        parts = []
+        for name, used in header["segments"].get(queue, ()):
+            data = self.folder.read(self._fragment(header["shard"], name))
+            parts.append(checked_fragment(name, data, used).table[used:])
+        return parts
 
     def _read(
         self,

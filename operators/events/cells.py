@@ -185,15 +185,15 @@ class Notation:
         """A column of any type as numbers. True and false are 1 and 0, and infinity is bad."""
         values, bad = self._read_column(decoded(column))
         if self.missing:
-            values = np.where(np.isin(values, self._missing_codes(column.type)), np.nan, values)
+            values = np.where(np.isin(values, self.missing_codes(column.type)), np.nan, values)
         is_infinite = np.isinf(values)
         if is_infinite.any():
             return Numbers(np.where(is_infinite, np.nan, values), bad | is_infinite)
         return Numbers(values, bad)
 
-    def _missing_codes(self, column_type: pa.DataType) -> np.ndarray:
+    def missing_codes(self, column_type: pa.DataType) -> np.ndarray:
         """The numbers among --missing, such as -99.9, as a column of this type would hold them."""
-        codes = Notation()._read_texts(pa.array(self.missing)).values
+        codes = Notation()._read_texts(pa.array(self.missing, pa.string())).values
         if column_type == pa.float32():
             return pa.array(codes).cast(column_type).to_numpy()
         return codes

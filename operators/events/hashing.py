@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.features.hashing import mix
-from fourier_beam.models.runtime.jit import compiled, read_only
+from fourier_beam.models.runtime.jit import compiled, helper, read_only
 
 NAN_HASH = -1
 
@@ -19,9 +19,13 @@ _FNV_PRIME = 0x100000001B3
 _SAME_BYTES = np.arange(256, dtype=np.uint8)
 _LOWER_CASE_BYTES = np.array(list(bytes(range(256)).lower()), np.uint8)
 _SPACE = ord(" ")
-_POINT = ord(".")
 _ZERO = ord("0")
-_LAST_ASCII = 127
+_MINUS = ord("-")
+_MOST_DIGITS = 20
+# For each byte, flags that say whether it can keep a text from being plain.
+_NOT_ASCII, _POINT = 1, 2
+_KINDS_OF_BYTES = np.where(_SAME_BYTES > 127, _NOT_ASCII, 0).astype(np.uint8)
+_KINDS_OF_BYTES[ord(".")] = _POINT
 
 
 class TextHashes(NamedTuple):
@@ -32,6 +36,11 @@ class TextHashes(NamedTuple):
 
     hashes: np.ndarray
     is_plain: np.ndarray
+
+
+@helper
+def _add_byte(state: np.uint64, byte: int) -> np.uint64:
+    return (state ^ np.uint64(byte)) * np.uint64(_FNV_PRIME)
 
 
 @compiled
@@ -45,15 +54,17 @@ def _fnv(
         start = offsets[i]
         end = offsets[i + 1]
         state = np.uint64(_FNV_START)
-        has_odd_byte = False
-        # An unsigned index spares Numba's test for a negative one, and | and & spare branches.
+        kinds = np.uint8(0)
+        # An unsigned index spares Numba's test for a negative one.
         for j in range(np.uint64(start), np.uint64(end)):
-            state = (state ^ np.uint64(byte_map[data[j]])) * np.uint64(_FNV_PRIME)
-            has_odd_byte |= data[j] > _LAST_ASCII
-            has_odd_byte |= (data[j] == _POINT) & (data[end - 1] == _ZERO)
+            state = _add_byte(state, byte_map[data[j]])
+            kinds |= _KINDS_OF_BYTES[data[j]]
         hashes[i] = mix(state, 0)
-        is_trimmed = start == end or min(data[start], data[end - 1]) > _SPACE
-        is_plain[i] = is_trimmed and not has_odd_byte
+        if start < end:
+            last = data[np.uint64(end - 1)]
+            is_trimmed = min(data[np.uint64(start)], last) > _SPACE
+            odd_kinds = _NOT_ASCII | _POINT if last == _ZERO else _NOT_ASCII
+            is_plain[i] = is_trimmed & (kinds & odd_kinds == 0)
     return hashes, is_plain
 
 
@@ -80,12 +91,41 @@ def hash_lowered(texts: pa.Array) -> TextHashes:
     return _hash_bytes(texts, _LOWER_CASE_BYTES)
 
 
+def hash_integers(integers: pa.Array) -> np.ndarray:
+    """`hash_texts` of their decimal digits, which are never made into text. They must fit int64."""
+    hashes = _fnv_of_digits(read_only(integers.cast(pa.int64()).fill_null(0).to_numpy()))
+    if integers.null_count:
+        hashes[integers.is_null().to_numpy(zero_copy_only=False)] = hash_text("")
+    return hashes
+
+
+@compiled
+def _fnv_of_digits(integers: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(integers), np.int64)
+    digits = np.empty(_MOST_DIGITS, np.uint8)  # From the last to the first.
+    ten = np.uint64(10)
+    for i, integer in enumerate(integers):
+        state = np.uint64(_FNV_START)
+        if integer < 0:
+            state = _add_byte(state, _MINUS)
+        rest = np.uint64(abs(integer))
+        count = 0
+        while rest or not count:
+            digits[count] = rest % ten
+            rest //= ten
+            count += 1
+        for place in range(count - 1, -1, -1):
+            state = _add_byte(state, _ZERO + digits[place])
+        hashes[i] = mix(state, 0)
+    return hashes
+
+
 @compiled
 def hash_plain(first: int, data: bytes) -> int:
     """`combine(first, hash_text(text))` for the bytes of one text, without making an array."""
     state = np.uint64(_FNV_START)
     for byte in data:
-        state = (state ^ np.uint64(byte)) * np.uint64(_FNV_PRIME)
+        state = _add_byte(state, byte)
     return mix(first, mix(state, 0))
 
 

@@ -17,7 +17,7 @@ from fourier_beam.models.features.batch import Features
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.operators.events import cells
-from fourier_beam.operators.events.hashing import hash_lowered, hash_text, hash_texts
+from fourier_beam.operators.events.hashing import hash_integers, hash_lowered, hash_text, hash_texts
 
 MAX_ITEMS = 10_000  # The categories or words of one cell.
 # Each of a cell's n tokens has the share n ** -power. So a list is pooled by its mean, and every
@@ -88,12 +88,19 @@ def _tokens_of_lists(name: str, lists: pa.Array, missing: tuple[str, ...], power
 
 
 def _token_hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
+    if pa.types.is_dictionary(values.type) and len(values.dictionary) < len(values):
+        # The last token is that of null.
+        distinct = pa.concat_arrays([values.dictionary, pa.nulls(1, values.type.value_type)])
+        places = values.indices.cast(pa.int32()).fill_null(len(values.dictionary))
+        return _token_hashes(name, distinct, missing).take(places.to_numpy())
     if cells.is_text(values):
         # Most texts need only lower case, which costs nothing while they are hashed.
         hashes, is_plain = hash_lowered(values)
         if not is_plain.all():
             others = values.cast(pa.large_string()).filter(~is_plain)
             hashes[~is_plain] = _canonical_hashes(others)
+    elif pa.types.is_integer(values.type) and values.type != pa.uint64():
+        hashes = hash_integers(values)
     else:
         hashes = _canonical_hashes(values)
     if missing:

@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.config.flags import plain_name
-from fourier_beam.models.errors import UsageError
+from fourier_beam.models.errors import UsageError, log
 from fourier_beam.models.features.calendar import HOLIDAY_FEATURES
 from fourier_beam.models.features.counts import INPUTS
 from fourier_beam.models.features.table import COUNTS
 from fourier_beam.models.networks.factors.params import FactorParams
 from fourier_beam.models.networks.network import Network
+from fourier_beam.models.recipes.default.parts import has_category_levels
+from fourier_beam.models.recipes.default.tuning import MOST_COLUMNS_WITH_LEVELS
 from fourier_beam.models.state import Role
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
@@ -95,6 +97,13 @@ def require_transferable(stored: Spec, wanted: Spec) -> None:
         raise UsageError(
             f"--init-from cannot change these: {'; '.join(differences)}. "
             "Give the earlier settings, or start without it"
+        )
+    has_default = "default" in stored.trained_models
+    if has_default and has_category_levels(stored) and not has_category_levels(wanted):
+        log.warning(
+            "--init-from: with over %d categorical and text columns, the model no longer follows "
+            "each category's drift in its mixers, so its first predictions will move",
+            MOST_COLUMNS_WITH_LEVELS,
         )
 
 

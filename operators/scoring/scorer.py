@@ -70,10 +70,10 @@ class Scorer:
         """From a run's local folder, a folder of `Learner.save`, or one checkpoint's JSON file.
 
         `settings` may change those that do not shape the model, such as `keep` or `time_format`.
-        It computes on the CPU unless they name a `device`.
+        It computes on the CPU, by compiled code, unless they name a `device` or a `backend`.
         """
         store = Store.at(os.fspath(path))
-        return scorer_of(store, store.spec().replace(**{"device": "cpu"} | settings))
+        return scorer_of(store, for_requests(store.spec(), **settings))
 
     def predict(self, data: Data) -> Data:
         """For a list of dicts, pandas or Arrow: the columns of predictions/, in the same form.
@@ -183,8 +183,18 @@ class Scorer:
         return prediction_table(spec, events, values, versions, late, no_model), values
 
 
+def for_requests(spec: Spec, **settings: Any) -> Spec:
+    """A checkpoint's settings with these changes, for scoring a few rows at a time.
+
+    The fused form is the quickest at that for a network of any size, so it is the default.
+    """
+    if settings.get("device", "cpu") == "cpu":
+        settings = {"device": "cpu", "backend": "kernel"} | settings
+    return spec.replace(**settings)
+
+
 def scorer_of(store: Store, spec: Spec) -> Scorer:
-    banks = store.load_all(spec, _bank, whole=False, lazily=True)
+    banks = store.load_all(spec, bank_of, whole=False, lazily=True)
     blank = (number for number in range(spec.shard_count) if number not in banks)
     return Scorer(
         spec,
@@ -202,7 +212,8 @@ def no_model_warning(schema: Schema, rows: int) -> str:
     return f"{rows:,} rows have a null prediction: {cause}{schema.job_kind.no_prediction_advice}"
 
 
-def _bank(snapshot: Snapshot) -> ModelBank:
+def bank_of(snapshot: Snapshot) -> ModelBank:
+    """With only the arrays that a prediction reads."""
     bank = ModelBank(snapshot.spec.only(ModelSettings))
     bank.restore(snapshot.arrays, only_to_predict=True)
     snapshot.require_names(bank.state)

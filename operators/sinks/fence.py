@@ -11,6 +11,8 @@ from fourier_beam.operators.checkpoints.covered import WRITERS
 from fourier_beam.operators.checkpoints.folder import Folder
 
 EPOCH = re.compile(r"epoch-(\d{3})-(\d{20})")
+# An empty file, which keeps out the exporters of model.onnx once a job makes its last export.
+LAST_EXPORT = "last-export"
 
 
 class FencedError(RuntimeError):
@@ -42,3 +44,13 @@ def forget_writers(folder: Folder) -> None:
     """For a new job, whose clocks may be behind. job.json keeps the workers of the old one out."""
     for name in filter(EPOCH.fullmatch, folder.names(WRITERS)):
         folder.delete(f"{WRITERS}/{name}")
+    if has_last_export(folder):
+        folder.delete(f"{WRITERS}/{LAST_EXPORT}")
+
+
+def note_last_export(folder: Folder) -> None:
+    folder.write(f"{WRITERS}/{LAST_EXPORT}", b"")
+
+
+def has_last_export(folder: Folder) -> bool:
+    return folder.exists(f"{WRITERS}/{LAST_EXPORT}")

@@ -18,6 +18,7 @@ from fourier_beam.operators.sinks.background import Background
 from fourier_beam.operators.sinks.heartbeat import Heartbeat
 from fourier_beam.operators.sinks.job_file import JOB_FILE
 from fourier_beam.operators.sinks.merging import merge_old_parts, remove_parts
+from fourier_beam.operators.sinks.onnx_exporter import OnnxExporter
 from fourier_beam.operators.sinks.parts import DATA_SETS, Part, part_name
 from fourier_beam.operators.storage import open_folder
 
@@ -28,7 +29,7 @@ class FolderSink:
     """Writes while the next chunk is learned. `written` is called with each report on the disk.
 
     With `beats`, the sink that writes the first shard shows that the job is alive while it exists.
-    With `merges`, old parts are merged.
+    With `merges`, old parts are merged. With `exports_onnx`, model.onnx follows the checkpoints.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class FolderSink:
         queued: int = 2,
         beats: bool = False,
         merges: bool = False,
+        exports_onnx: bool = False,
         written: Callable[[Report], None] = lambda _: None,
     ) -> None:
         self._merges = merges
+        self._exporter = OnnxExporter(path, owner) if exports_onnx else None
         self._folder, self._owner, self._written = open_folder(path), owner, written
         self._parts: dict[tuple[int, str], Part] = {}
         self._thread, self._beats = Background(queued), beats
@@ -81,6 +84,8 @@ class FolderSink:
                 if part := self._parts.pop((shard, data_set), None):
                     part.close()
             Store(folder).write(report.checkpoint)
+            if self._exporter:
+                self._exporter.note_checkpoint()
             if self._merges and not report.checkpoint.number % _CHECKPOINTS_TO_A_MERGE:
                 merge_old_parts(folder, shard)
         self._written(report)

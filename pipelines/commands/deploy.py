@@ -10,11 +10,15 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.config.flags import flag, flag_text, warn_of_months
 from fourier_beam.models.cycles.holidays import names_a_file
 from fourier_beam.models.errors import UsageError, log, nearest
+from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.events.holiday_files import listed_in
 from fourier_beam.operators.schemes import is_subscription
+from fourier_beam.operators.scoring.export import require_exportable
+from fourier_beam.operators.sinks.onnx_exporter import EXPORT_FLAG
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines import checks, dataflow_calls
 from fourier_beam.pipelines.beam import beam_options
@@ -44,6 +48,8 @@ def main(arguments: Namespace, beam_flags: list[str]) -> None:
     _check_flags(target, job, given, options)
     if arguments.execute:
         _check_tools(target, "build" in phases)
+    if target.gpu:
+        _warn_of_idle_gpu(target, job, given, options)
     print(_CALLER)
     if not arguments.execute:
         print(_UNCHECKED)
@@ -113,11 +119,29 @@ def _check_flags(target: Target, job: Job, given: dict[str, Any], options: Pipel
         raise UsageError("--overwrite would delete what the restored job has written")
     if not (job.resume or job.init_from or target.update):
         warn_of_months(spec := Spec(**with_label_source(job, given)))
+        if job.export_onnx:
+            require_exportable(spec, EXPORT_FLAG)
         if is_subscription(job.input, "--input"):
             checks.check_live_settings(spec, options)
     files = ("pyproject.toml", "setup.py")
     if target.package and not any(Path(target.package, name).exists() for name in files):
         raise UsageError(f"--package: {target.package} has no pyproject.toml or setup.py")
+
+
+def _warn_of_idle_gpu(
+    target: Target, job: Job, given: dict[str, Any], options: PipelineOptions
+) -> None:
+    """By the flags alone. The launcher looks again, with the features and any checkpoint."""
+    if job.resume or job.init_from or target.update:
+        if given.get("device") == "cpu" or given.get("backend") == "kernel":
+            log.warning("the workers get a GPU, but the job would not use it: it asks for the CPU")
+        return
+    spec = Spec(**with_label_source(job, given))
+    if spec.base_network:  # Only the images may have it.
+        return
+    # What is still to be inferred is taken at its smallest.
+    smallest = spec.replace(task=spec.task or "binary", device="cpu")
+    checks.warn_of_idle_gpu(spec, ModelBank(smallest.only(ModelSettings)), options)
 
 
 def _check_tools(target: Target, builds: bool) -> None:

@@ -23,7 +23,7 @@ from fourier_beam.operators.learning.shard import load_shards
 from fourier_beam.operators.sources.files.formats import Reader
 from fourier_beam.operators.sources.files.paths import find_files
 from fourier_beam.operators.spec import Spec
-from fourier_beam.operators.storage import open_folder
+from fourier_beam.operators.storage import folder_and_name, open_folder
 from fourier_beam.pipelines.options import given_settings, over
 
 _HEADER = re.compile(",".join(forecasts.COLUMNS).encode() + rb"(,q[\d.]+)+(,key)?\r?\n")
@@ -31,8 +31,7 @@ _MARK = {b"fourier_beam": b"forecast"}
 
 
 def main(arguments: Namespace, _: list[str]) -> None:
-    place, _slash, name = arguments.output.rpartition("/")
-    folder = open_folder(place or _slash or ".")
+    folder, name = folder_and_name(arguments.output)
     if (kind := name.lower().rpartition(".")[2]) not in ("parquet", "csv"):
         raise UsageError("--output is a file whose name ends in .parquet or .csv")
     if folder.exists(name) and not _is_forecast(folder, name):

@@ -15,7 +15,8 @@ def main(arguments: Namespace, _: list[str]) -> None:
     """From the newest checkpoint, so it also works beside a job that is still running."""
     store = Store.at(arguments.folder, open_folder)
     OwnFiles(store.folder).require_no_clash((), [REPORT_FILE])
-    shards = load_shards(store, spec := store.spec())
+    spec = store.spec().replace(device="cpu")
+    shards = load_shards(store, spec)
     store.folder.write(REPORT_FILE, render(spec, shards, summarise(spec, shards)).encode())
     print(f"Wrote {store.folder.path}/{REPORT_FILE}")
     for number in store.numbers(shard := store.shards()[0]):

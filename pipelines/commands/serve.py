@@ -20,7 +20,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     seconds = parse_duration(arguments.refresh, "--refresh") / SECOND
     if not 1 <= arguments.workers <= 256:
         raise UsageError("--workers takes 1 to 256")
-    model = app.open_model(path)
+    model = app.open_model(path, arguments.device)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -42,7 +42,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     del model
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {
-            app.SETTINGS: json.dumps([path, seconds]),
+            app.SETTINGS: json.dumps([path, seconds, arguments.device]),
             "PROMETHEUS_MULTIPROC_DIR": folder,
         }
         factory = f"{app.__name__}:{app.for_a_worker.__name__}"

@@ -136,13 +136,13 @@ async def _body(scope: Message, receive: Callable[[], Awaitable[Message]]) -> by
     return b"".join(parts)
 
 
-def open_model(path: str) -> CurrentModel:
+def open_model(path: str, device: str) -> CurrentModel:
     """Only a path with a scheme needs Beam."""
     if "://" not in path:
-        return CurrentModel(path, 0, Folder)
+        return CurrentModel(path, 0, Folder, device)
     from fourier_beam.operators.storage import open_folder
 
-    return CurrentModel(path, 0, open_folder)
+    return CurrentModel(path, 0, open_folder, device)
 
 
 def following(current: CurrentModel, seconds: float) -> App:
@@ -155,5 +155,5 @@ def following(current: CurrentModel, seconds: float) -> App:
 
 def for_a_worker() -> App:
     logging.basicConfig(format="fourier-beam: %(message)s")
-    path, seconds = json.loads(os.environ[SETTINGS])
-    return following(open_model(path), seconds)
+    path, seconds, device = json.loads(os.environ[SETTINGS])
+    return following(open_model(path, device), seconds)

@@ -6,9 +6,10 @@ import torch
 pytest.importorskip("numba")
 pd = pytest.importorskip("pandas")
 
-from fourier_beam import Learner  # noqa: E402
-from fourier_beam.models.networks.backends import device_sentence  # noqa: E402
-from fourier_beam.models.settings import MODELS  # noqa: E402
+from benchmarks import ad_log  # noqa: E402
+from fourier_beam import Learner, Spec  # noqa: E402
+from fourier_beam.models.bank import gpu_verdict  # noqa: E402
+from fourier_beam.models.settings import MODELS, ModelSettings  # noqa: E402
 from tests.helpers import TASKS, assert_same, events, learn, spec  # noqa: E402
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -18,6 +19,8 @@ CASES = {
     **TASKS,
     "keys": {"key": "shop", "weight": "w", "label_time": "known", "text": "words"},
     "averaged": {"model": "fmlp", "average": True, "schedule": "sqrt", "basis": "gaussian"},
+    "large-evicting": {"hidden": "1024,512,256", "text": "words", "hash_bits": 2},
+    "recurrent": {"base_network": "tests.networks:Recurrent", "categorical": ()},
     "no-tokens": {"model": "fmlp", "categorical": (), "optimizer": "sgd"},
 }
 
@@ -43,9 +46,39 @@ def test_a_checkpoint_moves_between_devices(saved_on, loaded_on, tmp_path):
     pd.testing.assert_frame_equal(moved, learner.learn(FRAME[400:]), rtol=2e-3)
 
 
+@pytest.mark.parametrize("model", ["default", "fmlp"])
 @pytest.mark.parametrize(("hidden", "device"), [("32", "cpu"), ("512,256", "cuda")])
-def test_auto_goes_by_the_size_of_the_model(hidden, device):
-    learner = Learner(spec(model="fmlp", hidden=hidden))
+def test_auto_goes_by_the_size_of_the_network(model, hidden, device):
+    learner = Learner(spec(model=model, hidden=hidden))
     learner.learn(FRAME[:50])
-    networks = learner._driver.shards[0].bank.networks
-    assert device_sentence(networks).startswith(f"Device: {device} (")
+    assert learner._driver.shards[0].bank.device_sentence.startswith(f"Device: {device} (")
+
+
+@pytest.mark.parametrize("model", ["default", "fmlp"])
+def test_the_check_at_the_start_passes_with_graphs(model):
+    settings = spec(model=model, hidden="512,256", device="cuda").only(ModelSettings)
+    assert gpu_verdict(settings).words == "the GPU agrees with the CPU, with CUDA graphs"
+
+
+def test_on_the_ad_log_a_step_is_a_graph_launch_and_the_host_seldom_waits():
+    """The first events capture the graphs. The table then grows, and evicts."""
+    log = ad_log.part(0, 60_000)
+    learner = Learner(Spec(**ad_log.SETTINGS, hidden=(1024, 512, 256), hash_bits=15, device="cuda"))
+    learner.learn(log[:30_000])
+    with torch.profiler.profile() as profile:
+        learner.learn(log[30_000:])
+    calls = [event.name for event in profile.events()]
+    assert calls.count("cudaGraphLaunch") >= 30_000 // 256
+    assert 0 < calls.count("cudaEventSynchronize") + calls.count("cudaStreamSynchronize") <= 12
+    assert not [call for call in calls if "Pageable" in call]
+
+
+def test_on_the_ad_log_a_resume_repeats_the_bits(tmp_path):
+    """Common categories come hundreds of times in a step, so an unordered sum would show."""
+    log = ad_log.part(0, 40_000)
+    settings = Spec(**ad_log.SETTINGS, hidden=(256, 128), hash_bits=15, device="cuda")
+    first = Learner(settings)
+    before = first.learn(log[:22_222])
+    first.save(tmp_path)
+    after = Learner.load(tmp_path, device="cuda").learn(log[22_222:])
+    assert_same(pd.concat([before, after]), Learner(settings).learn(log))

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.chunks import RULE, Eager, chunk, network
 from fourier_beam.models.networks import padding
-from fourier_beam.models.networks.gpu_check import gpu_verdict
 from fourier_beam.models.runtime.devices import Device
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -62,13 +61,13 @@ def test_the_bits_depend_on_no_cut_and_no_growth(device, average, monkeypatch):
 @devices
 def test_the_model_comes_back_only_when_it_is_read(device, monkeypatch):
     fetched_shapes = []
-    real_get = Device.get
+    real_download = Device.download
 
-    def recording_get(self, tensor):
-        fetched_shapes.append(tensor.shape)
-        return real_get(self, tensor)
+    def recorded(self, tensors):
+        fetched_shapes.extend(tensor.shape for tensor in tensors)
+        return real_download(self, tensors)
 
-    monkeypatch.setattr(Device, "get", recording_get)
+    monkeypatch.setattr(Device, "download", recorded)
     model = network(hidden=(32,), harmonics=3, device=device)
     examples = chunk(micro_batches=5, size=40)
     model.run(examples)
@@ -117,10 +116,6 @@ def test_a_chunk_is_a_graph_launch_for_each_step_and_one_wait():
         model.run(examples)
     calls = [event.name for event in profile.events()]
     assert calls.count("cudaGraphLaunch") == 100
-    assert calls.count("cudaStreamSynchronize") == 1
+    assert calls.count("cudaEventSynchronize") == 1
+    assert "cudaStreamSynchronize" not in calls
     assert not [call for call in calls if "Pageable" in call]
-
-
-@gpu
-def test_the_check_at_the_start_passes_with_graphs():
-    assert gpu_verdict().words == "the GPU agrees with the CPU, with CUDA graphs"

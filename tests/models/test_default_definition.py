@@ -9,7 +9,12 @@ import pytest
 import torch
 
 from fourier_beam import Learner, Scorer
+from fourier_beam.models.exporting import weights, whole
+from fourier_beam.models.mixing.in_torch import run_torch
+from fourier_beam.models.mixing.mixer import Mixer
+from fourier_beam.models.networks.factors import trainer
 from fourier_beam.models.recipes.default import definition, tuning
+from fourier_beam.models.settings import ModelSettings
 from tests.helpers import TASKS, events, spec
 from tests.released import default_paths
 
@@ -34,14 +39,16 @@ def arrays(learner):
     [*(TASKS[task] for task in ("binary", "multiclass", "regression", "count")), {"hash_bits": 4}],
     ids=["binary", "multiclass", "regression", "count", "evicting"],
 )
-def test_the_fused_form_learns_large_updates_as_autograd_does(settings):
+def test_the_fused_form_learns_large_updates_as_autograd_does(settings, monkeypatch):
     frame = stream(3600, days=3)
     labels_by_update = frame.dropna(subset="y").groupby(frame.ts.dt.floor("12h")).size()
     assert labels_by_update.min() > 2 * tuning.TRUNK.step_examples
 
     fused = Learner(spec(backend="kernel", micro_batch="12h", **RICH, **settings))
     plain = Learner(spec(backend="torch", micro_batch="12h", **RICH, **settings))
-    pd.testing.assert_frame_equal(fused.learn(frame), plain.learn(frame), rtol=1e-3, atol=2e-5)
+    predictions = fused.learn(frame)
+    monkeypatch.setattr(Mixer, "run", run_torch)
+    pd.testing.assert_frame_equal(predictions, plain.learn(frame), rtol=1e-3, atol=2e-5)
     for name, array in arrays(fused).items():
         if name.startswith(("default/", "no-time/", "table/factors")):
             expected = arrays(plain)[name]
@@ -53,7 +60,7 @@ def test_the_fused_form_learns_large_updates_as_autograd_does(settings):
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression", "count"])
-def test_a_scorer_gives_what_the_definition_gives(task, tmp_path, monkeypatch):
+def test_a_scorer_gives_what_the_definitions_of_the_parts_give(task, tmp_path, monkeypatch):
     """For dicts a Scorer has a compiled call of its own. Some of these categories are unseen."""
     frame = stream(2000, days=6)
     learner = Learner(spec(key="shop", shards=1, **RICH, **TASKS[task]))
@@ -63,23 +70,33 @@ def test_a_scorer_gives_what_the_definition_gives(task, tmp_path, monkeypatch):
     rows = json.loads(rows.assign(ts=rows.ts.astype(str)).to_json(orient="records"))
 
     calls = []
-    predict = definition.predict
-    monkeypatch.setattr(definition, "predict", lambda *given: calls.append(1) or predict(*given))
+    heads = trainer.head_outputs
+    monkeypatch.setattr(trainer, "head_outputs", lambda *given: calls.append(1) or heads(*given))
     fused = pd.DataFrame(Scorer.load(tmp_path).predict(rows))
     assert not calls
+    monkeypatch.setattr(Mixer, "run", run_torch)
     plain = pd.DataFrame(Scorer.load(tmp_path, backend="torch").predict(rows))
     assert calls
     pd.testing.assert_frame_equal(fused, plain, rtol=1e-5, atol=1e-6)
 
 
 def test_the_definition_reads_no_value_and_changes_no_argument(monkeypatch):
-    """On the meta device tensors have shapes and no values, so a branch on the data fails."""
+    """On the meta device tensors have shapes and no values, so a branch on the data fails.
+
+    test_export.py holds the definition's values equal to a Scorer's.
+    """
     arguments = []
     predict = definition.predict
     monkeypatch.setattr(
         definition, "predict", lambda *given: arguments.append(given) or predict(*given)
     )
-    Learner(spec(backend="torch", **RICH)).learn(stream(200, days=1))
+    learner = Learner(spec(categorical="c,user", hidden="20,7"))
+    learner.learn(stream(200, days=1))
+    bank = learner._driver.shards[0].bank
+    exported = weights.exported(bank, learner.spec.only(ModelSettings), 0, np.empty(0))
+    times = torch.arange(5)
+    entries = torch.arange(10).view(5, 2)
+    whole.predict(exported.model, whole.Events(times, times, torch.ones(5, 1), entries, entries))
     parameters, batch = arguments[-1]
 
     tensors = torch.utils._pytree.tree_leaves((parameters, batch))
@@ -95,6 +112,6 @@ def test_the_definition_reads_no_value_and_changes_no_argument(monkeypatch):
 
 
 @pytest.mark.parametrize("case", default_paths.CASES)
-def test_large_micro_batches_and_eviction_predict_as_released(case):
+def test_large_micro_batches_eviction_and_wide_models_predict_as_released(case):
     # The last bits depend on the processor's vector width.
     np.testing.assert_allclose(default_paths.pinned(case), RELEASED[case], rtol=1e-4)

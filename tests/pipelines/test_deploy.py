@@ -72,8 +72,29 @@ def test_a_gpu_job_with_a_package_has_a_small_launcher(deploy, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "widen --hidden, or give --device cuda"),
+        (["--hidden", "512,256", "--device", "cpu"], "it has --device cpu"),
+        (["--hidden", "512,256", "--backend", "kernel"], "--backend kernel runs on the CPU"),
+        (["--hidden", "512,256"], None),
+        (["--device", "cuda"], None),
+    ],
+)
+def test_it_warns_of_a_gpu_that_the_job_would_not_use(deploy, flags, cause):
+    status, err, _ = deploy("--gpu", *flags)
+    assert status == 0
+    if cause:
+        assert "the job would not use it" in err
+        assert cause in err
+    else:
+        assert err == ""
+
+
+@pytest.mark.parametrize(
     ("flags", "words"),
     [
+        (["--export-onnx", "--key", "shop"], "an ONNX file holds one"),
         (["--output-topic", "scores"], "is not a topic"),
         (["--device", "cuda"], "give --gpu"),
         (["--task", "multiclass"], "give --classes"),

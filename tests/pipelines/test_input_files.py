@@ -217,3 +217,22 @@ def test_files_laid_out_as_published_ones_run_as_they_are(run, tmp_path):
     by_hour.to_csv(path := tmp_path / "hour.csv", index=False, lineterminator="\r\n")
     found = run(path, "--time", "dteday+hr", "--target", "CO(GT)", base=clock).predictions
     assert found.prediction.tolist() == expected.prediction.tolist()
+
+
+def test_parquet_dictionaries_give_the_results_of_plain_columns(run, tmp_path):
+    """A categorical column with a small dictionary is read in that form, unless it is kept."""
+    frame = events(600, days=3)
+    frame.loc[::7, "c"] = None
+    frame = frame.astype({"y": str}).replace({"y": {"nan": None}})
+    frame.loc[5, "y"] = "perhaps"
+    results = []
+    for has_dictionaries in (True, False):
+        path = tmp_path / f"{has_dictionaries}.parquet"
+        frame.to_parquet(path, use_dictionary=has_dictionaries, row_group_size=250)
+        results.append(run(path, "--categorical", "shop", "--keep", "shop"))
+    encoded, plain = results
+    assert_same(encoded.predictions, plain.predictions)
+    assert len(plain.rejected) == 1
+    pd.testing.assert_frame_equal(
+        encoded.rejected.drop(columns="source"), plain.rejected.drop(columns="source")
+    )

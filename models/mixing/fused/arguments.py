@@ -20,6 +20,7 @@ class Constants(NamedTuple):
 
     loss: int
     tracks: bool
+    by_category: bool
     is_expert: np.ndarray  # [EXPERTS] 1 where there is one, and 0 in the padding.
     mean_weights: np.ndarray  # [EXPERTS] They give the mean of the leading experts.
     alpha_precisions: np.ndarray
@@ -37,6 +38,7 @@ def constants_of(mixer: MixerParams) -> Constants:
     return Constants(
         loss=mixer.loss,
         tracks=mixer.tracks,
+        by_category=mixer.by_category,
         is_expert=(lanes < mixer.experts).astype(float),
         mean_weights=(lanes < mixer.leading) / mixer.leading,
         alpha_precisions=mixer.alpha_precisions(),

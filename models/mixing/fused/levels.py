@@ -51,6 +51,15 @@ def _fade(fading: np.ndarray, age: int) -> Any:
 
 
 @helper
+def _tokens(constants: Constants, examples: Examples, example: int) -> range:
+    """Those of an example that have levels."""
+    if not constants.by_category:
+        return range(0, 0)
+    bag = examples.bag[example]
+    return range(examples.offsets[bag], examples.offsets[bag + 1])
+
+
+@helper
 def prefetch_categories(arrays: Arrays, examples: Examples, example: int) -> None:
     bag = examples.bag[example]
     for t in range(examples.offsets[bag], examples.offsets[bag + 1]):
@@ -84,8 +93,7 @@ def read_levels(
 
     category_sums = arrays.category_sums
     by_category = zeros(sums)
-    bag = examples.bag[example]
-    for t in range(examples.offsets[bag], examples.offsets[bag + 1]):
+    for t in _tokens(constants, examples, example):
         row = examples.rows[t]
         fade = _fade(constants.fading, tick - arrays.category_ticks[row] - 1)
         evidence = load64(category_sums, _start(category_sums, row, k, EVIDENCE)) * fade
@@ -136,8 +144,7 @@ def track_residual(
         _add(sums, _start(sums, slot, k, RELATIVE_EVIDENCE), kept, added * (curvature[k] * slow**2))
 
     category_sums = arrays.category_sums
-    bag = examples.bag[example]
-    for t in range(examples.offsets[bag], examples.offsets[bag + 1]):
+    for t in _tokens(constants, examples, example):
         row = examples.rows[t]
         share = np.float64(examples.shares[t])
         age = tick - arrays.category_ticks[row]

@@ -10,33 +10,38 @@ It is an F-MLP: each head is a Fourier series in time whose coefficients are lin
 
 m is a factorisation machine's term, so an interaction too can vary over the cycle.
 
-Shapes: B examples, T tokens, C token columns, F factors, Z units, and W terms of the basis, of
-which the first V have coefficients that depend on z. O is the heads times the classes.
+Shapes: B examples, T tokens, C token columns, F factors, Z units, and W terms of the basis. After
+the constant term, V of those have coefficients that depend on z. O is the heads times the classes,
+and the first P of those know the time.
 """
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
 from fourier_beam.models.features.pooling import Tokens, pool
+from fourier_beam.models.networks.factors.layout import BIAS_GATE, FACTOR_GATE, Hidden
+
+
+class Heads(NamedTuple):
+    """Where a head does not read a unit or a term, its weight is a fixed zero.
+
+    A linear head has weights only on x and e. A deep head has weights on all of z for term 0, and
+    on e, m and h for the later terms.
+    """
+
+    constants: Tensor  # [O, Z] For term 0.
+    waves: Tensor  # [P, V, Z − 8C] For the next V terms. None of them reads the counts.
+    levels: Tensor  # [P, W]
 
 
 class Parameters(NamedTuple):
-    """One key's weights. Where a head does not read a unit or a term, its weight is a fixed zero.
+    """One key's weights, apart from those that are looked up for each token."""
 
-    A linear head has weights only on x and e. A deep head has weights on all of z for term 0, and
-    on e, m and h for the later terms. A head without time has only term 0.
-    """
-
-    # [C, 2] For each column, a gate on its factors and one on its biases. The gates of a column
-    # that means nothing shrink, so that it adds little noise.
-    gates: Tensor
-    layers: tuple[Tensor, ...]  # [inputs, width] each. After the first, row 0 is the bias.
-    coefficients: Tensor  # [O, V, Z]
-    levels: Tensor  # [O, W]
-    trunk_shares: Tensor  # [O] Fixed: the share of each head's gradient that reaches the trunk.
+    hidden: Hidden
+    heads: Heads
 
 
 class Batch(NamedTuple):
@@ -46,41 +51,41 @@ class Batch(NamedTuple):
     counts: Tensor
     basis: Tensor  # [B, W] A one, then a cosine and a sine of the time for each frequency.
     tokens: Tokens
-    columns: Tensor  # [T] Each token's column.
     factors: Tensor  # [T, F] Looked up for each token. Zeros until its second label.
     biases: Tensor  # [T, O] Looked up for each token.
+    # [T, 2] Looked up for each token's column: a gate on its factors and one on its biases. The
+    # gates of a column that means nothing shrink, so that it adds little noise.
+    gates: Tensor
 
 
 def head_outputs(parameters: Parameters, batch: Batch) -> Tensor:
     """[B, O]: how far each head is from the base rate, as a logit, a logarithm or a z-score."""
     tokens = batch.tokens
-    factor_gate, bias_gate = embedding(batch.columns, parameters.gates).split(1, dim=1)  # [T, 1]
+    gates = batch.gates * tokens.share[:, None]
 
-    factors = batch.factors * (tokens.share[:, None] * factor_gate)  # [T, F] v
+    factors = batch.factors * gates[:, FACTOR_GATE, None]  # [T, F] v
     sums = pool(factors, tokens)  # [B, F] e
     products = (sums * sums - pool(factors * factors, tokens)) / 2  # [B, F] m
-    hidden = _mlp(parameters.layers, torch.cat([batch.counts, batch.inputs, sums], 1))  # h
+    hidden = _mlp(parameters.hidden, torch.cat([batch.counts, batch.inputs], 1), sums)  # h
     units = torch.cat([batch.counts, batch.inputs, sums, products, hidden], 1)  # [B, Z] z
 
-    units = _damp_gradient(units[:, None], parameters.trunk_shares[:, None])  # [B, O, Z]
-    coefficients = torch.einsum("boz,ovz->bov", units, parameters.coefficients)  # [B, O, V]
-    first_terms = batch.basis[:, None, : coefficients.shape[2]]  # [B, 1, V]
-    by_features = (coefficients * first_terms).sum(2)  # [B, O]
-    by_time = batch.basis @ parameters.levels.T  # [B, O]
-
-    bias_gate = _damp_gradient(bias_gate, parameters.trunk_shares)  # [T, O]
-    by_category = pool(batch.biases * (tokens.share[:, None] * bias_gate), tokens)  # [B, O]
-    return by_category + by_features + by_time
+    heads = parameters.heads
+    by_category = pool(batch.biases * gates[:, BIAS_GATE, None], tokens)  # [B, O]
+    timeless = by_category + units @ heads.constants.T  # [B, O]
+    by_time = _series(heads, units[:, batch.counts.shape[1] :], batch.basis)  # [B, P]
+    return timeless + pad(by_time, (0, timeless.shape[1] - by_time.shape[1]))
 
 
-def _mlp(layers: tuple[Tensor, ...], inputs: Tensor) -> Tensor:
+def _mlp(weights: Hidden, inputs: Tensor, sums: Tensor) -> Tensor:
     """The last layer's units. The first layer needs no bias, since x begins with a one."""
-    hidden = (inputs @ layers[0]).relu()
-    for layer in layers[1:]:
-        hidden = (pad(hidden, (1, 0), value=1.0) @ layer).relu()
+    hidden = (inputs @ weights.on_inputs).addmm_(sums, weights.on_sums).relu_()
+    for bias, matrix in zip(weights.biases, weights.matrices, strict=True):
+        hidden = torch.addmm(bias, hidden, matrix).relu_()
     return hidden
 
 
-def _damp_gradient(values: Tensor, share: Tensor) -> Tensor:
-    """The same values, which pass back only a share of their gradient. A prediction ignores it."""
-    return values.detach() + share * (values - values.detach())
+def _series(heads: Heads, units: Tensor, basis: Tensor) -> Tensor:
+    """[B, P]: the terms after the constant."""
+    outputs, terms, _ = heads.waves.shape
+    coefficients = (units @ heads.waves.flatten(0, 1).T).unflatten(1, (outputs, terms))  # [B, P, V]
+    return (coefficients * basis[:, None, 1 : 1 + terms]).sum(2) + basis @ heads.levels.T

@@ -6,7 +6,7 @@ Every part is padded to whole SIMD vectors. Checkpoints store the flat vector, s
     weights:  gates | each layer's matrix | for each head and class: constant, waves, levels
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from fourier_beam.models.networks.params import padded
 # A column has two gates, side by side.
 FACTOR_GATE, BIAS_GATE = range(2)
 GATES = 2
+
+# Of NumPy or of torch. It is no TypeVar, since torch 2.7 cannot map over a generic named tuple.
+_Array = Any
 
 
 class Layer(NamedTuple):
@@ -54,19 +57,32 @@ class OutputWeights(NamedTuple):
     levels: np.ndarray
 
 
-class Places(NamedTuple):
-    """For each weight of `definition.Parameters`, its place in the flat vector.
+class Hidden(NamedTuple):
+    """The weights of the hidden layers. U is the width of the first."""
 
-    A fixed zero has the place after the last.
+    on_inputs: _Array  # [8C + 1 + 2N, U] From the counts and x to the first layer.
+    on_sums: _Array  # [F, U] From e to the first layer.
+    biases: tuple[_Array, ...]  # [width] for each later layer.
+    matrices: tuple[_Array, ...]  # [the width before, width] for each later layer.
+
+    def parts(self) -> list[_Array]:
+        return [self.on_inputs, self.on_sums, *self.biases, *self.matrices]
+
+
+class Places(NamedTuple):
+    """For each weight that the definition reads, its place in the flat vector.
+
+    A fixed zero has the place after the last. The last three are as in `definition.Heads`.
     """
 
-    gates: np.ndarray
-    layers: tuple[np.ndarray, ...]
-    coefficients: np.ndarray
+    gates: np.ndarray  # [C, 2]
+    hidden: Hidden
+    constants: np.ndarray
+    waves: np.ndarray
     levels: np.ndarray
 
     def flattened(self) -> np.ndarray:
-        parts = [self.gates, *self.layers, self.coefficients, self.levels]
+        parts = [self.gates, *self.hidden.parts(), self.constants, self.waves, self.levels]
         return np.concatenate([part.ravel() for part in parts])
 
 
@@ -91,6 +107,7 @@ class WeightLayout:
         self.gate_count = padded(GATES * max(columns, 1))
         self._take(self.gate_count)
         self.layers, self.sources = self._place_layers()
+        self.heads_start = self.size
         self.outputs = [self._place_output(head) for head in heads for _ in range(classes)]
 
     def _take(self, size: int) -> int:
@@ -148,10 +165,23 @@ class WeightLayout:
             end_unit=end_unit,
         )
 
-    def matrix(self, layer: Layer, flat: np.ndarray) -> np.ndarray:
-        """A view of a layer's weights, [source, unit]."""
+    def matrix(self, layer: Layer, flat: Any) -> Any:
+        """A view of a layer's weights in a flat array or tensor, [source, unit]."""
         end = layer.weights_start + layer.source_count * layer.width
         return flat[layer.weights_start : end].reshape(-1, layer.width)
+
+    def hidden_weights(self, flat: Any) -> Hidden:
+        """Views of a flat array or tensor, without the padding."""
+        first, *later = (
+            self.matrix(layer, flat)[:, :width]
+            for layer, width in zip(self.layers, self.hidden, strict=True)
+        )
+        return Hidden(
+            on_inputs=first[:-FACTORS],
+            on_sums=first[-FACTORS:],
+            biases=tuple(matrix[0] for matrix in later),
+            matrices=tuple(matrix[1:] for matrix in later),
+        )
 
     def blocks(self, output: Output, flat: np.ndarray) -> OutputWeights:
         waves = flat[output.waves_start : output.levels_start]
@@ -169,28 +199,28 @@ class WeightLayout:
         flat = np.arange(self.size)
         counts = (INPUTS * columns[:, None] + np.arange(INPUTS)).ravel()
 
-        layers = [
-            self.matrix(layer, flat)[:, :width]
-            for layer, width in zip(self.layers, self.hidden, strict=True)
-        ]
-        sums = self.count_inputs + self.inputs + np.arange(FACTORS)
-        layers[0] = layers[0][np.concatenate([counts, self.count_inputs + inputs, sums])]
+        hidden = self.hidden_weights(flat)
+        kept_inputs = np.concatenate([counts, self.count_inputs + inputs])
 
-        most_terms = 1 + max(output.wave_terms for output in self.outputs)
-        coefficients = np.full((len(self.outputs), most_terms, self.head_units), self.size)
-        levels = np.full((len(self.outputs), padded(terms)), self.size)
+        periodic = [output for output in self.outputs if output.level_terms]
+        most_terms = max(output.wave_terms for output in periodic)
+        constants = np.full((len(self.outputs), self.head_units), self.size)
+        waves = np.full((len(periodic), most_terms, self.head_units), self.size)
+        levels = np.empty((len(periodic), padded(terms)), np.int64)
         for number, output in enumerate(self.outputs):
             blocks = self.blocks(output, flat)
-            waves = coefficients[number, 1 : 1 + output.wave_terms]
-            waves[:, output.first_wave_unit : output.end_unit] = blocks.waves
-            coefficients[number, 0, output.first_unit : output.end_unit] = blocks.constant
-            levels[number, : output.level_terms] = blocks.levels
+            constants[number, output.first_unit : output.end_unit] = blocks.constant
+            if number < len(periodic):
+                wave_units = slice(output.first_wave_unit, output.end_unit)
+                waves[number, : output.wave_terms, wave_units] = blocks.waves
+                levels[number] = blocks.levels
         from_sums_on = np.arange(self.sums_start, self.hidden_start + self.hidden[-1])
-        units = np.concatenate([counts, self.inputs_start + inputs, from_sums_on])
+        after_counts = np.concatenate([self.inputs_start + inputs, from_sums_on])
 
         return Places(
             gates=GATES * columns[:, None] + np.arange(GATES),
-            layers=tuple(layers),
-            coefficients=coefficients[:, :, units],
+            hidden=hidden._replace(on_inputs=hidden.on_inputs[kept_inputs]),
+            constants=constants[:, np.concatenate([counts, after_counts])],
+            waves=waves[:, :, after_counts],
             levels=levels[:, :terms],
         )

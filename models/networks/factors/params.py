@@ -1,6 +1,5 @@
 """The network's arrays in the State, their first values, and each weight's learning rate."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from fourier_beam.models.features.table import FACTORS
 from fourier_beam.models.losses import LINEAR_LIMIT, LOG_LIMIT, SQUARED
 from fourier_beam.models.networks.factors.hyperparameters import Head, Trunk
 from fourier_beam.models.networks.factors.layout import Output, Places, WeightLayout
+from fourier_beam.models.networks.factors.widths import WidthScales
 from fourier_beam.models.state import Role, State
 
 BIAS_LANES = 8  # A category's biases are padded to a multiple of this, and so fill cache lines.
@@ -44,7 +44,7 @@ class FactorParams:
     Under Adagrad, to damp a term by an amplitude a is the same as to scale its rate by a and its
     prior by 1/a². So the heads share one evaluation of the basis.
 
-    `device` is a torch device, or None for the fused form.
+    `device` is a torch device, or None for the fused form. It may be set until the first step.
     """
 
     def __init__(
@@ -55,19 +55,21 @@ class FactorParams:
         layout: WeightLayout,
         heads: list[Head],
         trunk: Trunk,
+        scales: WidthScales,
         basis: Basis,
         loss: int,
         seed: int,
-        device: str | None,
     ) -> None:
         self.state = state
         self.name = name
         self.layout = layout
         self.heads = heads
         self.trunk = trunk
+        self._scales = scales
         self.basis = basis
         self.loss = loss
-        self.device = device
+        self.device: str | None = None
+        self.is_large = False  # Whether the fused form leaves the hidden layers to torch.
         self.limit = LINEAR_LIMIT if loss == SQUARED else LOG_LIMIT  # Of a head's output.
 
         # Adagrad's rate and prior for each place of the flat vector.
@@ -108,9 +110,18 @@ class FactorParams:
             factors_squares=self["factors_squares"],
         )
 
-    @functools.cached_property
+    @property
+    def stored_names(self) -> dict[str, str]:
+        """For each array that learning changes, its name in the State."""
+        parts = ["weights", "weights_squares", "tally", "skipped", "biases", "factors_squares"]
+        return {part: f"{self.name}/{part}" for part in parts} | {"factors": "table/factors"}
+
+    @property
+    def hidden_weight_count(self) -> int:
+        return self.layout.heads_start - self.layout.gate_count
+
     def places(self) -> Places:
-        """Of all the weights of `definition.Parameters`."""
+        """Of all the weights that the definition reads."""
         columns = np.arange(self.layout.count_inputs // INPUTS)
         return self.layout.places(columns, np.arange(self.layout.inputs), len(self.basis))
 
@@ -127,11 +138,14 @@ class FactorParams:
         trunk = self.trunk
         gate_rates = [trunk.gate_rate, trunk.bias_gate_rate]
         self.rates[: layout.gate_count] = np.resize(gate_rates, layout.gate_count)
-        for layer, width in zip(layout.layers, layout.hidden, strict=True):
+        by_layer = zip(layout.layers, layout.hidden, self._scales.layer_rates, strict=True)
+        for layer, width, scale in by_layer:
             rates = layout.matrix(layer, self.rates)
-            rates[:, : width // 2] = trunk.rate
-            rates[:, width // 2 : width] = trunk.fast_rate
-        layout.matrix(layout.layers[0], self.rates)[: layout.count_inputs] *= trunk.count_rate
+            rates[:, : width // 2] = trunk.rate * scale
+            rates[:, width // 2 : width] = trunk.fast_rate * scale
+        first_layer = layout.hidden_weights(self.rates)
+        first_layer.on_inputs[: layout.count_inputs] *= trunk.count_rate
+        first_layer.on_sums[:] *= self._scales.sums_rate
 
     def _set_head_rates(self, head: Head, output: Output) -> None:
         layout = self.layout
@@ -142,6 +156,7 @@ class FactorParams:
         by_unit[: layout.inputs_start] *= head.count_rate
         by_unit[layout.inputs_start : layout.sums_start] *= head.input_rate
         by_unit[layout.sums_start : layout.hidden_start] *= head.factor_rate
+        by_unit[layout.hidden_start :] *= self._scales.head_rate
         by_unit[layout.inputs_start] = head.rate * head.level_rate  # x begins with a one.
         rates.constant[:] = by_unit[output.first_unit : output.end_unit]
         priors.constant[:] = head.prior
@@ -176,9 +191,11 @@ class FactorParams:
                 drawn = matrix[1:]  # So does the bias.
                 deviation = np.sqrt(2 / len(drawn))
             drawn[:] = random.normal(size=drawn.shape) * deviation
+        layout.hidden_weights(flat).on_sums[:] *= self._scales.sums_spread
 
         # As many hidden units push each class up as down, so that none starts with a bias.
         width = layout.hidden[-1]
+        head_spread = self.trunk.head_spread * self._scales.head_spread
         hidden_signs = [
             random.permutation(np.resize([1, -1], width)) for _ in range(layout.classes)
         ]
@@ -189,7 +206,7 @@ class FactorParams:
             if head.deep:
                 k = number % layout.classes
                 constant = layout.blocks(output, flat).constant
-                on_hidden = hidden_signs[k] / np.sqrt(width) * self.trunk.head_spread
+                on_hidden = hidden_signs[k] / np.sqrt(width) * head_spread
                 constant[layout.hidden_start : layout.hidden_start + width] = on_hidden
                 constant[layout.products_start : layout.hidden_start] = product_signs[k]
         return flat

@@ -1,7 +1,7 @@
 """The default model's whole prediction, from looked-up rows to the blended output.
 
-`predict` is a pure function, with no branch on the data. The torch back end runs it, and tests hold
-the Numba forms equal to it. Its steps are defined in:
+`predict` is a pure function, with no branch on the data. An ONNX file is a trace of it, a GPU runs
+its first step, and tests hold the Numba forms equal to it. Its steps are defined in:
 
     features/definition.py          the numeric inputs and the counts that a batch brings
     networks/factors/definition.py  the heads
@@ -36,9 +36,11 @@ class Parameters(NamedTuple):
 
     network: network.Parameters
     head_limit: float  # No head's output passes this, even if its weights have diverged.
-    weights: Mixers[mixing.Weights]
+    periodic_weights: mixing.Weights
     periodic_drift: mixing.Drift
+    timeless_weights: mixing.Weights
     timeless_drift: mixing.Drift
+    blend_weights: mixing.Weights
 
 
 class LabelScale(NamedTuple):
@@ -76,7 +78,6 @@ class Prediction(NamedTuple):
 
 def predict(parameters: Parameters, batch: Batch) -> Prediction:
     labels = batch.labels
-    weights = parameters.weights
 
     # 1. Each head is a Fourier series in time, whose coefficients depend on the features.
     heads = network.head_outputs(parameters.network, batch.network)  # [B, H × K]
@@ -88,16 +89,16 @@ def predict(parameters: Parameters, batch: Batch) -> Prediction:
     experts = torch.where(labels.is_trained[..., None], experts, prior) + labels.shift[..., None]
 
     # 3. One mixer weighs all the experts, starting from the periodic ones, and follows drift.
-    periodic = mixing.weigh(weights.periodic, experts)
+    periodic = mixing.weigh(parameters.periodic_weights, experts)
     periodic = mixing.follow_drift(parameters.periodic_drift, periodic, batch.periodic)
 
     # 4. Another does the same with only the experts that do not know the time.
-    timeless = mixing.weigh(weights.timeless, experts[..., FIRST_TIMELESS_HEAD:])
+    timeless = mixing.weigh(parameters.timeless_weights, experts[..., FIRST_TIMELESS_HEAD:])
     timeless = mixing.follow_drift(parameters.timeless_drift, timeless, batch.timeless)
 
     # 5. The blend chooses a point between those two, so that a useless cycle costs little.
     both = torch.stack([periodic.output, timeless.output], -1)  # [B, K, 2]
-    blend = mixing.weigh(weights.blend, both)
+    blend = mixing.weigh(parameters.blend_weights, both)
     blended = blend.output.clamp(both.amin(-1), both.amax(-1))  # [B, K]
 
     # 6. Back to the units of the labels.

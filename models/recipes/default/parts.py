@@ -1,5 +1,6 @@
 """The parts of the default model, with their arrays declared in a shard's State."""
 
+import functools
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,12 +12,13 @@ from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.table import CategoryTable
 from fourier_beam.models.losses import POISSON
 from fourier_beam.models.mixing.mixer import Mixer
-from fourier_beam.models.networks.backends import torch_device
 from fourier_beam.models.networks.factors.hyperparameters import Head
 from fourier_beam.models.networks.factors.layout import WeightLayout
 from fourier_beam.models.networks.factors.params import FactorParams
+from fourier_beam.models.networks.factors.widths import WidthScales
 from fourier_beam.models.recipes.builder import Builder
 from fourier_beam.models.recipes.default import tuning
+from fourier_beam.models.settings import ModelSettings
 
 _Each = TypeVar("_Each")
 
@@ -64,15 +66,30 @@ class LabelScales(NamedTuple):
         return LabelScales(*(field[examples] for field in self))
 
 
+def has_category_levels(settings: ModelSettings) -> bool:
+    """Whether the mixers follow each category's drift. Before version 3 they do on every log."""
+    is_wide = len(settings.token_columns) > tuning.MOST_COLUMNS_WITH_LEVELS
+    return settings.versions["default"] < 3 or not is_wide
+
+
+def _width_scales(settings: ModelSettings) -> WidthScales:
+    """Before version 3, the step sizes are the same at every width."""
+    hidden = tuple(settings.hidden)
+    return WidthScales.ones(hidden) if settings.versions["default"] < 3 else WidthScales.of(hidden)
+
+
 def build_parts(build: Builder) -> Parts:
     table = CategoryTable(build.settings, build.state)
     network = _network(build, table.columns)
     build.table = table
     build.networks.append(network)
 
-    def mixer(name: str, experts: int, leading: int, tracks: bool) -> Mixer:
-        return build.mixer(name, experts, leading, tracks, priors=tuning.PRIORS, compact=True)
-
+    mixer = functools.partial(
+        build.mixer,
+        priors=tuning.PRIORS,
+        compact=True,
+        by_category=has_category_levels(build.settings),
+    )
     heads = len(tuning.HEADS)
     mixers = Mixers(
         periodic=mixer("default/mixer", experts=2 * heads, leading=heads, tracks=True),
@@ -104,11 +121,10 @@ def _network(build: Builder, columns: int) -> FactorParams:
         layout=WeightLayout(columns, build.inputs, tuple(settings.hidden), heads, build.outputs),
         heads=heads,
         trunk=trunk,
+        scales=_width_scales(settings),
         basis=undamped,
         loss=build.loss,
         seed=settings.seed,
-        # No size is known at which a GPU would beat the fused form, so --device auto takes none.
-        device=torch_device(settings, weights=0, fused=True),
     )
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.features.batch import Batch
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.table import Piece
 from fourier_beam.models.losses import POISSON
@@ -35,10 +34,11 @@ class Mixing:
         self._saved = inputs.saved_outputs
         self.labels = labels.take(piece.places)
         examples = piece.examples
-        # Only a category that has a row has levels. A count is mixed in its own units.
-        self.examples = replace(examples, shares=examples.shares * (examples.rows > 0))
-        if mixers.blend.loss == POISSON:
-            self.examples = replace(self.examples, target=inputs.raw.target[piece.places])
+        if mixers.periodic.by_category:  # Only a category that has a row has levels.
+            examples = replace(examples, shares=examples.shares * (examples.rows > 0))
+        if mixers.blend.loss == POISSON:  # A count is mixed in its own units.
+            examples = replace(examples, target=inputs.raw.target[piece.places])
+        self._examples = examples
 
     def experts(self, heads: np.ndarray) -> np.ndarray:
         """[H, B, K], from the heads with the prior added."""
@@ -47,19 +47,19 @@ class Mixing:
             heads = np.where(labels.is_trained, heads, labels.prior)
         return heads + labels.shift
 
-    def periodic(self, examples: Batch, experts: np.ndarray) -> np.ndarray:
-        return self._run(self._mixers.periodic, examples, experts)
+    def periodic(self, experts: np.ndarray) -> np.ndarray:
+        return self._run(self._mixers.periodic, experts)
 
-    def timeless(self, examples: Batch, experts: np.ndarray) -> np.ndarray:
-        return self._run(self._mixers.timeless, examples, experts[FIRST_TIMELESS_HEAD:])
+    def timeless(self, experts: np.ndarray) -> np.ndarray:
+        return self._run(self._mixers.timeless, experts[FIRST_TIMELESS_HEAD:])
 
-    def blend(self, examples: Batch, periodic: np.ndarray, timeless: np.ndarray) -> Outputs:
-        blended = self._run(self._mixers.blend, examples, np.stack([periodic, timeless]))
+    def blend(self, periodic: np.ndarray, timeless: np.ndarray) -> Outputs:
+        blended = self._run(self._mixers.blend, np.stack([periodic, timeless]))
         blended = np.clip(blended, np.minimum(periodic, timeless), np.maximum(periodic, timeless))
         return Outputs(
             output=blended * self.labels.scale + self.labels.centre,
             timeless_output=timeless * self.labels.scale + self.labels.centre,
         )
 
-    def _run(self, mixer: Mixer, examples: Batch, experts: np.ndarray) -> np.ndarray:
-        return mixer.run(examples, experts, self._saved[mixer.name])
+    def _run(self, mixer: Mixer, experts: np.ndarray) -> np.ndarray:
+        return mixer.run(self._examples, experts, self._saved[mixer.name])

@@ -76,6 +76,9 @@ PRIORS = Priors(
     shrink=0.035,
     category_shrink=0.34,
 )
+# From version 3 on, a log with more token columns keeps no levels by category. They would take an
+# eighth of the time and two fifths of the memory, and the counts' lifts say nearly the same.
+MOST_COLUMNS_WITH_LEVELS = 12
 LONG_PERIOD_SCALE = 0.5  # The amplitude of the week's frequencies, relative to the day's.
 # With --learning-rate R, every rate above is multiplied by R over this.
 NOMINAL_RATE = 0.3

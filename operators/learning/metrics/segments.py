@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.models.runtime.jit import compiled, helper, read_only
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role, State
 from fourier_beam.operators.events import names
@@ -22,6 +22,9 @@ _NO_TOKEN = 0
 # The bytes of a spelling: whether the name is known yet, and from the next byte on the name.
 _HAS_NAME, _NAME = range(2)
 _NO_ROW = -1
+_NO_PLACE = -1
+_TERMS = len(BRIEF)
+_EVENTS_AT_ONCE = 512
 
 
 class _Table(NamedTuple):
@@ -84,14 +87,13 @@ class Segments:
         row_has_names[pool.first_new :] = names.is_named(pool.new)
 
         table = self._table()
-        # The copies have one layout and are writable, so that Numba compiles the loop once.
         naming_rows = _add_events(
             table,
             order,
             scored.row,
             row_has_names[scored.row] & scored.is_event,
-            np.array(pool.categories, order="C"),
-            np.array(pool.unseen, order="C"),
+            read_only(pool.categories),
+            read_only(pool.unseen),
             np.ascontiguousarray(terms[BRIEF].T),
         )
 
@@ -134,32 +136,43 @@ def _add_events(
     `rows` [B] index `categories` and `unseen`, which are the Pool's. Returns [C, places]: for each
     entry that lacks its name, a row that has it, or _NO_ROW.
     """
-    entries, spellings, sums, known_and_new = table
-    naming_rows = np.full(entries.shape[:2], _NO_ROW)
-    knows_unseen = unseen.shape[1] > 0
-    for i in order:
-        row = rows[i]
-        for column in range(len(entries)):
-            if knows_unseen:
-                for term in range(terms.shape[1]):
-                    known_and_new[column, int(unseen[row, column]), term] += terms[i, term]
-            token = categories[row, column]
-            if token == _NO_TOKEN:
-                continue
-            place = _find_place(entries, column, token)
-            occupant = entries[column, place, _TOKEN]
-            if occupant != token:
-                if occupant != _NO_TOKEN:
-                    if not has_names[i]:
-                        continue
-                    place = _evict_rarest(table, column, token)
-                entries[column, place, _TOKEN] = token
-            entries[column, place, _COUNT] += 1
-            if has_names[i] and not spellings[column, place, _HAS_NAME]:
-                naming_rows[column, place] = row
-            for term in range(terms.shape[1]):
-                sums[column, place, term] += terms[i, term]
+    naming_rows = np.full(table.entries.shape[:2], _NO_ROW)
+    # One column's table fits in the nearest cache, and those of all columns do not.
+    for first in range(0, len(order), _EVENTS_AT_ONCE):
+        for column in range(len(table.entries)):
+            for i in order[first : first + _EVENTS_AT_ONCE]:
+                row = rows[i]
+                if unseen.shape[1]:
+                    _add_terms(table.known_and_new, column, int(unseen[row, column]), terms, i)
+                place = _place_for(table, column, categories[row, column], has_names[i])
+                if place == _NO_PLACE:
+                    continue
+                table.entries[column, place, _COUNT] += 1
+                if has_names[i] and not table.spellings[column, place, _HAS_NAME]:
+                    naming_rows[column, place] = row
+                _add_terms(table.sums, column, place, terms, i)
     return naming_rows
+
+
+@helper
+def _add_terms(sums: np.ndarray, column: int, place: int, terms: np.ndarray, i: int) -> None:
+    """Unsigned indices spare Numba's tests for negative ones."""
+    for term in range(_TERMS):
+        sums[np.uint64(column), np.uint64(place), term] += terms[np.uint64(i), term]
+
+
+@helper
+def _place_for(table: _Table, column: int, token: int, has_name: bool) -> int:
+    """The token's place, which it may have to take first. _NO_PLACE if it does not get in."""
+    if token == _NO_TOKEN:
+        return _NO_PLACE
+    place = _find_place(table.entries, column, token)
+    if place == _NO_PLACE:
+        if not has_name:
+            return _NO_PLACE
+        place = _evict_rarest(table, column, token)
+    table.entries[column, place, _TOKEN] = token
+    return place
 
 
 @helper
@@ -169,12 +182,16 @@ def _first_place(token: int) -> int:
 
 @helper
 def _find_place(entries: np.ndarray, column: int, token: int) -> int:
-    """The token's place, or else the first free one of its set, or else the last of its set."""
-    place = _first_place(token)
-    last = place + _PLACES_IN_SET - 1
-    while place < last and entries[column, place, _TOKEN] not in (token, _NO_TOKEN):
-        place += 1
-    return place
+    """The token's place, or else the first free one of its set, or else _NO_PLACE.
+
+    It looks at all places of the set, since a branch that cannot be foreseen costs more.
+    """
+    first = _first_place(token)
+    found = _NO_PLACE
+    for offset in range(_PLACES_IN_SET - 1, -1, -1):
+        occupant = entries[np.uint64(column), np.uint64(first + offset), _TOKEN]
+        found = first + offset if (occupant == token) | (occupant == _NO_TOKEN) else found
+    return found
 
 
 @helper

@@ -1,9 +1,10 @@
 """A file of any supported format as blocks of rows."""
 
 import codecs
+import functools
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from fourier_beam.operators.sources.files.delimited import Dialect, find_dialect
 from fourier_beam.operators.sources.files.paths import File
 
 _JSON_ROWS = 8192
+_SMALL_DICTIONARY_BYTES = 128 << 10
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -95,9 +97,17 @@ class Reader:
             raise UsageError(f"{file.path}: {_LONG_ROW}" if long else f"{file.path} has no rows")
         return cls(file, "csv", encoding, dialect)
 
-    def blocks(self, only: list[str] | None = None) -> Iterator[Block]:
-        """With `only`, other columns may be left out."""
-        readers = {"parquet": self._parquet, "orc": self._orc, "json": self._json, "csv": self._csv}
+    def blocks(
+        self, only: list[str] | None = None, categories: Collection[str] = ()
+    ) -> Iterator[Block]:
+        """With `only`, other columns may be left out. `categories` may come dictionary-encoded."""
+        parquet = functools.partial(self._parquet, categories=categories)
+        readers: dict[str, Callable[[pa.NativeFile, list[str] | None], _Blocks]] = {
+            "parquet": parquet,
+            "orc": self._orc,
+            "json": self._json,
+            "csv": self._csv,
+        }
         with _explained(self.file, self.encoding), self.file.open() as stream:
             for table, rows, broken in readers[self.format](stream, only):
                 for name, value in self.partition.items():
@@ -113,9 +123,15 @@ class Reader:
         assert self.dialect
         return read_delimited(stream, self.dialect, self.encoding, only)
 
-    def _parquet(self, stream: pa.NativeFile, only: list[str] | None) -> _Blocks:
+    def _parquet(
+        self, stream: pa.NativeFile, only: list[str] | None, categories: Collection[str]
+    ) -> _Blocks:
+        source = _seekable(stream)
+        metadata = pq.read_metadata(source)
         file = pq.ParquetFile(
-            _seekable(stream),
+            source,
+            metadata=metadata,
+            read_dictionary=_with_small_dictionaries(metadata, categories),
             buffer_size=1 << 20,
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",
@@ -157,6 +173,25 @@ def _with(table: pa.Table, column: pa.Field, values: pa.Array) -> pa.Table:
 
 def _seekable(stream: pa.NativeFile) -> pa.NativeFile:
     return stream if stream.seekable() else pa.BufferReader(stream.read())
+
+
+def _with_small_dictionaries(metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
+    """Those of the columns that Parquet stores as a few texts, and a code for each row.
+
+    Read in that form, each text is hashed once for a block, and is never copied for each row.
+    """
+    if not metadata.num_row_groups:
+        return []
+    group = metadata.row_group(0)
+    chunks = (group.column(index) for index in range(group.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.path_in_schema in names
+        and chunk.physical_type == "BYTE_ARRAY"
+        and chunk.has_dictionary_page
+        and chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY_BYTES
+    ]
 
 
 def _typed_blocks(

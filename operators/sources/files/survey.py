@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.comma_lists import split_list
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect import conventions, infer
@@ -135,7 +136,10 @@ def parsed_blocks(
 ) -> Iterator[tuple[Parsed, int]]:
     """Events and rejected rows, with the number of the last row read."""
     end = 0
-    for block in reader.blocks():
+    # A kept column goes to the outputs, where it must have its own type.
+    kept = set(map(plain_name, parser.spec.keep))
+    categories = [name for name in parser.spec.categorical or () if plain_name(name) not in kept]
+    for block in reader.blocks(categories=categories):
         table = with_kept_text(block.table, as_text)
         for cut in wide.cuts(parser.spec, len(block.rows)):
             events, rejected = parser.parse(table[cut], reader.file.path, rows := block.rows[cut])

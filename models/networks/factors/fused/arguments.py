@@ -3,14 +3,15 @@
 O is the heads times the classes, padded to BIAS_LANES.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
-from fourier_beam.models.features.table import FACTORS
+from fourier_beam.models.features.table import FACTORS, Piece
 from fourier_beam.models.networks.factors.layout import Layer, Output
-from fourier_beam.models.networks.factors.params import FactorParams, OutputRules
+from fourier_beam.models.networks.factors.params import Arrays, FactorParams, OutputRules
 from fourier_beam.models.networks.fused_basis import wave_table
 from fourier_beam.models.networks.params import LANES
 from fourier_beam.models.runtime.jit import compiled
@@ -97,6 +98,19 @@ class Examples(NamedTuple):
     target: np.ndarray  # [B]
     weight: np.ndarray  # [B]
 
+    @classmethod
+    def of(cls, piece: Piece, prior: np.ndarray) -> "Examples":
+        batch = piece.examples
+        return cls(
+            event=batch.event,
+            phase=batch.phase,
+            inputs=batch.inputs,
+            counts=piece.counts,
+            prior=prior,
+            target=batch.target,
+            weight=batch.weight,
+        )
+
 
 class Tokens(NamedTuple):
     offsets: np.ndarray  # [B + 1] Example b has the tokens from offsets[b] up to offsets[b + 1].
@@ -104,6 +118,17 @@ class Tokens(NamedTuple):
     shares: np.ndarray  # [T]
     entries: np.ndarray  # [T] In the table's biases.
     rows: np.ndarray  # [T] In its factors.
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Tokens":
+        batch = piece.examples
+        return cls(
+            offsets=batch.offsets,
+            columns=piece.columns,
+            shares=batch.shares,
+            entries=piece.entries,
+            rows=batch.rows,
+        )
 
 
 class Block(NamedTuple):
@@ -138,6 +163,20 @@ class Gradient(NamedTuple):
     biases: np.ndarray  # [place, O]
 
 
+class _Zeros(threading.local):
+    array = np.zeros(0, np.int32)
+
+
+_zeros = _Zeros()
+
+
+def zeros_by_entry(arrays: Arrays) -> np.ndarray:
+    """This thread's `Gradient.place_of_entry`. Steps leave it zero, and it is large to remake."""
+    if len(arrays.biases) > len(_zeros.array):
+        _zeros.array = np.zeros(2 * len(arrays.biases), np.int32)
+    return _zeros.array
+
+
 @compiled
 def _aligned_zeros(size: int) -> np.ndarray:
     """float32 that starts on a cache line, so that no vector straddles two lines."""
@@ -147,19 +186,20 @@ def _aligned_zeros(size: int) -> np.ndarray:
 
 
 @compiled
-def new_block(constants: Constants) -> Block:
+def new_block(constants: Constants, size: int) -> Block:
+    """With units, outputs, pulls and deltas for `size` examples, which is a multiple of BLOCK."""
     sizes = constants.sizes
     terms = constants.waves.shape[1]
     width = len(constants.output_rules.clips)
     return Block(
-        units=_aligned_zeros(BLOCK * sizes.unit_count),
+        units=_aligned_zeros(size * sizes.unit_count),
         bases=_aligned_zeros(BLOCK * terms),
         newest_basis=np.zeros(1, np.int64),
         basis_starts=np.zeros(BLOCK, np.int64),
         coefficients=_aligned_zeros(len(constants.outputs) * BLOCK * sizes.head_units),
-        outputs=np.zeros((BLOCK, width)),
-        pulls=np.zeros(BLOCK * width, np.float32),
-        deltas=_aligned_zeros(BLOCK * sizes.unit_count),
+        outputs=np.zeros((size, width)),
+        pulls=np.zeros(size * width, np.float32),
+        deltas=_aligned_zeros(size * sizes.unit_count),
         values=np.zeros(sizes.classes),
         slope=np.zeros(sizes.classes),
         curvature=np.zeros(sizes.classes),

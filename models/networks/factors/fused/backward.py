@@ -31,12 +31,12 @@ from fourier_beam.models.networks.factors.fused.blocks import (
     totals,
     vectors,
 )
-from fourier_beam.models.networks.factors.fused.forward import basis_rows, bias_start
+from fourier_beam.models.networks.factors.fused.forward import basis_rows, bias_start, token_ahead
 from fourier_beam.models.networks.factors.layout import BIAS_GATE, FACTOR_GATE, GATES
 from fourier_beam.models.networks.factors.params import BIAS, BIAS_LANES, MEAN_SQUARE, SEEN, Arrays
 from fourier_beam.models.networks.params import LANES
 from fourier_beam.models.runtime.jit import helper
-from fourier_beam.models.runtime.simd import fma, load, load64, total, zeros
+from fourier_beam.models.runtime.simd import fma, load, load64, prefetch, total, zeros
 
 
 @helper
@@ -72,15 +72,8 @@ def find_pulls(
 
 
 @helper
-def backward(
-    constants: Constants,
-    weights: np.ndarray,
-    base: int,
-    block: Block,
-    size: int,
-    gradient: np.ndarray,
-) -> None:
-    """From the pulls of `size` examples to the dense weights, and to `block.deltas` of e and m."""
+def heads_backward(constants: Constants, block: Block, size: int, gradient: np.ndarray) -> None:
+    """From the pulls of `size` examples to the heads' weights, and to `block.deltas`."""
     sizes = constants.sizes
     width = block.outputs.shape[1]
     for i in range(size * width, BLOCK * width):
@@ -98,6 +91,15 @@ def backward(
         if share:
             for b in range(size):
                 _pass_to_trunk(constants, output, pulls[b] * share, block, b)
+
+
+@helper
+def hidden_backward(
+    constants: Constants, weights: np.ndarray, base: int, block: Block, gradient: np.ndarray
+) -> None:
+    """From the deltas of h to the hidden layers' weights, and on to the deltas of e."""
+    units = evenly_spaced(block.units, 0, constants.sizes.unit_count)
+    deltas = evenly_spaced(block.deltas, 0, constants.sizes.unit_count)
     for depth in range(len(constants.layers) - 1, -1, -1):
         _layer_backward(constants, depth, weights, base, units, deltas, gradient)
 
@@ -203,6 +205,7 @@ def categories_backward(
     shared_slope = fma(by_product, sums, load(block.deltas, start + sizes.sums_start))
 
     for t in range(np.uint64(tokens.offsets[example]), np.uint64(tokens.offsets[example + 1])):
+        prefetch(gradient.place_of_entry, tokens.entries[token_ahead(tokens, t)])
         entry = tokens.entries[t]
         row = tokens.rows[t]
         share = tokens.shares[t]

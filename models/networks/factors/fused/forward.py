@@ -33,6 +33,8 @@ from fourier_beam.models.networks.params import LANES
 from fourier_beam.models.runtime.jit import helper
 from fourier_beam.models.runtime.simd import fma, load, load64, prefetch, store, zeros
 
+_PREFETCH_TOKENS = 48
+
 
 @helper
 def bias_start(biases: np.ndarray, entry: int, row: int) -> int:
@@ -67,10 +69,9 @@ def choose_basis(
 
 
 @helper
-def prefetch_categories(arrays: Arrays, tokens: Tokens, example: int) -> None:
-    for t in range(np.uint64(tokens.offsets[example]), np.uint64(tokens.offsets[example + 1])):
-        prefetch(arrays.factors, tokens.rows[t] * FACTORS)
-        prefetch(arrays.biases, bias_start(arrays.biases, tokens.entries[t], BIAS))
+def token_ahead(tokens: Tokens, t: int) -> np.uint64:
+    """The token whose rows to prefetch while t is read. Many prefetches at once would stall."""
+    return np.uint64(min(int(np.int64(t)) + _PREFETCH_TOKENS, len(tokens.rows) - 1))
 
 
 @helper
@@ -97,6 +98,7 @@ def pool(
     sums = zeros(block.units)
     squares = zeros(block.units)
     for t in range(first, end):
+        prefetch(arrays.factors, tokens.rows[token_ahead(tokens, t)] * FACTORS)
         gate = arrays.weights[slot, GATES * tokens.columns[t] + FACTOR_GATE]
         factors = load(arrays.factors, tokens.rows[t] * FACTORS) * (tokens.shares[t] * gate)
         sums = sums + factors
@@ -108,6 +110,8 @@ def pool(
     for output in range(0, width, BIAS_LANES):
         pooled = zeros(block.outputs)
         for t in range(first, end):
+            upcoming = tokens.entries[token_ahead(tokens, t)]
+            prefetch(arrays.biases, bias_start(arrays.biases, upcoming, BIAS) + output)
             gate = arrays.weights[slot, GATES * tokens.columns[t] + BIAS_GATE]
             place = bias_start(arrays.biases, tokens.entries[t], BIAS) + output
             pooled = fma(load64(arrays.biases, place), tokens.shares[t] * gate, pooled)
@@ -115,21 +119,42 @@ def pool(
 
 
 @helper
-def forward(constants: Constants, weights: np.ndarray, base: int, block: Block, size: int) -> None:
-    """Finish `block.outputs`, once `pool` has had the block's `size` examples."""
+def hidden_forward(
+    constants: Constants, weights: np.ndarray, base: int, block: Block, size: int
+) -> None:
+    """Put h in z, once `pool` has had the block's `size` examples."""
     sizes = constants.sizes
     for j in range(size * sizes.unit_count, BLOCK * sizes.unit_count, LANES):
         store(block.units, j, zeros(block.units))
     units = evenly_spaced(block.units, 0, sizes.unit_count)
     for depth in range(len(constants.layers)):
         _hidden_layer(constants, depth, weights, base, units)
+
+
+@helper
+def heads_forward(constants: Constants, weights: np.ndarray, base: int, block: Block) -> None:
+    """Finish `block.outputs`, once z is whole."""
+    head_units = constants.sizes.head_units
+    units = evenly_spaced(block.units, 0, constants.sizes.unit_count)
     basis = basis_rows(block)
     for output in range(len(constants.outputs)):
-        head_units = sizes.head_units
         coefficients = evenly_spaced(block.coefficients, output * BLOCK * head_units, head_units)
         series = _series(constants, output, weights, base, basis, units, coefficients)
         for b in range(BLOCK):
             block.outputs[b, output] += series[b]
+
+
+@helper
+def write_heads(
+    constants: Constants, prior: np.ndarray, example: int, block: Block, b: int, heads: np.ndarray
+) -> None:
+    """Add the prior, and keep the outputs of a network that has diverged within bounds."""
+    classes = constants.sizes.classes
+    limit = constants.rule.limit
+    for head in range(len(heads)):
+        for k in range(classes):
+            value = prior[example, k] + block.outputs[b, head * classes + k]
+            heads[head, example, k] = 0.0 if np.isnan(value) else min(max(value, -limit), limit)
 
 
 @helper
