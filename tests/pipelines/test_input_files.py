@@ -4,8 +4,11 @@ import json
 import re
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from fourier_beam.operators.sources.files import formats
+from fourier_beam.operators.sources.files.paths import File
 from tests.helpers import FLAGS, air_quality, assert_same, events, learn
 
 FRAME = events(300, days=6, start="2024-03-11")[["id", "ts", "x", "c", "y"]]
@@ -219,20 +222,36 @@ def test_files_laid_out_as_published_ones_run_as_they_are(run, tmp_path):
     assert found.prediction.tolist() == expected.prediction.tolist()
 
 
-def test_parquet_dictionaries_give_the_results_of_plain_columns(run, tmp_path):
+def test_parquet_dictionaries_give_the_results_of_plain_columns(run, tmp_path, monkeypatch):
     """A categorical column with a small dictionary is read in that form, unless it is kept."""
+    monkeypatch.setattr(formats, "CHUNK_ROWS", 200)
     frame = events(600, days=3)
     frame.loc[::7, "c"] = None
+    frame["user"] = [{"country": shop[:1], "age": 30} for shop in frame.shop]
+    frame["tags"] = frame.shop.map(list)
+    frame["bytes"] = frame.shop.map(str.encode)
     frame = frame.astype({"y": str}).replace({"y": {"nan": None}})
     frame.loc[5, "y"] = "perhaps"
     results = []
     for has_dictionaries in (True, False):
         path = tmp_path / f"{has_dictionaries}.parquet"
         frame.to_parquet(path, use_dictionary=has_dictionaries, row_group_size=250)
-        results.append(run(path, "--categorical", "shop", "--keep", "shop"))
+        categorical = "shop,user.country,tags,bytes"
+        results.append(run(path, "--categorical", categorical, "--keep", "shop"))
     encoded, plain = results
     assert_same(encoded.predictions, plain.predictions)
     assert len(plain.rejected) == 1
     pd.testing.assert_frame_equal(
         encoded.rejected.drop(columns="source"), plain.rejected.drop(columns="source")
     )
+
+
+@pytest.mark.parametrize(("group_rows", "is_encoded"), [(600, True), (500, True), (10, False)])
+def test_small_row_groups_do_not_make_small_blocks(tmp_path, monkeypatch, group_rows, is_encoded):
+    monkeypatch.setattr(formats, "CHUNK_ROWS", 250)
+    path = tmp_path / "events.parquet"
+    events(600, days=3).to_parquet(path, row_group_size=group_rows)
+    reader = formats.Reader.of(File(str(path), size=0, modified=0), set(), "utf-8")
+    tables = [block.table for block in reader.blocks(categories=["c"])]
+    assert list(map(len, tables)) == [250, 250, 100]
+    assert pa.types.is_dictionary(tables[0]["c"].type) == is_encoded

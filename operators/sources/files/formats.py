@@ -178,20 +178,24 @@ def _seekable(stream: pa.NativeFile) -> pa.NativeFile:
 def _with_small_dictionaries(metadata: pq.FileMetaData, names: Collection[str]) -> list[str]:
     """Those of the columns that Parquet stores as a few texts, and a code for each row.
 
-    Read in that form, each text is hashed once for a block, and is never copied for each row.
+    Read in that form, each text is hashed once for a block, and is never copied for each row. But
+    Arrow then ends a block with each row group, and fails on a nested column.
     """
     if not metadata.num_row_groups:
         return []
     group = metadata.row_group(0)
-    chunks = (group.column(index) for index in range(group.num_columns))
-    return [
-        chunk.path_in_schema
-        for chunk in chunks
-        if chunk.path_in_schema in names
-        and chunk.physical_type == "BYTE_ARRAY"
-        and chunk.has_dictionary_page
-        and chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY_BYTES
-    ]
+    if group.num_rows < min(CHUNK_ROWS, metadata.num_rows):
+        return []
+    chosen = []
+    for index, column in enumerate(metadata.schema):
+        is_nested = column.path != column.name or column.max_repetition_level > 0
+        is_text = column.physical_type == "BYTE_ARRAY"
+        chunk = group.column(index)
+        if column.name not in names or is_nested or not (is_text and chunk.has_dictionary_page):
+            continue
+        if chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY_BYTES:
+            chosen.append(column.name)
+    return chosen
 
 
 def _typed_blocks(
