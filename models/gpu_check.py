@@ -21,7 +21,7 @@ _MICRO_BATCH_EVENTS = 64
 # With more categories in a column than a key may keep, the trial also evicts some.
 _CATEGORIES = 40
 _HASH_BITS = 5
-_TOLERANCE = 2e-3  # In predictions, of labels that lie from 0 to 1.
+_TOLERANCE = 2e-3  # In predictions of labels that are 0 or 1, or as a share of larger ones.
 
 NewBank = Callable[[ModelSettings], Any]  # Makes a `ModelBank` that takes the GPU unchecked.
 
@@ -61,7 +61,9 @@ def _fault(settings: ModelSettings, new_bank: NewBank) -> str | None:
         again = _predictions(settings, new_bank)
     except RuntimeError as error:
         return f"fails: {str(error).splitlines()[0]}"
-    gap = float(np.abs(on_gpu - on_cpu).max())
+    # Where a model's predictions explode, so does their rounding.
+    scales = np.abs(on_cpu).max(axis=1, keepdims=True).clip(min=1)
+    gap = float((np.abs(on_gpu - on_cpu) / scales).max())
     if not gap <= _TOLERANCE:
         return f"gives numbers that differ from the CPU's by {gap:.2g}"
     if not np.array_equal(on_gpu, again):
@@ -70,14 +72,17 @@ def _fault(settings: ModelSettings, new_bank: NewBank) -> str | None:
 
 
 def _predictions(settings: ModelSettings, new_bank: NewBank) -> np.ndarray:
-    """What new models predict while they learn made-up events of one key."""
+    """What new models predict while they learn made-up events of one key.
+
+    There is a row for each model and micro-batch.
+    """
     bank = new_bank(settings)
     (slot,) = bank.keys.add(np.ones(1, np.int64))
     events, labels = _events(settings, slot)
     examples = Examples(np.arange(len(labels)), events.slot, events.batch_start, labels)
     saved = {name: np.zeros(len(labels), kind) for name, kind in bank.saved_types.items()}
     values = bank.run(events, StepPlan.of(predict=examples, learn=examples), saved).values
-    return np.concatenate([by_model.ravel() for by_model in values.values()])
+    return np.concatenate([by_model.reshape(_MICRO_BATCHES, -1) for by_model in values.values()])
 
 
 def _events(settings: ModelSettings, slot: int) -> tuple[Features, np.ndarray]:
@@ -85,8 +90,9 @@ def _events(settings: ModelSettings, slot: int) -> tuple[Features, np.ndarray]:
     random = np.random.default_rng(0)
     size = _MICRO_BATCHES * _MICRO_BATCH_EVENTS
     column_count = len(settings.token_columns)
-    numeric = random.normal(size=(size, max(len(settings.numeric or ()), 1)))
-    labels = numeric[:, 0] + random.logistic(size=size) > 0
+    # A user's network may take a number as an index, so the numbers are 0 or 1 too.
+    numeric = random.choice([0.0, 1.0], size=(size, max(len(settings.numeric or ()), 1)))
+    labels = 2 * numeric[:, 0] + random.logistic(size=size) > 1
     columns = np.tile(np.arange(column_count, dtype=np.uint16), size)
     times = np.arange(size) // _MICRO_BATCH_EVENTS * settings.width
     events = Features(

@@ -75,3 +75,15 @@ class Recurrent(nn.Module):
     def forward(self, scaled):
         states, _ = self.lstm(scaled[:, :, None])
         return self.last(states[:, -1])
+
+
+class Vocabulary(nn.Module):
+    """Its first numeric feature is an index, from 0 to 23."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.embedding = nn.Embedding(24, 4)
+        self.last = nn.Linear(4, outputs)
+
+    def forward(self, numeric):
+        return self.last(self.embedding(numeric[:, 0].long()))

@@ -60,6 +60,7 @@ class SimulatedGpu:
         self.sent_shapes = []
         self.graphs = []
         self.error = 0.0  # It is added to every product of matrices.
+        self.rounds_outwards = False  # Whether such products are larger by one last digit.
         self._on_device = weakref.WeakSet()
         self._pinned = weakref.WeakSet()
         self._on_their_way = []
@@ -160,6 +161,8 @@ class SimulatedGpu:
         result = function(*arguments, **keywords)
         if name == "mm" and self.error:
             result += self.error
+        if name == "mm" and self.rounds_outwards:
+            result.nextafter_(2 * result)
         self.mark(result)
         if self._capturing:
             self._capturing.operations.append(Operation(function, arguments, keywords, result))

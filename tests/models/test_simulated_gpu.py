@@ -14,6 +14,7 @@ from benchmarks import ad_log
 from fourier_beam import Learner, Scorer, Spec, UsageError
 from fourier_beam.models import bank, gpu_check
 from fourier_beam.models.networks import backends
+from fourier_beam.models.runtime.cuda_graphs import GraphedFunction
 from fourier_beam.models.runtime.devices import Device
 from fourier_beam.models.state import State
 from tests.helpers import TASKS, assert_same, events, learn, spec
@@ -196,6 +197,22 @@ def test_the_check_trains_the_jobs_own_model(simulated_gpu, monkeypatch):
     assert sentence(hidden="300,200", **TASKS["count"]).startswith("Device: cuda")
     assert tried == [(device, "default", (300, 200), "count") for device in ("cpu", "auto", "auto")]
     assert simulated_gpu.counts["launches"]
+
+
+def test_the_check_gives_a_network_no_index_outside_its_vocabulary(simulated_gpu):
+    frame = events(200, days=2)
+    frame["x"] = frame.ts.dt.hour
+    settings = {"base_network": "tests.networks:Vocabulary", "categorical": ()}
+    on_gpu = learn(frame, device="cuda", **settings)
+    pd.testing.assert_frame_equal(on_gpu, learn(frame, device="cpu", **settings), rtol=1e-3)
+
+
+def test_rounding_passes_the_check_in_a_model_whose_predictions_explode(simulated_gpu):
+    """As those of this one do, on the check's events."""
+    simulated_gpu.rounds_outwards = True
+    settings = {"model": "fmlp-vector", "hidden": "1024,512,256", **TASKS["count"]}
+    assert sentence(device="cuda", **settings).startswith("Device: cuda")
+    assert not GraphedFunction.reason_given_up
 
 
 @pytest.mark.parametrize("error", [0.05, float("nan")])
