@@ -23,6 +23,7 @@ from fourier_beam.models.networks.params import Shape, padded
 from fourier_beam.models.recipes.default import definition as default
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.tasks.binary import SUREST
+from fourier_beam.models.tasks.count import LARGEST_LOG
 
 
 class Events(NamedTuple):
@@ -191,7 +192,7 @@ def _link(settings: ModelSettings, outputs: Tensor) -> Tensor:
     if loss == SOFTMAX:
         return outputs.softmax(1)
     if loss == POISSON:
-        return outputs.clamp(-LOG_LIMIT, 3 * LOG_LIMIT).exp()
+        return outputs.clamp(-LOG_LIMIT, LARGEST_LOG).exp()
     return outputs
 
 

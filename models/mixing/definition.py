@@ -81,9 +81,8 @@ def follow_drift(drift: Drift, mixed: Mixed, batch: Batch) -> Mixed:
     fade = fading(batch.tick - drift.tick - 1, drift.time_scales)  # [B, 1, S]
     overall = drift.overall.residual * fade / (drift.overall.evidence * fade + shrink)
     evidence = drift.relative.evidence * fade + shrink * slow**2
-    evidence = torch.where(
-        evidence > 0, evidence, 1.0
-    )  # Then the output is zero, and so the level.
+    # The evidence is zero only where `slow` is, and there the level is to be 0 and not 0 / 0.
+    evidence = torch.where(evidence > 0, evidence, 1.0)
     relative = drift.relative.residual * fade * slow / evidence  # [B, K, S]
     relative = torch.cat([relative[..., :-1], drift.intercept.expand_as(slow)], -1)
 

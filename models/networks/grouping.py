@@ -41,7 +41,8 @@ class Grouping(NamedTuple):
 
         # Start a run at each group's first token, and after every `run_length` more.
         position_in_group = positions - groups.gather(1, group_of_token)
-        runs, run_of_token = _stretches(position_in_group & (run_length - 1) == 0, run_count)
+        is_first_of_run = position_in_group % run_length == 0
+        runs, run_of_token = _stretches(is_first_of_run, run_count)
 
         # Each group of the padding takes one of the empty runs at the end.
         is_real = groups[:, :-1] < tokens

@@ -5,6 +5,8 @@ import numpy as np
 from fourier_beam.models.losses import LOG_LIMIT, POISSON
 from fourier_beam.models.tasks.base import ScaledLabels, Task
 
+# An output is a network's plus the logarithm of the usual count, so it may pass LOG_LIMIT.
+LARGEST_LOG = 3 * LOG_LIMIT
 _TINY = 1e-300  # Makes 0 × log 0 come out as zero.
 
 
@@ -25,7 +27,7 @@ class Count(Task):
         return ScaledLabels(labels / usual, centre=np.log(usual), scale=1.0)
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
-        return np.exp(np.clip(outputs, -LOG_LIMIT, 3 * LOG_LIMIT))
+        return np.exp(np.clip(outputs, -LOG_LIMIT, LARGEST_LOG))
 
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         mean = values[:, 0]

@@ -64,7 +64,8 @@ def _fnv(
             last = data[np.uint64(end - 1)]
             is_trimmed = min(data[np.uint64(start)], last) > _SPACE
             odd_kinds = _NOT_ASCII | _POINT if last == _ZERO else _NOT_ASCII
-            is_plain[i] = is_trimmed & (kinds & odd_kinds == 0)
+            has_no_odd_byte = (kinds & odd_kinds) == 0
+            is_plain[i] = is_trimmed & has_no_odd_byte
     return hashes, is_plain
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import apache_beam as beam
@@ -223,8 +224,16 @@ def test_the_exporter_gets_the_jobs_options_for_a_remote_folder(monkeypatch):
     exporter = onnx_exporter.OnnxExporter("gs://bucket/out", "owner")
     exporter.note_checkpoint()
     variables = psutil.Process(exporter._process.pid).environ()
-    passed = json.loads(variables[onnx_exporter._OPTIONS_VARIABLE])
-    assert passed["s3_endpoint_url"] == "http://127.0.0.1:1"
+
+    # The same program with the same variables, which ends at once since it is told of nothing.
+    program = (
+        f"import runpy; runpy.run_module({onnx_exporter.__name__!r}, run_name='__main__');"
+        "from fourier_beam.operators.storage import file_system_options;"
+        "print(file_system_options()['s3_endpoint_url'])"
+    )
+    command = [sys.executable, "-c", program, "gs://bucket/out", "owner"]
+    printed = subprocess.check_output(command, env=variables, stdin=subprocess.DEVNULL, text=True)
+    assert printed == "http://127.0.0.1:1\n"
 
 
 def test_a_file_of_the_users_is_never_replaced_or_removed(cli, run, tmp_path):
