@@ -15,45 +15,24 @@ from typing import Any
 import numpy as np
 
 from benchmarks import clicks, commands, peers, recovery
+from benchmarks.prequential import learned, loss
 from benchmarks.streams import Stream, all_streams
-from fourier_beam import Learner, Spec
 
 MODELS = ("default", "default-1", "fmlp")
 LARGER_NETWORKS = ("128,64", "256,128", "1024,512,256")
 TITLES = ("Stream", "Events", "Delay", *MODELS, "VW", "River", "÷ default-1", "÷ VW", "Verdict")
 
 
-def learned(stream: Stream, model: str, **settings: Any) -> tuple[np.ndarray, Learner]:
-    """The predictions in the stream's order. Every stream gets the same periods."""
-    spec = Spec(
-        time="t",
-        target="y",
-        id="row",
-        task=stream.task,
-        period="1d,7d",
-        micro_batch=stream.micro_batch,
-        label_delay=stream.delay,
-        numeric=stream.numeric,
-        categorical=stream.categorical,
-        text=stream.text,
-        model=model,
-        **settings,
-    )
-    learner = Learner(spec)
-    frame = stream.frame[["t", "y", *spec.features]].rename_axis("row")
-    return learner.learn(frame).sort_values("id").prediction.to_numpy(), learner
-
-
 def ours(stream: Stream, model: str) -> tuple[float, str]:
     """The loss and the verdict on the cycle."""
     predictions, learner = learned(stream, model)
-    return peers.loss(stream, predictions), learner.summary()["periodic_gain"]["verdict"]
+    return loss(stream, predictions), learner.summary()["periodic_gain"]["verdict"]
 
 
 def row(stream: Stream) -> tuple[str, ...]:
     (default, verdict), (first, _), (fmlp, _) = (ours(stream, model) for model in MODELS)
     vw, river = (min(peer(stream).values()) for peer in (peers.vowpal_wabbit, peers.river))
-    losses = (f"{loss:#.4g}".rstrip(".") for loss in (default, first, fmlp, vw, river))
+    losses = (f"{figure:#.4g}".rstrip(".") for figure in (default, first, fmlp, vw, river))
     size = f"{len(stream.frame):,}"
     return (
         stream.name,
@@ -101,9 +80,9 @@ def widths() -> None:
     news = map(clicks.news, (0, 2, 3), (8.0, 3.0, 24.0))
     planted = map(clicks.planted, (4, 2, 8, 4), (0, 0, 0, 4))
     for stream in (*news, *planted, clicks.flat(), clicks.intricate()):
-        default = peers.loss(stream, learned(stream, "default")[0])
+        default = loss(stream, learned(stream, "default")[0])
         others = (learned(stream, "default", **change)[0] for change in changes)
-        ratios = (peers.loss(stream, predictions) / default for predictions in others)
+        ratios = (loss(stream, predictions) / default for predictions in others)
         commands.row(stream.name, f"{default:.4f}", *(f"{ratio:.4f}" for ratio in ratios))
 
 

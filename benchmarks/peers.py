@@ -13,6 +13,7 @@ import pandas as pd
 import vowpalwabbit
 from river import linear_model, optim
 
+from benchmarks.prequential import loss
 from benchmarks.streams import Stream
 
 # Namespaces: x features, c hour and weekday, w hour of week, s sines and cosines.
@@ -28,15 +29,6 @@ VW_TIME_FEATURES = [
 ]
 VW_RATES = [0.03, 0.1, 0.3, 1.0, 3.0]
 RIVER_RATES = [0.02, 0.1, 0.5]
-
-
-def loss(stream: Stream, predictions: np.ndarray) -> float:
-    """Log loss or RMSE over the labelled rows."""
-    labelled = stream.frame.y.notna().to_numpy()
-    y, p = stream.frame.y.to_numpy()[labelled], predictions[labelled]
-    if stream.task == "regression":
-        return float(np.sqrt(np.mean((y - p) ** 2)))
-    return float(-np.mean(np.log(np.clip(np.where(y == 1, p, 1 - p), 1e-7, 1))))
 
 
 def _schedule(stream: Stream) -> list[tuple[bool, int]]:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import clicks, peers
-from benchmarks.accuracy import learned
+from benchmarks import clicks, prequential
+from benchmarks.prequential import learned
 from fourier_beam import Learner, Scorer, UsageError
 from fourier_beam.models.networks import backends
 from tests.helpers import TASKS, assert_same, events, learn, spec
@@ -79,7 +79,7 @@ def test_a_wide_network_loses_nothing_on_interactions_where_version_2_lost():
     stream = clicks.planted(size=100_000, values=100)
 
     def loss(**settings):
-        return peers.loss(stream, learned(stream, "default", **settings)[0])
+        return prequential.loss(stream, learned(stream, "default", **settings)[0])
 
     default_size = loss()
     assert loss(hidden="512") < 1.001 * default_size
@@ -90,7 +90,7 @@ def test_a_wide_network_gains_where_there_is_much_to_learn():
     stream = clicks.intricate(size=300_000)
     narrow, _ = learned(stream, "default")
     wide, _ = learned(stream, "default", hidden="256,128")
-    assert peers.loss(stream, wide) < 0.997 * peers.loss(stream, narrow)
+    assert prequential.loss(stream, wide) < 0.997 * prequential.loss(stream, narrow)
 
 
 @pytest.mark.parametrize(("version", "keeps_levels"), [(2, True), (3, False)])
