@@ -8,6 +8,7 @@ generated click logs, larger networks on those, and the recovery from bad values
 """
 
 import argparse
+import statistics
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -71,19 +72,28 @@ def click_logs() -> None:
     commands.row("A new ad on a new site", *(f"{r.min():.2%} to {r.max():.2%}" for r in rates))
 
 
+def _mean_loss(stream: Stream, seeds: int, **settings: Any) -> float:
+    runs = (learned(stream, "default", seed=seed, **settings) for seed in range(seeds))
+    return statistics.mean(loss(stream, predictions) for predictions, _ in runs)
+
+
+def _widths_on(stream: Stream, seeds: int = 1) -> None:
+    default = _mean_loss(stream, seeds)
+    ratios = (_mean_loss(stream, seeds, hidden=hidden) / default for hidden in LARGER_NETWORKS)
+    commands.row(stream.name, seeds, f"{default:.4f}", *(f"{ratio:.4f}" for ratio in ratios))
+
+
 def widths() -> None:
-    """The default size with another seed shows how much of a difference is chance."""
     titles = [f"`{hidden}` ÷ it" for hidden in LARGER_NETWORKS]
-    commands.row("Log loss", "Default size", "Another seed ÷ it", *titles)
-    changes: list[dict[str, Any]] = [{"seed": 1}]
-    changes += [{"hidden": hidden} for hidden in LARGER_NETWORKS]
-    news = map(clicks.news, (0, 2, 3), (8.0, 3.0, 24.0))
-    planted = map(clicks.planted, (4, 2, 8, 4), (0, 0, 0, 4))
-    for stream in (*news, *planted, clicks.flat(), clicks.intricate()):
-        default = loss(stream, learned(stream, "default")[0])
-        others = (learned(stream, "default", **change)[0] for change in changes)
-        ratios = (loss(stream, predictions) / default for predictions in others)
-        commands.row(stream.name, f"{default:.4f}", *(f"{ratio:.4f}" for ratio in ratios))
+    commands.row("Log loss", "Seeds", "Default size", *titles)
+    for stream in map(clicks.news, (0, 2, 3), (8.0, 3.0, 24.0)):
+        _widths_on(stream)
+    for rank in (4, 2, 8):
+        _widths_on(clicks.planted(rank))
+    # Here the seed alone moves the loss by more than the width does.
+    _widths_on(clicks.planted(rank=4, useless=4), seeds=6)
+    _widths_on(clicks.flat())
+    _widths_on(clicks.intricate())
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Our predictions for a stream, and the loss of any learner's. Tests use it, so it needs no peer."""
+"""Our predictions for a stream, and any learner's loss. It imports no peer, for the tests."""
 
 from typing import Any
 
