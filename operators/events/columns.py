@@ -68,6 +68,30 @@ def flattened(table: pa.Table) -> pa.Table:
 
 
 def with_plain_types(table: pa.Table) -> pa.Table:
+    """Nested fields as columns, with no pandas Period and no view of text or bytes."""
+    table = _with_period_starts(flattened(table))
+    for index, field in enumerate(table.schema):
+        plain_type = _without_views(field.type)
+        if plain_type != field.type:
+            table = table.set_column(index, field.name, table.column(index).cast(plain_type))
+    return table
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars keeps text as views, which few of Arrow's functions take."""
+    if kind == pa.string_view():
+        return pa.large_string()
+    if kind == pa.binary_view():
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        item_type = _without_views(kind.value_type)
+        return kind if item_type == kind.value_type else pa.large_list(item_type)
+    return kind
+
+
+def _with_period_starts(table: pa.Table) -> pa.Table:
     """Replace each pandas Period, which is stored as a count of its unit, by its start."""
     for index, field in enumerate(table.schema):
         metadata = field.metadata or {}

@@ -16,7 +16,7 @@ Data = TypeVar("Data", pa.Table, pd.DataFrame, list[dict[str, Any]])
 def columns_of(data: Data) -> Columns:
     try:
         if isinstance(data, pd.DataFrame):
-            return Columns(_from_pandas(data))
+            return Columns(with_plain_types(_from_pandas(data)))
         if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
             return Columns(records.table_of([records.flat_record(row) for row in data]))
         return Columns(with_plain_types(pa.table(data)))

@@ -5,11 +5,13 @@ import re
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from fourier_beam import Learner
 from fourier_beam.operators.sources.files import formats
 from fourier_beam.operators.sources.files.paths import File
-from tests.helpers import FLAGS, air_quality, assert_same, events, learn
+from tests.helpers import FLAGS, air_quality, assert_same, events, learn, spec
 
 FRAME = events(300, days=6, start="2024-03-11")[["id", "ts", "x", "c", "y"]]
 FRAME["x"] = (FRAME.x * 1000).round(2)
@@ -255,3 +257,21 @@ def test_small_row_groups_do_not_make_small_blocks(tmp_path, monkeypatch, group_
     tables = [block.table for block in reader.blocks(categories=["c"])]
     assert list(map(len, tables)) == [250, 250, 100]
     assert pa.types.is_dictionary(tables[0]["c"].type) == is_encoded
+
+
+VIEWS = {
+    "text": pa.array(FRAME.c, pa.string()).cast(pa.string_view()),
+    "bytes": pa.array(FRAME.c, pa.string()).cast(pa.binary_view()),
+    "list": pa.array(FRAME.c.map(list), pa.large_list(pa.string_view())),
+    "dictionary": pa.array(FRAME.c.tolist(), pa.string_view()).dictionary_encode(),
+}
+
+
+@pytest.mark.parametrize("kind", VIEWS)
+def test_views_as_polars_makes_them_give_the_results_of_plain_text(run, tmp_path, kind):
+    expected = learn(FRAME)
+    table = pa.table(FRAME.drop(columns="c")).append_column("c", VIEWS[kind])
+    assert_same(Learner(spec()).learn(table).to_pandas(), expected)
+    if kind != "dictionary":  # Arrow writes no such Parquet.
+        pq.write_table(table, tmp_path / "views.parquet")
+        assert_same(run(tmp_path / "views.parquet").predictions, expected)

@@ -19,7 +19,6 @@ from fourier_beam.operators.autodetect.infer import FROM_PATH
 from fourier_beam.operators.events import rejects
 from fourier_beam.operators.events.columns import (
     Header,
-    flattened,
     require_limits,
     with_plain_types,
 )
@@ -203,14 +202,14 @@ def _typed_blocks(
 ) -> _Blocks:
     first = 1
     for batch in batches:
-        table = with_plain_types(flattened(pa.table(batch)))
+        table = with_plain_types(pa.table(batch))
         for index, name in enumerate(table.column_names):
             if name in instants:
                 table = table.set_column(index, name, table[index].cast(pa.timestamp("us", "UTC")))
         yield table, np.arange(first, first + batch.num_rows), []
         first += batch.num_rows
     if first == 1:
-        yield flattened(schema.empty_table()), np.empty(0, int), []
+        yield with_plain_types(schema.empty_table()), np.empty(0, int), []
 
 
 def _cut_lines(text: io.TextIOWrapper) -> Iterator[str]:
