@@ -34,7 +34,7 @@ _SHARE_OF_LISTS = 0.02
 # The most by which rounding to float32 may move a numeric feature, in its standard deviations.
 _MOST_ROUNDING = 0.005
 # The values whose tokens the metadata has. Each tries one rule of the normalisation.
-_TEST_VALUES = ("abc", " ABC ", "42", "42.0", "-1.5", "", "Zürich", "ΟΔΟΣ", "東京")
+_TEST_VALUES = ("abc", " ABC ", "\x1fabc\u00a0", "42", "42.0", "-1.5", "", "Zürich", "ΟΔΟΣ", "東京")
 
 
 class Export(NamedTuple):

@@ -125,7 +125,7 @@ def test_on_10_000_real_flights_seen_and_unseen(flights, export, tmp_path):
 @pytest.mark.long
 def test_the_java_example_builds_and_gives_what_a_scorer_gives(export, tmp_path):
     need("java", "mvn")
-    spellings = {"a": " Zürich", "b": "ΟΔΟΣ", "c": "7.0", "d": "İzmir\u00a0", "e": "東京🚀"}
+    spellings = {"a": "\x1c Zürich", "b": "ΟΔΟΣ", "c": "7.0", "d": "İzmir\u00a0", "e": "東京🚀"}
     frame = stream(3000, days=30)
     frame["Straße"] = frame.c.map(spellings)
     floats = [1e-5, 1e-6, -1.5e-7, 0.0, -0.0, 2.5, 3e9, 1e10, 1e10 + 0.5, -9e15, 1e16, 1.25e21]

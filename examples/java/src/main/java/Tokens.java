@@ -8,8 +8,9 @@ import java.util.stream.Collectors;
 
 /** Turns a column's name and a value into the token that an exported model takes. */
 final class Tokens {
-  private static final Pattern OUTER_SPACE = Pattern.compile("(?U)^\\s+|\\s+$");
-  private static final Pattern SEPARATORS = Pattern.compile("(?U)[\\s_-]+");
+  private static final String SPACE = "[\\p{IsWhite_Space}\\x1C-\\x1F]";
+  private static final Pattern OUTER_SPACE = Pattern.compile("^" + SPACE + "+|" + SPACE + "+$");
+  private static final Pattern SEPARATORS = Pattern.compile("[" + SPACE + "_-]+");
   private static final Pattern ZERO_FRACTION = Pattern.compile("^(-?\\d+|.*:\\d\\d)\\.0+$");
   private static final double EXACT_FLOAT_LIMIT = 0x1p53;
 
