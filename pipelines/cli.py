@@ -81,12 +81,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_flags(forecast, ["holidays", *_SPELLING])
 
     serve = add("serve", "answer HTTP requests by a checkpoint", beam=False)
-    serve.add_argument(
-        "--checkpoint",
-        required=True,
-        metavar="DIR",
-        help="a run's folder, or one checkpoint's JSON file",
-    )
+    _add_checkpoint_flag(serve)
     serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     serve.add_argument("--port", type=int, default=8080, help="default: %(default)s")
     serve.add_argument(
@@ -98,12 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     export = add("export", "write a checkpoint's model as an ONNX file", beam=False)
-    export.add_argument(
-        "--checkpoint",
-        required=True,
-        metavar="DIR",
-        help="a run's folder, or one checkpoint's JSON file",
-    )
+    _add_checkpoint_flag(export)
     export.add_argument("--output", required=True, metavar="FILE", help="such as model.onnx")
 
     periods = add("periods", "find the periods of a target", beam=False)
@@ -131,6 +121,15 @@ def build_parser() -> argparse.ArgumentParser:
     demo = add("demo", "learn which 2013 New York flights arrive late", beam=True)
     demo.add_argument("--output", metavar="DIR", help="default: fourier-beam-demo, replaced")
     return parser
+
+
+def _add_checkpoint_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--checkpoint",
+        required=True,
+        metavar="DIR",
+        help="a run's folder, or one checkpoint's JSON file",
+    )
 
 
 def _set_up_logging() -> None:

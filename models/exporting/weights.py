@@ -101,7 +101,9 @@ def _default_parameters(parts: Parts, slot: int) -> tuple[default.Parameters, Te
 
 
 def _default(parts: Parts, slot: int, by_slot: ModelInputs) -> whole.DefaultModel:
-    table, network, mixers = parts
+    table = parts.table
+    network = parts.network
+    mixers = parts.mixers
     counts = table.counts()
     only_slot = np.array([slot])
     parameters, gates = _default_parameters(parts, slot)

@@ -17,11 +17,7 @@ import pyarrow.parquet as pq
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect.infer import FROM_PATH
 from fourier_beam.operators.events import rejects
-from fourier_beam.operators.events.columns import (
-    Header,
-    require_limits,
-    with_plain_types,
-)
+from fourier_beam.operators.events.columns import Header, require_limits, with_plain_types
 from fourier_beam.operators.events.lines import read_lines
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_ROW_BYTES, UnreadableError
 from fourier_beam.operators.events.rows import CHUNK_ROWS
@@ -188,13 +184,16 @@ def _with_small_dictionaries(metadata: pq.FileMetaData, names: Collection[str]) 
     chosen = []
     for index, column in enumerate(metadata.schema):
         is_nested = column.path != column.name or column.max_repetition_level > 0
-        is_text = column.physical_type == "BYTE_ARRAY"
-        chunk = group.column(index)
-        if column.name not in names or is_nested or not (is_text and chunk.has_dictionary_page):
-            continue
-        if chunk.data_page_offset - chunk.dictionary_page_offset < _SMALL_DICTIONARY_BYTES:
+        if column.name in names and not is_nested and _has_few_texts(group.column(index)):
             chosen.append(column.name)
     return chosen
+
+
+def _has_few_texts(chunk: pq.ColumnChunkMetaData) -> bool:
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
+        return False
+    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+    return bool(dictionary_bytes < _SMALL_DICTIONARY_BYTES)
 
 
 def _typed_blocks(
