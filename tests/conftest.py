@@ -8,6 +8,9 @@ os.environ["PUBSUB_EMULATOR_HOST"] = "127.0.0.1:1"
 # Tests run side by side, and idle threads of torch would spin on the others' cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:1"
+# gRPC's own resolver adds ::1 to localhost. Beam's loopback worker then takes a port that is free
+# there, and Flink calls whichever server has that port on 127.0.0.1.
+os.environ["GRPC_DNS_RESOLVER"] = "native"
 os.environ["FLINK_CONF_DIR"] = str(Path(__file__).parents[1] / "benchmarks" / "runners")
 # Flink's jobs here are too short to repay the optimising compiler.
 os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -54,9 +57,13 @@ def flights():
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
     """Runs a command in this process. Returns its status, output and errors."""
-    from fourier_beam.pipelines.cli import main
+    from fourier_beam.pipelines.cli import log, main
+
+    # The command logs to this test's captured stream, which is closed when the test ends.
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
 
     def call(*arguments):
         capsys.readouterr()

@@ -17,12 +17,33 @@ from filelock import FileLock
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("FOURIER_BEAM_CACHE", Path.home() / ".cache" / "fourier-beam"))
+# Below the ports that the kernel hands to clients, and to servers that ask for any.
+PORTS = range(20_000, 30_000)
 
 
 def free_port() -> int:
+    """A port for a server that will start later, and may be started again.
+
+    All processes draw from `PORTS` in turn, so none is given the port that another has yet to use.
+    """
+    CACHE.mkdir(parents=True, exist_ok=True)
+    last_given = CACHE / "last-port"
+    with FileLock(f"{last_given}.lock"):
+        last_given.touch()
+        last = int(last_given.read_text() or 0)
+        later = [port for port in PORTS if port > last]
+        port = next(filter(_is_free, [*later, *PORTS]))
+        last_given.write_text(str(port))
+    return port
+
+
+def _is_free(port: int) -> bool:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 def go_install(package: str, program: Path) -> None:
