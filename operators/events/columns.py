@@ -5,8 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fourier_beam.models.comma_lists import split_list
 from fourier_beam.models.config.flags import flag, plain_name
@@ -68,13 +70,28 @@ def flattened(table: pa.Table) -> pa.Table:
 
 
 def with_plain_types(table: pa.Table) -> pa.Table:
-    """Nested fields as columns, with no pandas Period and no view of text or bytes."""
+    """Nested fields as columns, with no pandas Period, no view and no run-end encoding."""
     table = _with_period_starts(flattened(table))
     for index, field in enumerate(table.schema):
-        plain_type = _without_views(field.type)
-        if plain_type != field.type:
-            table = table.set_column(index, field.name, table.column(index).cast(plain_type))
+        column = _plain(table.column(index))
+        if column.type != field.type:
+            table = table.set_column(index, field.name, column)
     return table
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    if isinstance(column.type, pa.ListViewType | pa.LargeListViewType):
+        column = pa.chunked_array([_lists_of(column.combine_chunks())])
+    return column.cast(_without_views(column.type))
+
+
+def _lists_of(views: pa.ListViewArray | pa.LargeListViewArray) -> pa.LargeListArray:
+    """Arrow's own cast gives wrong lists where the views are not in the order of their items."""
+    lengths = pc.list_value_length(views).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pa.LargeListArray.from_arrays(offsets, views.flatten(), mask=views.is_null())
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

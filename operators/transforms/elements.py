@@ -16,7 +16,7 @@ from fourier_beam.models.cycles.clock import EARLIEST, LATEST
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.events import records, rejects, tables
 from fourier_beam.operators.events.absent import absent_fields
-from fourier_beam.operators.events.columns import Columns, with_kept_text
+from fourier_beam.operators.events.columns import Columns, with_kept_text, with_plain_types
 from fourier_beam.operators.events.labels import read_labels, with_shards
 from fourier_beam.operators.events.messages import split_lines
 from fourier_beam.operators.events.parser import Parser
@@ -79,7 +79,7 @@ class ParseElements(beam.DoFn):
             yield from ((shard, Arrivals()) for shard in range(self._spec.shard_count))
         self._has_greeted = True
         if isinstance(element, pa.Table | pa.RecordBatch):
-            yield from self._of_batch(pa.table(element), timestamp)
+            yield from self._of_batch(with_plain_types(pa.table(element)), timestamp)
             return
         for number, row in enumerate(_rows_of(element), 1):
             try:

@@ -5,6 +5,7 @@ import uuid
 import apache_beam as beam
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -143,6 +144,22 @@ def test_batches_come_out_as_arrow(through):
     collected = through(beam.Create(stamped(FRAME)), IN_PROCESS, batches=True)
     found = pa.concat_tables(table for table, _ in collected.pairs("predictions"))
     assert_same(found.to_pandas(), learn(FRAME))
+
+
+ENCODED = {
+    "views of text": ("c", pa.array(FRAME.c.tolist(), pa.string_view())),
+    "views of lists": ("c", pa.array(FRAME.c.map(list).tolist(), pa.list_view(pa.string()))),
+    "runs": ("c", pc.run_end_encode(pa.array(FRAME.c))),
+    "periods": ("ts", pa.array(FRAME.ts.dt.to_period("min"))),
+}
+
+
+@pytest.mark.parametrize("kind", ENCODED)
+def test_a_table_is_read_as_the_plain_learner_reads_it_whatever_its_types(through, kind):
+    name, column = ENCODED[kind]
+    table = pa.table(FRAME.drop(columns=name)).append_column(name, column)
+    collected = through(beam.Create([table]), IN_PROCESS)
+    assert_same(collected.frame(), Learner(spec()).learn(table).to_pandas())
 
 
 def test_bad_elements_are_rejected_and_the_rest_go_on(through):

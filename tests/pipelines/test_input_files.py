@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -275,3 +276,22 @@ def test_views_as_polars_makes_them_give_the_results_of_plain_text(run, tmp_path
     if kind != "dictionary":  # Arrow writes no such Parquet.
         pq.write_table(table, tmp_path / "views.parquet")
         assert_same(run(tmp_path / "views.parquet").predictions, expected)
+
+
+@pytest.mark.parametrize("view", [pa.list_view, pa.large_list_view])
+@pytest.mark.parametrize("text", [pa.string(), pa.string_view()], ids=str)
+def test_views_of_lists_in_any_order_give_the_results_of_plain_lists(view, text):
+    lists = [[category, "more"][: row % 3] for row, category in enumerate(FRAME.c)]
+    lists[::7] = [None] * len(lists[::7])
+    table = pa.table(FRAME.drop(columns="c"))
+    expected = Learner(spec()).learn(table.append_column("c", pa.array(lists)))
+    # Taking rows moves the views, and leaves their items where they were.
+    backwards = pa.array(lists[::-1], view(text))
+    views = backwards.take(list(reversed(range(len(lists)))))
+    found = Learner(spec()).learn(table.append_column("c", [views[:100], views[100:]]))
+    assert_same(found.to_pandas(), expected.to_pandas())
+
+
+def test_run_end_encoded_columns_give_the_results_of_plain_ones():
+    encoded = pa.table({name: pc.run_end_encode(pa.array(FRAME[name])) for name in FRAME})
+    assert_same(Learner(spec()).learn(encoded).to_pandas(), learn(FRAME))
