@@ -28,7 +28,7 @@ import psutil
 from benchmarks import histories, replay
 from benchmarks.commands import row, until
 from benchmarks.jobs import DAY, SETTINGS, START, Job, Servers, clicks, flags, send
-from benchmarks.runners import HERE
+from benchmarks.runners import ENVIRONMENT
 from fourier_beam import Learner, Spec
 
 LEARNING: dict[str, Any] = SETTINGS | {
@@ -232,7 +232,7 @@ def main() -> None:
     parts = [*SET_UPS, "histories", "example"]
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     arguments = parser.parse_args()
-    os.environ["FLINK_CONF_DIR"] = str(HERE)
+    os.environ.update(ENVIRONMENT)
     for name in arguments.only:
         if name == "histories":
             histories.run(arguments.histories, arguments.seed)

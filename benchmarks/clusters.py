@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from benchmarks.bundles import Trainer
 from benchmarks.commands import row
 from benchmarks.jobs import DAY, SETTINGS, START, Job, Servers, clicks, flags, send
-from benchmarks.runners import HERE
+from benchmarks.runners import ENVIRONMENT
 from fourier_beam import Learner, Spec
 from fourier_beam.models.cycles.durations import HOUR
 from fourier_beam.operators.checkpoints.folder import Folder
@@ -149,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", default="kafka,pubsub,shards,folder")
     parts = parser.parse_args().parts.split(",")
-    os.environ["FLINK_CONF_DIR"] = str(HERE)
+    os.environ.update(ENVIRONMENT)
     # On few cores, the optimising compiler of four JVMs would take longer than the job.
     os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     row("Messages", "One process, events/s", "Flink", "Ratio", "Predictions")

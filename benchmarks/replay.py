@@ -18,7 +18,7 @@ import pandas as pd
 
 from benchmarks.commands import row
 from benchmarks.jobs import Job, Servers, send
-from benchmarks.runners import HERE, prism_program, runner_flags
+from benchmarks.runners import ENVIRONMENT, prism_program, runner_flags
 from examples.flights_pipeline import SPEC
 from fourier_beam import Learner
 from fourier_beam.pipelines.commands import demo
@@ -69,7 +69,7 @@ def _check(folder: Path, flights: pd.DataFrame) -> None:
 
 
 def run(runners: list[str], broker: str = "pubsub", rows: int = 100, months: int = 12) -> None:
-    os.environ["FLINK_CONF_DIR"] = str(HERE)
+    os.environ.update(ENVIRONMENT)
     flights = demo.flights().query(f"scheduled.dt.month <= {months}")
     for runner in runners:
         began = time.monotonic()

@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the input files here")
     arguments = parser.parse_args()
-    os.environ["FLINK_CONF_DIR"] = str(runners.HERE)
+    os.environ.update(runners.ENVIRONMENT)
     on_runners = {name: shlex.join(runners.runner_flags(name)) for name in ("flink", "prism")}
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)

@@ -1,6 +1,7 @@
 import gc
 import os
-from pathlib import Path
+
+from benchmarks import runners
 
 # Before any Google client is imported: they would probe a cloud metadata address.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -8,10 +9,7 @@ os.environ["PUBSUB_EMULATOR_HOST"] = "127.0.0.1:1"
 # Tests run side by side, and idle threads of torch would spin on the others' cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:1"
-# gRPC's own resolver adds ::1 to localhost. Beam's loopback worker then takes a port that is free
-# there, and Flink calls whichever server has that port on 127.0.0.1.
-os.environ["GRPC_DNS_RESOLVER"] = "native"
-os.environ["FLINK_CONF_DIR"] = str(Path(__file__).parents[1] / "benchmarks" / "runners")
+os.environ.update(runners.ENVIRONMENT)
 # Flink's jobs here are too short to repay the optimising compiler.
 os.environ["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
@@ -42,7 +40,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("FOURIER_BEAM_NO_SKIPS"):
+    was_skipped = report.skipped and not hasattr(report, "wasxfail")
+    if was_skipped and os.environ.get("FOURIER_BEAM_NO_SKIPS"):
         reason = report.longrepr[2]
         if "needs a GPU" not in reason:  # No installation can mend that.
             report.outcome, report.longrepr = "failed", f"this suite must run here. {reason}"
@@ -61,7 +60,7 @@ def cli(capsys, monkeypatch):
     """Runs a command in this process. Returns its status, output and errors."""
     from fourier_beam.pipelines.cli import log, main
 
-    # The command logs to this test's captured stream, which is closed when the test ends.
+    # The command will log to this test's captured stream. Later tests get the logger as it was.
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", True)
 

@@ -24,7 +24,7 @@ PORTS = range(20_000, 30_000)
 def free_port() -> int:
     """A port for a server that will start later, and may be started again.
 
-    All processes draw from `PORTS` in turn, so none is given the port that another has yet to use.
+    Processes that share a cache draw from `PORTS` in turn, so no two are given the same port.
     """
     CACHE.mkdir(parents=True, exist_ok=True)
     last_given = CACHE / "last-port"

@@ -1,7 +1,8 @@
 """Tests run side by side, so no two of their servers may meet on a port."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
@@ -12,10 +13,10 @@ LOCALHOST = {address[0] for *_, address in socket.getaddrinfo("localhost", 0)}
 
 
 def test_no_port_is_given_twice():
-    with ThreadPoolExecutor(4) as pool:
-        drawn = [pool.submit(broker.free_port) for _ in range(300)]
-    ports = {port.result() for port in drawn}
-    assert len(ports) == len(drawn)
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool:
+        draws = [pool.submit(broker.free_port) for _ in range(300)]
+    ports = {draw.result() for draw in draws}
+    assert len(ports) == len(draws)
     assert ports <= set(broker.PORTS)
 
 
