@@ -1,20 +1,17 @@
 """Finding a table's columns by the names that a user typed."""
 
 import difflib
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fourier_beam.models.comma_lists import split_list
 from fourier_beam.models.config.flags import flag, plain_name
 from fourier_beam.models.errors import UsageError, nearest
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.cells import as_text, is_list
+from fourier_beam.operators.events.plain_types import flattened
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_NESTING
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.times import join_date_and_time, join_fields
@@ -60,71 +57,6 @@ def require_limits(schema: pa.Schema, where: str) -> None:
             f"{where} is over the limit of {MAX_COLUMNS:,} columns or {MAX_NESTING} levels; "
             "export fewer"
         )
-
-
-def flattened(table: pa.Table) -> pa.Table:
-    """Nested fields as columns named outer.inner."""
-    while any(pa.types.is_struct(field.type) for field in table.schema):
-        table = table.flatten()
-    return table
-
-
-def with_plain_types(table: pa.Table) -> pa.Table:
-    """Nested fields as columns, with no pandas Period, no view and no run-end encoding."""
-    table = _with_period_starts(flattened(table))
-    for index, field in enumerate(table.schema):
-        column = _plain(table.column(index))
-        if column.type != field.type:
-            table = table.set_column(index, field.name, column)
-    return table
-
-
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_run_end_encoded(column.type):
-        column = pc.run_end_decode(column)
-    if isinstance(column.type, pa.ListViewType | pa.LargeListViewType):
-        column = pa.chunked_array([_lists_of(column.combine_chunks())])
-    return column.cast(_without_views(column.type))
-
-
-def _lists_of(views: pa.ListViewArray | pa.LargeListViewArray) -> pa.LargeListArray:
-    """Arrow's own cast gives wrong lists where the views are not in the order of their items."""
-    lengths = pc.list_value_length(views).fill_null(0).to_numpy()
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return pa.LargeListArray.from_arrays(offsets, views.flatten(), mask=views.is_null())
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars keeps text as views, which few of Arrow's functions take."""
-    if kind == pa.string_view():
-        return pa.large_string()
-    if kind == pa.binary_view():
-        return pa.large_binary()
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        item_type = _without_views(kind.value_type)
-        return kind if item_type == kind.value_type else pa.large_list(item_type)
-    return kind
-
-
-def _with_period_starts(table: pa.Table) -> pa.Table:
-    """Replace each pandas Period, which is stored as a count of its unit, by its start."""
-    for index, field in enumerate(table.schema):
-        metadata = field.metadata or {}
-        ordinals = table.column(index)
-        if getattr(field.type, "extension_name", "") == "pandas.period":
-            unit = field.type.freq
-            ordinals = ordinals.combine_chunks().storage
-        elif metadata.get(b"ARROW:extension:name") == b"pandas.period":
-            # pandas registers its types with Arrow only once it has used one.
-            unit = json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
-        else:
-            continue
-        ordinals = ordinals.fill_null(pd.NaT.value).to_numpy()
-        starts = pd.PeriodIndex.from_ordinals(ordinals, freq=unit).to_timestamp()
-        table = table.set_column(index, field.name, pa.array(starts))
-    return table
 
 
 class Header:

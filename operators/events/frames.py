@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.events import records
-from fourier_beam.operators.events.columns import Columns, with_plain_types
+from fourier_beam.operators.events.columns import Columns
+from fourier_beam.operators.events.plain_types import with_plain_types
 
 Data = TypeVar("Data", pa.Table, pd.DataFrame, list[dict[str, Any]])
 

@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.operators.events import rejects
-from fourier_beam.operators.events.columns import flattened, require_limits
+from fourier_beam.operators.events.columns import require_limits
 from fourier_beam.operators.events.lines import read_lines
+from fourier_beam.operators.events.plain_types import flattened
 from fourier_beam.operators.events.rows import Events, Receipts
 
 MAX_ROWS = 1_000_000  # In one message.

@@ -16,10 +16,11 @@ from fourier_beam.models.cycles.clock import EARLIEST, LATEST
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.events import records, rejects, tables
 from fourier_beam.operators.events.absent import absent_fields
-from fourier_beam.operators.events.columns import Columns, with_kept_text, with_plain_types
+from fourier_beam.operators.events.columns import Columns, with_kept_text
 from fourier_beam.operators.events.labels import read_labels, with_shards
 from fourier_beam.operators.events.messages import split_lines
 from fourier_beam.operators.events.parser import Parser
+from fourier_beam.operators.events.plain_types import with_plain_types
 from fourier_beam.operators.events.rejects import ELEMENTS, Faults
 from fourier_beam.operators.events.rows import Receipts
 from fourier_beam.operators.learning.chunks import Arrivals
@@ -79,7 +80,7 @@ class ParseElements(beam.DoFn):
             yield from ((shard, Arrivals()) for shard in range(self._spec.shard_count))
         self._has_greeted = True
         if isinstance(element, pa.Table | pa.RecordBatch):
-            yield from self._of_batch(with_plain_types(pa.table(element)), timestamp)
+            yield from self._of_batch(pa.table(element), timestamp)
             return
         for number, row in enumerate(_rows_of(element), 1):
             try:
@@ -105,13 +106,16 @@ class ParseElements(beam.DoFn):
                 yield GlobalWindows.windowed_value(keyed, earliest)
 
     def _of_batch(self, table: pa.Table, timestamp: int) -> Iterator[Keyed]:
+        try:
+            table = with_plain_types(table)
+        except (ValueError, OverflowError, pa.ArrowException) as error:
+            yield 0, Arrivals(rejected=_all_rejected(table, f"the batch cannot be read: {error}"))
+            return
         if not (self._labels or self._is_loose):
             try:
                 Columns(table).require(self._spec, "the batch", labelled=False)
             except UsageError as error:
-                numbers = np.arange(len(table)) + 1
-                reasons = [str(error)] * len(table)
-                rejected = rejects.rejects(ELEMENTS, numbers, reasons, rejects.as_json(table))
+                rejected = _all_rejected(table, str(error))
                 yield 0, Arrivals(rejected=rejected, absent=self._absent(table))
                 return
         yield from self._of_table(table, np.full(len(table), timestamp), self._is_loose)
@@ -145,6 +149,11 @@ class ParseElements(beam.DoFn):
         absent = absent_fields(self._spec, Columns(table), len(table), self._labels)
         self._has_seen_all_fields = len(absent) == 1
         return absent
+
+
+def _all_rejected(table: pa.Table, reason: str) -> pa.Table:
+    numbers = np.arange(len(table)) + 1
+    return rejects.rejects(ELEMENTS, numbers, [reason] * len(table), rejects.as_json(table))
 
 
 def _rows_of(element: Any) -> list[Any]:

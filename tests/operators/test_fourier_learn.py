@@ -162,6 +162,15 @@ def test_a_table_is_read_as_the_plain_learner_reads_it_whatever_its_types(throug
     assert_same(collected.frame(), Learner(spec()).learn(table).to_pandas())
 
 
+def test_a_table_with_a_period_that_no_time_can_hold_is_rejected(through):
+    table = pa.table(FRAME)
+    far = pa.array(pd.PeriodIndex.from_ordinals([2**62] * 3, freq="D"))
+    collected = through(beam.Create([table, table[:3].append_column("until", far)]), IN_PROCESS)
+    assert_same(collected.frame(), learn(FRAME))
+    reasons = collected.frame("rejected").reason
+    assert reasons.str.startswith("the batch cannot be read").tolist() == [True] * 3
+
+
 def test_bad_elements_are_rejected_and_the_rest_go_on(through):
     bad = [42, b"{oops", {"id": -1, "ts": "soon"}, pa.table({"tz": [1]})]
     collected = through(beam.Create([*FRAME.to_dict("records"), *bad]), IN_PROCESS)

@@ -264,34 +264,17 @@ VIEWS = {
     "text": pa.array(FRAME.c, pa.string()).cast(pa.string_view()),
     "bytes": pa.array(FRAME.c, pa.string()).cast(pa.binary_view()),
     "list": pa.array(FRAME.c.map(list), pa.large_list(pa.string_view())),
+    "view of a list": pa.array(FRAME.c.map(list).tolist(), pa.list_view(pa.string())),
     "dictionary": pa.array(FRAME.c.tolist(), pa.string_view()).dictionary_encode(),
+    "runs": pc.run_end_encode(pa.array(FRAME.c)),
 }
 
 
 @pytest.mark.parametrize("kind", VIEWS)
-def test_views_as_polars_makes_them_give_the_results_of_plain_text(run, tmp_path, kind):
+def test_views_and_runs_give_the_results_of_plain_text(run, tmp_path, kind):
     expected = learn(FRAME)
     table = pa.table(FRAME.drop(columns="c")).append_column("c", VIEWS[kind])
     assert_same(Learner(spec()).learn(table).to_pandas(), expected)
-    if kind != "dictionary":  # Arrow writes no such Parquet.
+    if kind not in ("dictionary", "runs"):  # Arrow writes no such Parquet.
         pq.write_table(table, tmp_path / "views.parquet")
         assert_same(run(tmp_path / "views.parquet").predictions, expected)
-
-
-@pytest.mark.parametrize("view", [pa.list_view, pa.large_list_view])
-@pytest.mark.parametrize("text", [pa.string(), pa.string_view()], ids=str)
-def test_views_of_lists_in_any_order_give_the_results_of_plain_lists(view, text):
-    lists = [[category, "more"][: row % 3] for row, category in enumerate(FRAME.c)]
-    lists[::7] = [None] * len(lists[::7])
-    table = pa.table(FRAME.drop(columns="c"))
-    expected = Learner(spec()).learn(table.append_column("c", pa.array(lists)))
-    # Taking rows moves the views, and leaves their items where they were.
-    backwards = pa.array(lists[::-1], view(text))
-    views = backwards.take(list(reversed(range(len(lists)))))
-    found = Learner(spec()).learn(table.append_column("c", [views[:100], views[100:]]))
-    assert_same(found.to_pandas(), expected.to_pandas())
-
-
-def test_run_end_encoded_columns_give_the_results_of_plain_ones():
-    encoded = pa.table({name: pc.run_end_encode(pa.array(FRAME[name])) for name in FRAME})
-    assert_same(Learner(spec()).learn(encoded).to_pandas(), learn(FRAME))

@@ -17,8 +17,9 @@ import pyarrow.parquet as pq
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect.infer import FROM_PATH
 from fourier_beam.operators.events import rejects
-from fourier_beam.operators.events.columns import Header, require_limits, with_plain_types
+from fourier_beam.operators.events.columns import Header, require_limits
 from fourier_beam.operators.events.lines import read_lines
+from fourier_beam.operators.events.plain_types import with_plain_types
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_ROW_BYTES, UnreadableError
 from fourier_beam.operators.events.rows import CHUNK_ROWS
 from fourier_beam.operators.sources.files.delimited import Dialect, find_dialect, read_delimited
