@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fourier_beam.operators.events.cells import as_text
+
 # Polars keeps text as views, which few of Arrow's functions take.
 _INSTEAD_OF_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _PERIOD = "pandas.period"
@@ -30,18 +32,16 @@ def with_plain_types(table: pa.Table) -> pa.Table:
 
 
 def _is_packed(kind: pa.DataType) -> bool:
-    """Whether the type has views, runs or a dictionary of Periods, at any depth outside a map."""
+    """Whether the type has views, runs or a dictionary of Periods, at any depth."""
     if isinstance(kind, pa.RunEndEncodedType | pa.ListViewType | pa.LargeListViewType):
         return True
-    if isinstance(kind, pa.MapType):
-        return False  # It is only ever read as JSON text.
+    if isinstance(kind, pa.BaseExtensionType):
+        return _is_packed(kind.storage_type)
     if isinstance(kind, pa.DictionaryType):
         return _is_period(kind.value_type) or _is_packed(kind.value_type)
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return _is_packed(kind.value_type)
-    if isinstance(kind, pa.StructType):
-        return any(_is_packed(field.type) for field in kind)
-    return pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return True
+    return any(_is_packed(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def _unpacked(array: pa.Array) -> pa.Array:
@@ -53,8 +53,14 @@ def _unpacked(array: pa.Array) -> pa.Array:
         return _unpacked_runs(array)
     if isinstance(kind, pa.DictionaryType):
         return _unpacked(array.dictionary).take(array.indices)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _unpacked(array.storage)
     if isinstance(kind, pa.StructType):
         return _unpacked_structs(array)
+    if isinstance(kind, pa.MapType):
+        return _unpacked_maps(array)
+    if isinstance(kind, pa.UnionType):
+        return as_text(array)  # A union is only ever read as text.
     if kind in _INSTEAD_OF_VIEWS:
         return array.cast(_INSTEAD_OF_VIEWS[kind])
     return _unpacked_lists(array)
@@ -73,6 +79,13 @@ def _unpacked_structs(structs: pa.StructArray) -> pa.StructArray:
         field.with_type(child.type) for field, child in zip(structs.type, children, strict=True)
     ]
     return pa.StructArray.from_arrays(children, fields=fields, mask=structs.is_null())
+
+
+def _unpacked_maps(maps: pa.MapArray) -> pa.MapArray:
+    offsets = maps.offsets.to_numpy()  # Arrow refuses its own sliced offsets beside a mask.
+    keys = _unpacked(maps.keys)
+    items = _unpacked(maps.items)
+    return pa.MapArray.from_arrays(offsets, keys, items, mask=maps.is_null())
 
 
 def _unpacked_lists(lists: pa.Array) -> pa.LargeListArray:

@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from fourier_beam.operators.events.cells import as_text
 from fourier_beam.operators.events.plain_types import with_plain_types
 
 ROWS = 12
@@ -54,6 +55,21 @@ def structs(plain, packed, rng):
     return [pa.StructArray.from_arrays([child], ["f"], mask=mask) for child in (plain, packed)]
 
 
+def maps(plain, packed, rng):
+    offsets = np.sort(rng.integers(0, ROWS, ROWS + 1))
+    mask = nulls(rng)
+    keys = list(map(str, range(ROWS)))
+    return (
+        pa.MapArray.from_arrays(offsets, keys, plain, mask=mask),
+        pa.MapArray.from_arrays(offsets, pa.array(keys, pa.string_view()), packed, mask=mask),
+    )
+
+
+def extension(plain, packed, _):
+    kind = pa.opaque(packed.type, "name", "vendor")
+    return plain, pa.ExtensionArray.from_storage(kind, packed)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_nested_in_any_way_they_keep_their_values(seed):
     rng = np.random.default_rng(seed)
@@ -62,8 +78,10 @@ def test_nested_in_any_way_they_keep_their_values(seed):
         packed = plain.cast(pa.string_view())
         if rng.random() < 0.5:  # Arrow supports few dictionaries of nested types.
             plain, packed = dictionary(plain, packed, rng)
-        for wrap in rng.choice([runs, lists, views_of_lists, structs], 3):
+        for wrap in rng.choice([runs, lists, views_of_lists, structs, maps], 3):
             plain, packed = wrap(plain, packed, rng)
+        if rng.random() < 0.2:
+            plain, packed = extension(plain, packed, rng)
         cut = rng.integers(ROWS)
         found = with_plain_types(pa.table({"c": pa.chunked_array([packed[:cut], packed[cut:]])}))
         found.validate(full=True)
@@ -72,6 +90,15 @@ def test_nested_in_any_way_they_keep_their_values(seed):
         assert found.take(backwards).to_pylist() == expected.take(backwards).to_pylist()
         no_chunks = pa.table({"c": pa.chunked_array([], packed.type)})
         assert with_plain_types(no_chunks).schema == found.schema
+
+
+def test_a_union_with_views_becomes_the_text_that_any_union_is_read_as():
+    def union(text):
+        children = [pa.array(["a", "b", None], text), pa.array([1, 2, 3])]
+        return pa.UnionArray.from_sparse(pa.array([0, 1, 0], pa.int8()), children)
+
+    found = with_plain_types(pa.table({"c": union(pa.string_view())}))
+    assert found["c"].to_pylist() == as_text(union(pa.string())).to_pylist() == ['"a"', "2", None]
 
 
 @pytest.mark.parametrize("wrap", [runs, dictionary, structs])
