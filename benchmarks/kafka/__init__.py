@@ -3,14 +3,16 @@
 import subprocess
 import uuid
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from filelock import FileLock
 
 from benchmarks.broker import CACHE, free_port, serving
+from benchmarks.commands import until
 from fourier_beam.operators.sinks.kafka import KafkaTopic
 from fourier_beam.operators.sources.kafka_client import patiently
 
@@ -70,7 +72,9 @@ class Kafka(ExitStack):
         }
         folder.mkdir(parents=True, exist_ok=True)
         self._settings.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        self.admin = AdminClient({"bootstrap.servers": f"127.0.0.1:{self.port}", "log_level": 0})
+        address = f"127.0.0.1:{self.port}"
+        self._client_settings: dict[str, Any] = {"bootstrap.servers": address, "log_level": 0}
+        self.admin = AdminClient(self._client_settings)
 
     def __enter__(self) -> Self:
         prepare = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "Q", "-c", self._settings]
@@ -84,6 +88,16 @@ class Kafka(ExitStack):
         command = [*_JAVA, "-cp", _jars(), "kafka.Kafka", str(self._settings)]
         self.enter_context(serving(command, self.port, self._folder / "log"))
         self.admin.list_topics(timeout=120)
+        until(self._keeps_offsets)
+
+    def _keeps_offsets(self) -> bool:
+        """The topic of offsets is made or loaded at the first such request, which then may fail."""
+        with closing(Consumer(self._client_settings | {"group.id": "any"})) as consumer:
+            try:
+                consumer.committed([TopicPartition("any", 0)], timeout=10)
+            except KafkaException:
+                return False
+        return True
 
     def kill(self) -> None:
         self.close()
