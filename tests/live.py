@@ -78,7 +78,7 @@ class Partitions:
     def __init__(self, kafka, count=3, name=None):
         self.subscription = self.name = kafka.topic(count, name).name
         self.topic, self.count = self.name.rpartition("/")[2], count
-        self.settings = {"bootstrap.servers": f"127.0.0.1:{kafka.port}", "log_level": 0}
+        self.settings = kafka.client_settings
         self._producer = Producer(self.settings)
 
     def send(self, frame, partitions=None):

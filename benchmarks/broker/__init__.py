@@ -27,13 +27,14 @@ def free_port() -> int:
     Processes that share a cache draw from `PORTS` in turn, so no two are given the same port.
     """
     CACHE.mkdir(parents=True, exist_ok=True)
-    last_given = CACHE / "last-port"
-    with FileLock(f"{last_given}.lock"):
-        last_given.touch()
-        last = int(last_given.read_text() or 0)
-        later = [port for port in PORTS if port > last]
-        port = next(filter(_is_free, [*later, *PORTS]))
-        last_given.write_text(str(port))
+    last_port_file = CACHE / "last-port"
+    with FileLock(f"{last_port_file}.lock"):
+        last_port_file.touch()
+        last_port = int(last_port_file.read_text() or 0)
+        later_ports = [port for port in PORTS if port > last_port]
+        candidates = [*later_ports, *PORTS]  # At its end, the range begins again.
+        port = next(filter(_is_free, candidates))
+        last_port_file.write_text(str(port))
     return port
 
 

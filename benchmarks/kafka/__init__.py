@@ -73,8 +73,8 @@ class Kafka(ExitStack):
         folder.mkdir(parents=True, exist_ok=True)
         self._settings.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         address = f"127.0.0.1:{self.port}"
-        self._client_settings: dict[str, Any] = {"bootstrap.servers": address, "log_level": 0}
-        self.admin = AdminClient(self._client_settings)
+        self.client_settings: dict[str, Any] = {"bootstrap.servers": address, "log_level": 0}
+        self.admin = AdminClient(self.client_settings)
 
     def __enter__(self) -> Self:
         prepare = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "Q", "-c", self._settings]
@@ -92,7 +92,7 @@ class Kafka(ExitStack):
 
     def _keeps_offsets(self) -> bool:
         """The topic of offsets is made or loaded at the first such request, which then may fail."""
-        with closing(Consumer(self._client_settings | {"group.id": "any"})) as consumer:
+        with closing(Consumer(self.client_settings | {"group.id": "any"})) as consumer:
             try:
                 consumer.committed([TopicPartition("any", 0)], timeout=10)
             except KafkaException:

@@ -25,6 +25,7 @@ def with_plain_types(table: pa.Table) -> pa.Table:
     """Nested fields as columns, views and runs written out, and pandas Periods as their starts."""
     for index, field in enumerate(table.schema):
         if _is_packed(field.type):
+            # A column with no chunk needs an empty one, to get its new type from.
             chunks = table.column(index).chunks or [pa.nulls(0, field.type)]
             column = pa.chunked_array(map(_unpacked, chunks))
             table = table.set_column(index, field.with_type(column.type), column)

@@ -32,7 +32,8 @@ def dictionary(plain, packed, rng):
 
 
 def lists(plain, packed, rng):
-    offsets, mask = np.sort(rng.integers(0, ROWS, ROWS + 1)), nulls(rng)
+    offsets = np.sort(rng.integers(0, ROWS, ROWS + 1))
+    mask = nulls(rng)
     return [pa.ListArray.from_arrays(offsets, items, mask=mask) for items in (plain, packed)]
 
 
