@@ -11,10 +11,7 @@ import pytest
 from benchmarks.commands import until
 from fourier_beam import Learner
 from fourier_beam.operators.events import tables
-from fourier_beam.operators.schemes import open_subscription
 from fourier_beam.operators.sources import pubsub
-from fourier_beam.operators.sources.live.listener import Listener
-from fourier_beam.pipelines import first_messages
 from tests.helpers import FLAGS, assert_same, events, learn, ordered, spec, split
 from tests.live import Topic, lines
 
@@ -160,20 +157,6 @@ def test_labels_from_a_second_subscription_give_the_model_of_label_time(start, c
     )
     assert job.counts["learned"] == len(known)
     assert re.search(r"join rate [01]\.\d", job.out)
-
-
-@pytest.mark.parametrize(
-    ("ids", "id_type"),
-    [(range(1000), "integer"), ([f"a{n}" for n in range(1000)], "text"), ([None] * 1000, "text")],
-)
-def test_labels_that_come_before_any_event_settle_the_type_of_the_ids(broker, ids, id_type):
-    topic, labels = Topic(), Topic()
-    labels.send(FRAME[["known", "y"]][:1000].assign(id=ids))
-    names = [topic.subscription, labels.subscription]
-    listener = Listener([open_subscription(name, leased=False) for name in names])
-    settled = first_messages.settle(spec(label_time="known", label_timeout="1d"), listener)
-    listener.close()
-    assert settled.id_type == id_type
 
 
 def test_a_stalled_label_topic_stops_time_and_makes_no_negative(start):

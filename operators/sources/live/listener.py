@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -28,7 +29,8 @@ class Listener:
         self.subscriptions = subscriptions
         self.error: Exception | None = None  # Ends the job, once what has come is committed.
         self._pulls: queue.Queue[tuple[int, Pull]] = queue.Queue(MOST_PULLS)
-        self._seen: list[tuple[int, Pull]] = []
+        self._seen: deque[tuple[int, Pull]] = deque()  # By `peek`, and not yet taken.
+        self._listened = [0.0] * len(subscriptions)
         self._closed = False
         self._stopped_at = 0.0
         self._threads = [
@@ -49,6 +51,11 @@ class Listener:
         patience = time.monotonic() - self._stopped_at < _STOP_SECONDS
         return not (patience and self._pulling()) and self._pulls.empty() and not self._seen
 
+    @property
+    def listened(self) -> float:
+        """For how many seconds every subscription has answered, by the pulls peeked at so far."""
+        return min(self._listened)
+
     def _pulling(self) -> bool:
         return any(thread.is_alive() for thread in self._threads)
 
@@ -62,25 +69,30 @@ class Listener:
 
     def take(self) -> list[tuple[int, Pull]]:
         """What has come, by the index of its subscription. Waits a moment for the first."""
+        taken: list[tuple[int, Pull]] = []
+        while self._seen and not _are_enough(taken):
+            taken.append(self._seen.popleft())
+        return self._fill(taken)
+
+    def peek(self) -> list[list[Message]]:
+        """Each subscription's messages since the last call. `take` will give them again."""
+        messages: list[list[Message]] = [[] for _ in self.subscriptions]
+        for index, pull in self._fill([]):
+            self._listened[index] = pull.listened
+            if pull.messages:
+                self._seen.append((index, pull))
+                messages[index] += pull.messages
+        return messages
+
+    def _fill(self, taken: list[tuple[int, Pull]]) -> list[tuple[int, Pull]]:
+        """Add new pulls to these, until there are enough or no more have come."""
         for thread in self._threads:
             if thread.ident is None:
                 thread.start()
-        taken = self._seen
-        self._seen = []
         with suppress(queue.Empty):
-            while not are_enough([pull for _, pull in taken]):
+            while not _are_enough(taken):
                 taken.append(self._pulls.get(block=not taken, timeout=_FIRST_PULL_SECONDS))
         return taken
-
-    def peek(self) -> list[list[Message]]:
-        """Each subscription's messages so far, which `take` will give again."""
-        seen = self._seen
-        self._seen = []
-        self._seen = seen + [entry for entry in self.take() if entry[1].messages]
-        return [
-            [message for owner, pull in self._seen if owner == index for message in pull.messages]
-            for index in range(len(self.subscriptions))
-        ]
 
     def close(self) -> bool:
         """Returns whether every message is either acknowledged or free to be delivered."""
@@ -89,3 +101,7 @@ class Listener:
         for subscription in self.subscriptions:
             subscription.close()
         return not pulling and all(subscription.settled for subscription in self.subscriptions)
+
+
+def _are_enough(taken: list[tuple[int, Pull]]) -> bool:
+    return are_enough([pull for _, pull in taken])
