@@ -29,17 +29,27 @@ class Reader:
         return NOW + int(self.seconds * SECOND)
 
     def pull(self, times=(), published=None):
+        return self.hear([self.answer(times, published)])
+
+    def answer(self, times=(), published=None):
+        """The next pull, and the times of its events."""
         self.seconds += 0.5
         times = np.array(times, np.int64)
         published = np.full(len(times), self.now) if published is None else published
-        self.late += int((times < self.mark.time).sum())
         messages = [Message("", b"", int(at)) for at in published]
+        return Pull(messages, Lease(), self.now, self.seconds, self._hidden), times
+
+    def hear(self, answers):
+        pulls = [pull for pull, _ in answers]
+        times = np.concatenate([times for _, times in answers])
+        published = np.array([sent.published for pull in pulls for sent in pull.messages], np.int64)
+        self.late += int((times < self.mark.time).sum())
         numbers = np.arange(len(times))
         rows = pa.table({"time": times, "rank": numbers, "row": numbers, "message": numbers})
         chunk = Arrivals(
             Events(rows), messages=Receipts(pa.table({"published": published, "message": numbers}))
         )
-        self.mark.hear([Pull(messages, Lease(), self.now, self.seconds, self._hidden)], chunk)
+        self.mark.hear(pulls, chunk)
         return self.mark.time
 
     def drop(self):
@@ -79,6 +89,15 @@ def test_a_backlog_in_random_order_with_ever_longer_silences_has_no_late_event(s
             reader.wait(4 * 1.3 ** (number // 100))
     assert reader.late == 0
     assert reader.wait(20) == PAST + 834 * HOUR
+
+
+def test_pulls_that_are_heard_together_make_no_silence_of_the_time_before_them():
+    reader = Reader()
+    reader.wait(20)
+    first = reader.answer([PAST + 3 * HOUR])
+    straggler = reader.answer([PAST], [reader.now - SECOND])
+    reader.hear([first, straggler])
+    assert reader.wait(6) == PAST + 4 * HOUR
 
 
 def test_what_a_dropped_stream_lost_is_waited_for_and_many_drops_do_not_stop_time():

@@ -145,6 +145,7 @@ class Watermark(EventTime):
         self._unsettled: list[tuple[int, int]] = []  # A heap of publish times with event times.
         self._published = BEFORE_ALL  # The newest publish time.
         self._behind_since, self._behind_at, self._heard_at = 0.0, -np.inf, 0.0
+        self._message_at = 0.0  # When any message last came. `_heard_at` counts only usable ones.
         self._gaps: list[_Gap] = []
         self._before = _Gap(0.0, 0.0, BEFORE_ALL, 0)  # What one that began now would start from.
         self._silence, self._silence_at = 0.0, 0.0  # The longest of late with a message waiting.
@@ -172,7 +173,8 @@ class Watermark(EventTime):
         times = [message.published for message in pull.messages]
         oldest = min(times)
         self._recent.append((pull.listened, oldest, max(self._published - oldest, 0)))
-        silence = pull.listened - self._heard_at
+        silence = pull.listened - self._message_at
+        self._message_at = pull.listened
         if oldest < self._published and not self._gaps and self._silence < silence < BEHIND_SECONDS:
             self._silence, self._silence_at = silence, pull.listened
         self._published = max(self._published, *times)
