@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 
 import numpy as np
@@ -147,8 +148,14 @@ def test_a_job_that_is_killed_while_it_sorts_leaves_nothing(tmp_path):
     command = [*COMMAND, "run", "--input", path, "--output", tmp_path / "out", *FLAGS]
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}) as job:
         until(lambda: list(tmp_path.glob("out/checkpoints/*.json")))
-        assert any(str(temporary) in os.readlink(fd) for fd in os.scandir(f"/proc/{job.pid}/fd"))
-        job.kill()
+        # It is stopped first, or it could close a file between the listing and the look at it.
+        job.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, job.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        try:
+            open_files = [os.readlink(fd) for fd in os.scandir(f"/proc/{job.pid}/fd")]
+        finally:
+            job.kill()
+    assert any(str(temporary) in name for name in open_files)
     assert [path for path in temporary.rglob("*") if path.is_file()] == []
 
 

@@ -1,7 +1,7 @@
 """A user's own pipeline on a broker, on Prism and on Flink."""
 
 import json
-import time
+import math
 from contextlib import contextmanager
 
 import apache_beam as beam
@@ -14,6 +14,7 @@ from benchmarks import replay
 from benchmarks.commands import until
 from benchmarks.jobs import Servers, progress_in
 from fourier_beam import CycleWindows, FourierLearn, Learner, ReadEvents, WriteResults
+from fourier_beam.operators.sources.pubsub_leases import Leases
 from fourier_beam.operators.transforms import reading
 from tests.helpers import Results, assert_same, events, learn, spec, split
 from tests.live import Partitions, Topic
@@ -50,6 +51,20 @@ def pipeline(prism):
     return beam.Pipeline(options=PipelineOptions(prism))
 
 
+@pytest.fixture
+def acknowledged(monkeypatch):
+    """The ids of the messages that this process has acknowledged."""
+    message_ids = set()
+    acknowledge = Leases._acknowledge
+
+    def noted(leases, ack_ids):
+        acknowledge(leases, ack_ids)
+        message_ids.update(ack_id.partition(":")[0] for ack_id in ack_ids)
+
+    monkeypatch.setattr(Leases, "_acknowledge", noted)
+    return message_ids
+
+
 @pytest.mark.long
 def test_the_example_is_killed_twice_and_gives_the_files_predictions_once(flights, tmp_path):
     """On Flink that takes minutes, so `make chaos` does it."""
@@ -71,7 +86,7 @@ def test_on_flink_a_replay_gives_the_files_predictions(broker, flink, tmp_path):
 
 
 def test_steps_may_drop_and_shuffle_events_and_then_every_message_is_acknowledged(
-    broker, pipeline, tmp_path
+    broker, pipeline, tmp_path, acknowledged
 ):
     topic, out = Topic(), Topic()
     topic.send(FRAME, rows=7)
@@ -94,7 +109,7 @@ def test_steps_may_drop_and_shuffle_events_and_then_every_message_is_acknowledge
     with running(pipeline):
         found = reach(tmp_path / "out", "learned", kept.y.count())
         until(lambda: sum(n for (_, n), _ in collected.pairs("counts")) >= len(closed))
-        time.sleep(4)  # For the second checkpoint.
+        until(lambda: len(acknowledged) == math.ceil(len(FRAME) / 7) + 2)
     assert_same(found.predictions, learn(kept, **KEYED))
     assert len(found.rejected) == 2
     assert {row["id"] for row in out.rows()} == set(kept.id)
