@@ -69,7 +69,7 @@ def _listen(launch: Launch, spec: Spec, names: list[str]) -> tuple[Listener, boo
 
 
 def _end(launch: Launch, spec: Spec | None, has_leases: bool, error: Exception | None) -> None:
-    """Of a job in this process. `spec` is None if it stopped before its first messages came."""
+    """Of a job in this process. `spec` is None if it stopped before its settings were settled."""
     output = launch.output
     if not has_leases:
         output.release_leases()

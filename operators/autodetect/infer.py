@@ -78,6 +78,25 @@ def _with_series_columns(spec: Spec, samples: Sequence[Columns]) -> Spec:
     return spec.replace(series_columns=names)
 
 
+def count_labels(values: np.ndarray) -> dict[str, int]:
+    """How many labels are numbers, and how many of those are 0, 1 and -1. NaN is no label."""
+    return {
+        "number": int(np.sum(~np.isnan(values))),
+        "zero": int(np.sum(values == 0)),
+        "one": int(np.sum(values == 1)),
+        "minus": int(np.sum(values == -1)),
+    }
+
+
+def task_of_numbers(counts: Counter[str]) -> str:
+    """By sums of `count_labels`.
+
+    A few strays among ones and zeros are bad rows. More make the label a number.
+    """
+    others = counts["number"] - counts["one"] - max(counts["zero"], counts["minus"])
+    return "binary" if 100 * others <= counts["one"] else "regression"
+
+
 class Census:
     """What the labels and ids of the whole input say about the task and the type of id."""
 
@@ -85,7 +104,7 @@ class Census:
         self._spec, self._notation = spec, notation_of(spec)
         self._kinds: Counter[str] = Counter()
         self._classes: dict[str, str] = {}
-        self._whole_ids = True
+        self.has_whole_ids = True
         self._open_labels = spec.task is None or (spec.task == "multiclass" and not spec.classes)
         self._open_ids = bool(spec.id and not spec.id_type)
 
@@ -97,22 +116,20 @@ class Census:
         """Rows that are not `dated`, such as a repeated header, are rejected and have no say."""
         if self._open_labels:
             self._add_labels(cells.decoded(columns[self._spec.target]).filter(dated))
-        if self._open_ids and self._whole_ids:
+        if self._open_ids and self.has_whole_ids:
             ids = cells.decoded(columns[str(self._spec.id)])
             if not pa.types.is_signed_integer(ids.type) and cells.plain_integers(ids) is None:
                 texts = pc.utf8_trim_whitespace(cells.as_text(ids)).fill_null("")
                 texts = cells.whole_numbers(texts)
                 other = ~cells.matches(texts, WHOLE_NUMBER) & cells.mask(pc.not_equal(texts, ""))
-                self._whole_ids = not (other & dated).any()
+                self.has_whole_ids = not (other & dated).any()
 
     def _add_labels(self, column: pa.Array) -> None:
         if pa.types.is_nested(column.type) or pa.types.is_float16(column.type):
             column = cells.as_text(column)  # Arrow finds no unique values in these.
         values, bad = self._notation.numbers(column)
-        known = values[~np.isnan(values)]
-        counts = {"zero": known == 0, "one": known == 1, "minus": known == -1, "text": bad}
-        self._kinds.update({kind: int(rows.sum()) for kind, rows in counts.items()})
-        self._kinds["number"] += len(known)
+        self._kinds.update(count_labels(values))
+        self._kinds["text"] += int(bad.sum())
         if len(self._classes) <= MAX_CLASSES:
             texts = cells.distinct(column.unique()[: 10 * MAX_CLASSES])[0]
             lowered = cells.canonical(texts)
@@ -126,7 +143,7 @@ class Census:
     def settled(self) -> Spec:
         spec = self._spec
         if self._open_ids:
-            spec = spec.replace(id_type="integer" if self._whole_ids else "text")
+            spec = spec.replace(id_type="integer" if self.has_whole_ids else "text")
         if not self._open_labels:
             return spec
         task = spec.task or self._task()
@@ -153,9 +170,7 @@ class Census:
             return "multiclass"
         if not kinds["number"]:
             raise UsageError(f"{self._spec.target} has no labels; check --target, or give --task")
-        # A few strays among ones and zeros are bad rows; more make it a number.
-        others = kinds["number"] - kinds["one"] - max(kinds["zero"], kinds["minus"])
-        return "binary" if 100 * others <= kinds["one"] else "regression"
+        return task_of_numbers(kinds)
 
 
 def settle_features(spec: Spec, samples: Sequence[Columns], empty: Collection[str] = ()) -> Spec:

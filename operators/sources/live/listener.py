@@ -21,8 +21,8 @@ _STOP_SECONDS = 2.0
 
 
 class Listener:
-    """Pulls in threads, from the first `take` on: from the subscription of events, and from any of
-    labels.
+    """Pulls in threads, from the first `peek` or `take` on: from the subscription of events, and
+    from any of labels.
     """
 
     def __init__(self, subscriptions: Sequence[Subscription]) -> None:
