@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fourier_beam.models.errors import log
 from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
@@ -76,6 +77,7 @@ class _Evidence:
     def _count_labels(self, columns: Columns) -> None:
         numbers = infer.notation_of(self._spec).numbers(columns[self._spec.target])
         self._label_counts.update(infer.count_labels(numbers.values))
+        self._label_counts["text"] += int(numbers.bad.sum())
 
     @property
     def awaits_an_event(self) -> bool:
@@ -98,10 +100,32 @@ class _Evidence:
         return self._event_ids.id_type or self._label_ids.id_type
 
     def settled(self) -> Spec:
+        """Warns of what is still in doubt, since the run cannot change it later."""
         spec = self._spec
         if _has_open_ids(spec):
+            if self._id_type is None:
+                log.warning("too few ids came to tell their type, so they are text; see --id-type")
             spec = spec.replace(id_type=self._id_type or "text")
-        return spec.replace(task=spec.task or infer.task_of_numbers(self._label_counts))
+        if spec.task is None:
+            spec = spec.replace(task=infer.task_of_numbers(self._label_counts))
+            self._warn_of_doubtful_task(spec)
+        return spec
+
+    def _warn_of_doubtful_task(self, spec: Spec) -> None:
+        counts = self._label_counts
+        if counts["text"] > counts["number"]:
+            log.warning(
+                "%s holds words, which will be rejected. To learn them, start a new run with "
+                "--task multiclass and --classes",
+                spec.target,
+            )
+        elif counts["number"] < _SURE_OF_LABELS:
+            log.warning(
+                "--task %s is a guess, since few labels came (%d). If it is wrong, start a new run "
+                "with --task",
+                spec.task,
+                counts["number"],
+            )
 
 
 class _IdEvidence:

@@ -79,6 +79,8 @@ def _end(launch: Launch, spec: Spec | None, has_leases: bool, error: Exception |
         conclusion = Conclusion.of(output, spec)
         conclusion.write(output)
         terminal.show_result(*conclusion, output.path)
+    else:
+        log.info("stopped before learning began, so the next job gets the same messages")
 
 
 def _run_loop(

@@ -80,6 +80,22 @@ def test_the_job_listens_for_as_long_as_the_task_is_in_doubt(answers, task, seco
     assert listener.listened == seconds
 
 
+@pytest.mark.parametrize(
+    ("frame", "warnings"),
+    [
+        (QUOTED, []),
+        (FRAME[:30], ["--task binary is a guess, since few labels came (30)"]),
+        (FRAME.assign(y="buy"), ["y holds words"]),
+        (QUOTED[:3].assign(y=2.5), ["too few ids came", "--task regression is a guess"]),
+    ],
+)
+def test_a_guess_is_warned_of(caplog, frame, warnings):
+    settle(spec(task=None), ScriptedListener(frame))
+    messages = [record.message for record in caplog.records if record.name == "fourier_beam"]
+    for message, start in zip(messages, warnings, strict=True):
+        assert message.startswith(start)
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("ids", [FRAME, QUOTED], ids=["numbers", "quoted"])
 def test_short_answers_give_the_settings_of_one_long_answer(ids, seed):

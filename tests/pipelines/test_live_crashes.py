@@ -208,7 +208,7 @@ def test_leases_are_extended_until_a_checkpoint_and_a_second_job_is_refused(star
 
 def test_a_job_that_is_stopped_before_any_message_ends_cleanly(start):
     topic = Topic()
-    start(topic).says("listening").stop()
+    assert "stopped before learning began" in start(topic).says("listening").stop().out
     assert start(topic, "--id-type", "text").says("trained to").stop().counts["events"] == 0
 
 
