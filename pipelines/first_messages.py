@@ -4,13 +4,13 @@ A broker's first answer may be a single message, even from a backlog. So while t
 doubt, the job listens for more, for up to `_DOUBT_SECONDS`.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from fourier_beam.models.errors import log
 from fourier_beam.operators.autodetect import infer
+from fourier_beam.operators.autodetect.label_counts import LabelCounts
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.messages import Message, decode
@@ -29,7 +29,7 @@ _SURE_OF_LABELS = 1000  # An amount or a count may be 0 in nearly every event.
 
 def settle(spec: Spec, listener: Listener) -> Spec | None:
     """The task and the type of the ids, by the first messages. None if the job is stopped first."""
-    if spec.task and not _has_open_ids(spec):
+    if spec.task and not spec.has_open_id_type:
         return spec
     evidence = _Evidence(spec)
     while evidence.awaits_an_event:
@@ -44,10 +44,6 @@ def settle(spec: Spec, listener: Listener) -> Spec | None:
     return evidence.settled()
 
 
-def _has_open_ids(spec: Spec) -> bool:
-    return bool(spec.id and not spec.id_type)
-
-
 class _Evidence:
     """What the messages so far say of the open settings. It keeps counts, and no rows."""
 
@@ -55,7 +51,7 @@ class _Evidence:
         self._spec = spec
         self._event_ids = _IdEvidence(spec)
         self._label_ids = _IdEvidence(spec)
-        self._label_counts: Counter[str] = Counter()
+        self._label_counts = LabelCounts()
         self._has_an_event = False
         self._message_count = 0
         self._byte_count = 0
@@ -76,8 +72,7 @@ class _Evidence:
 
     def _count_labels(self, columns: Columns) -> None:
         numbers = infer.notation_of(self._spec).numbers(columns[self._spec.target])
-        self._label_counts.update(infer.count_labels(numbers.values))
-        self._label_counts["text"] += int(numbers.bad.sum())
+        self._label_counts.add(numbers)
 
     @property
     def awaits_an_event(self) -> bool:
@@ -90,9 +85,9 @@ class _Evidence:
     def awaits_more(self) -> bool:
         if self._byte_count >= _MOST_BYTES:
             return False
-        if _has_open_ids(self._spec) and self._id_type is None:
+        if self._spec.has_open_id_type and self._id_type is None:
             return True
-        return self._spec.task is None and self._label_counts["number"] < _SURE_OF_LABELS
+        return self._spec.task is None and self._label_counts.numbers < _SURE_OF_LABELS
 
     @property
     def _id_type(self) -> str | None:
@@ -102,29 +97,29 @@ class _Evidence:
     def settled(self) -> Spec:
         """Warns of what is still in doubt, since the run cannot change it later."""
         spec = self._spec
-        if _has_open_ids(spec):
+        if spec.has_open_id_type:
             if self._id_type is None:
                 log.warning("too few ids came to tell their type, so they are text; see --id-type")
             spec = spec.replace(id_type=self._id_type or "text")
         if spec.task is None:
-            spec = spec.replace(task=infer.task_of_numbers(self._label_counts))
+            spec = spec.replace(task=self._label_counts.task_of_numbers)
             self._warn_of_doubtful_task(spec)
         return spec
 
     def _warn_of_doubtful_task(self, spec: Spec) -> None:
         counts = self._label_counts
-        if counts["text"] > counts["number"]:
+        if counts.are_mostly_words:
             log.warning(
                 "%s holds words, which will be rejected. To learn them, start a new run with "
                 "--task multiclass and --classes",
                 spec.target,
             )
-        elif counts["number"] < _SURE_OF_LABELS:
+        elif counts.numbers < _SURE_OF_LABELS:
             log.warning(
                 "--task %s is a guess, since few labels came (%d). If it is wrong, start a new run "
                 "with --task",
                 spec.task,
-                counts["number"],
+                counts.numbers,
             )
 
 
@@ -138,7 +133,7 @@ class _IdEvidence:
         self._has_unquoted_number = False
 
     def add(self, columns: Columns) -> None:
-        if not _has_open_ids(self._spec):
+        if not self._spec.has_open_id_type:
             return
         ids = columns[str(self._spec.id)].drop_null()
         if not len(ids):

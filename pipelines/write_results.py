@@ -176,7 +176,7 @@ def _write_for(learning: Learning, output: Output, number: int | None) -> None:
     training.for_folder = True
     training.cycles = None
     training.row_receipts = bool(spec.id)
-    training.settles_ids = bool(spec.id and not spec.id_type)
+    training.settles_ids = spec.has_open_id_type
     training.id_type = id_type
     for feed in learning.feeds:
         if feed.plan:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.models.settings import MAX_CLASSES, MAX_FEATURES
 from fourier_beam.operators.autodetect import conventions, marks
+from fourier_beam.operators.autodetect.label_counts import LabelCounts
 from fourier_beam.operators.events import cells
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.parser import WHOLE_NUMBER
@@ -78,35 +78,16 @@ def _with_series_columns(spec: Spec, samples: Sequence[Columns]) -> Spec:
     return spec.replace(series_columns=names)
 
 
-def count_labels(values: np.ndarray) -> dict[str, int]:
-    """How many labels are numbers, and how many of those are 0, 1 and -1. NaN is no label."""
-    return {
-        "number": int(np.sum(~np.isnan(values))),
-        "zero": int(np.sum(values == 0)),
-        "one": int(np.sum(values == 1)),
-        "minus": int(np.sum(values == -1)),
-    }
-
-
-def task_of_numbers(counts: Counter[str]) -> str:
-    """By sums of `count_labels`.
-
-    A few strays among ones and zeros are bad rows. More make the label a number.
-    """
-    others = counts["number"] - counts["one"] - max(counts["zero"], counts["minus"])
-    return "binary" if 100 * others <= counts["one"] else "regression"
-
-
 class Census:
     """What the labels and ids of the whole input say about the task and the type of id."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._notation = spec, notation_of(spec)
-        self._kinds: Counter[str] = Counter()
+        self._label_counts = LabelCounts()
         self._classes: dict[str, str] = {}
         self.has_whole_ids = True
         self._open_labels = spec.task is None or (spec.task == "multiclass" and not spec.classes)
-        self._open_ids = bool(spec.id and not spec.id_type)
+        self._open_ids = spec.has_open_id_type
 
     @property
     def columns(self) -> list[str]:
@@ -127,9 +108,7 @@ class Census:
     def _add_labels(self, column: pa.Array) -> None:
         if pa.types.is_nested(column.type) or pa.types.is_float16(column.type):
             column = cells.as_text(column)  # Arrow finds no unique values in these.
-        values, bad = self._notation.numbers(column)
-        self._kinds.update(count_labels(values))
-        self._kinds["text"] += int(bad.sum())
+        self._label_counts.add(self._notation.numbers(column))
         if len(self._classes) <= MAX_CLASSES:
             texts = cells.distinct(column.unique()[: 10 * MAX_CLASSES])[0]
             lowered = cells.canonical(texts)
@@ -165,12 +144,12 @@ class Census:
         return spec.replace(task=task, classes=sorted(self._classes.values()))
 
     def _task(self) -> str:
-        kinds = self._kinds
-        if kinds["text"] > kinds["number"]:
+        counts = self._label_counts
+        if counts.are_mostly_words:
             return "multiclass"
-        if not kinds["number"]:
+        if not counts.numbers:
             raise UsageError(f"{self._spec.target} has no labels; check --target, or give --task")
-        return task_of_numbers(kinds)
+        return counts.task_of_numbers
 
 
 def settle_features(spec: Spec, samples: Sequence[Columns], empty: Collection[str] = ()) -> Spec:

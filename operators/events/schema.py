@@ -83,6 +83,11 @@ class Schema(Problem):
         super().__post_init__()
 
     @property
+    def has_open_id_type(self) -> bool:
+        """Whether events have ids, whose type is left to be inferred."""
+        return bool(self.id and not self.id_type)
+
+    @property
     def joins(self) -> bool:
         """Whether labels come apart from their events."""
         return self.label_timeout is not None and not self.labels_in_rows

@@ -119,7 +119,7 @@ class WalkShard(beam.DoFn):
         base = shard.progress.checkpoints
         if walk.for_folder:  # What an earlier try has written is void.
             yield Report(number, shard.progress.reports, rewind=base, spared=base, epoch=epoch)
-        if walk.for_folder and walk.spec.id and not walk.spec.id_type:
+        if walk.for_folder and walk.spec.has_open_id_type:
             id_type = walk.id_type or overview.id_type
             gathered = (id_types.with_id_type(chunk, id_type) for chunk in gathered)
         policy = CheckpointPolicy(walk.spec.only(Limits))

@@ -197,8 +197,12 @@ def test_what_was_peeked_at_is_taken_in_order_and_a_little_at_a_time(kafka, list
     topic.send(FRAME.assign(padding="x" * 30_000))
     listener = listen(topic)
     peeked = []
-    until(lambda: peeked.extend(listener.peek()[0]) or len(peeked) >= 900)
     offsets = []
+
+    def has_peeked_at_most_of_them():
+        (messages,) = listener.peek()
+        peeked.extend(messages)
+        return len(peeked) >= 900
 
     def has_taken_all():
         pulls = [pull for _, pull in listener.take()]
@@ -206,5 +210,6 @@ def test_what_was_peeked_at_is_taken_in_order_and_a_little_at_a_time(kafka, list
         offsets.extend(offset for pull in pulls for offset in pull.places.offsets)
         return len(offsets) >= len(FRAME)
 
+    until(has_peeked_at_most_of_them)
     until(has_taken_all, seconds=60)
     assert offsets == list(range(len(FRAME)))

@@ -89,8 +89,11 @@ def test_steps_may_drop_and_shuffle_events_and_then_every_message_is_acknowledge
     broker, pipeline, tmp_path, acknowledged
 ):
     topic, out = Topic(), Topic()
-    topic.send(FRAME, rows=7)
-    topic.publish([b"{oops", json.dumps({"id": -1, "ts": "soon"}).encode()])
+    rows_per_message = 7
+    broken = [b"{oops", json.dumps({"id": -1, "ts": "soon"}).encode()]
+    topic.send(FRAME, rows=rows_per_message)
+    topic.publish(broken)
+    message_count = math.ceil(len(FRAME) / rows_per_message) + len(broken)
     settings = spec(**KEYED)
     result = (
         pipeline
@@ -109,7 +112,7 @@ def test_steps_may_drop_and_shuffle_events_and_then_every_message_is_acknowledge
     with running(pipeline):
         found = reach(tmp_path / "out", "learned", kept.y.count())
         until(lambda: sum(n for (_, n), _ in collected.pairs("counts")) >= len(closed))
-        until(lambda: len(acknowledged) == math.ceil(len(FRAME) / 7) + 2)
+        until(lambda: len(acknowledged) == message_count)
     assert_same(found.predictions, learn(kept, **KEYED))
     assert len(found.rejected) == 2
     assert {row["id"] for row in out.rows()} == set(kept.id)
