@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -14,6 +14,7 @@ from fourier_beam.operators.checkpoints.encoding import (
     LazyArrays,
     Snapshot,
     checked_fragment,
+    checksum,
     read_header,
     restore,
     stored_spec,
@@ -25,6 +26,26 @@ from fourier_beam.operators.spec import Spec
 
 _Found = TypeVar("_Found")
 _Header = dict[str, Any]
+_ID_DIGITS = 16
+
+
+class Loaded(NamedTuple, Generic[_Found]):
+    """What `Store.load_to_predict` gives."""
+
+    shards: dict[int, _Found]  # By number, those that have files.
+    headers: dict[int, _Header]  # Of the very files that `shards` were built from.
+
+    @property
+    def model_id(self) -> str:
+        """Differs between any two checkpoints, and is the same wherever one is loaded or copied.
+
+        A header has the checksums of its shard's arrays, so the headers stand for the whole model.
+        """
+        checksums = {str(shard): checksum(header) for shard, header in self.headers.items()}
+        if len(checksums) == 1:
+            (only,) = checksums.values()
+            return only[:_ID_DIGITS]
+        return checksum(checksums)[:_ID_DIGITS]
 
 
 class Store(CheckpointFiles):
@@ -76,29 +97,62 @@ class Store(CheckpointFiles):
         cluster's backfill run ahead, each is at its own newest. With `gaps`, some may lack files.
         `lazily` reads only the arrays that `build` looks up, where the format and the disk allow.
         """
-        read, path = (
-            functools.partial(self._read, spec, build, whole, lazily=lazily),
-            self.folder.path,
+        read = functools.partial(self._read, spec, build, whole, lazily=lazily)
+        return self._read_all(spec, read, gaps)
+
+    def load_to_predict(self, spec: Spec, build: Callable[[Snapshot], _Found]) -> Loaded[_Found]:
+        """As `load_all`, lazily and without the waiting events, and with the model's id."""
+
+        def read(shard: int, number: int) -> tuple[_Found, _Header]:
+            stem = self._stem(shard, number)
+            header = self.folder.read(f"{stem}.json")
+            built = self._restore(stem, header, spec, build, read_fragment=None, lazily=True)
+            return built, read_header(header)
+
+        pairs = self._read_all(spec, read, gaps=False)
+        return Loaded(
+            shards={shard: built for shard, (built, _) in pairs.items()},
+            headers={shard: header for shard, (_, header) in pairs.items()},
         )
+
+    def _read_all(
+        self, spec: Spec, read: Callable[[int, int], _Found], gaps: bool
+    ) -> dict[int, _Found]:
+        """`read` takes the number of a shard and that of a checkpoint."""
         files = Candidates(self, spec.shard_count)
         if files.lost and not gaps:
             files.excuse_gaps()
         if not files.lost and files.share_points():
-            problem = None
-            for chosen in files.whole_checkpoints():
-                try:
-                    shards = {n: self._first_sound(n, [own], read) for n, own in chosen.items()}
-                except DamagedError as error:
-                    problem = problem or str(error).partition(", and no older")[0]
-                    continue
-                if not self.named and any(files.numbers[n][0] != own for n, own in chosen.items()):
-                    problem = problem or "a later checkpoint lacks the files of some shards"
-                if problem:
-                    log.warning("%s; using checkpoint %d for every shard", problem, chosen[0])
+            shards = self._read_one_point(files, read)
+            if shards is not None:
                 return shards
-            log.warning("the shards in %s share no point, so each is at its own newest", path)
+            log.warning(
+                "the shards in %s share no point, so each is at its own newest", self.folder.path
+            )
         numbers = files.up_to(self.named) if self.named and files.several else files.numbers
-        return {n: self._first_sound(n, own, read) for n, own in numbers.items()}
+        return {shard: self._first_sound(shard, numbers[shard], read) for shard in numbers}
+
+    def _read_one_point(
+        self, files: Candidates, read: Callable[[int, int], _Found]
+    ) -> dict[int, _Found] | None:
+        """Every shard at the newest point where all are sound, if there is one."""
+        problem = None
+        for chosen in files.whole_checkpoints():
+            try:
+                shards = {
+                    shard: self._first_sound(shard, [number], read)
+                    for shard, number in chosen.items()
+                }
+            except DamagedError as error:
+                problem = problem or str(error).partition(", and no older")[0]
+                continue
+            is_newest = all(files.numbers[shard][0] == chosen[shard] for shard in chosen)
+            if not self.named and not is_newest:
+                problem = problem or "a later checkpoint lacks the files of some shards"
+            if problem:
+                log.warning("%s; using checkpoint %d for every shard", problem, chosen[0])
+            return shards
+        return None
 
     def read_queue(self, header: _Header, queue: str) -> list[pa.Table]:
         """The rows of one queue of the checkpoint that has this header."""
@@ -122,14 +176,25 @@ class Store(CheckpointFiles):
 
         stem = self._stem(shard, number)
         header = self.folder.read(f"{stem}.json")
-        fragments = read_fragment if whole else None
+        return self._restore(stem, header, spec, build, read_fragment if whole else None, lazily)
+
+    def _restore(
+        self,
+        stem: str,
+        header: bytes,
+        spec: Spec,
+        build: Callable[[Snapshot], _Found],
+        read_fragment: Callable[[str], bytes] | None,
+        lazily: bool,
+    ) -> _Found:
         if lazily and type(self.folder) is Folder:
             body = read_header(header)
             if "arrays_crc32" in body:
                 path = Path(self.folder.path, f"{stem}.safetensors")
                 with LazyArrays.opened(body, path) as arrays:
-                    return restore(header, arrays, fragments, build, spec)
-        return restore(header, self.folder.read(f"{stem}.safetensors"), fragments, build, spec)
+                    return restore(header, arrays, read_fragment, build, spec)
+        tensors = self.folder.read(f"{stem}.safetensors")
+        return restore(header, tensors, read_fragment, build, spec)
 
     def _first_sound(
         self, shard: int, numbers: list[int], read: Callable[[int, int], _Found], warn: bool = True

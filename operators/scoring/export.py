@@ -15,7 +15,7 @@ from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.settings import FORECAST, ModelSettings
-from fourier_beam.operators.checkpoints.encoding import Snapshot, checksum
+from fourier_beam.operators.checkpoints.encoding import Snapshot
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events import tokens
 from fourier_beam.operators.events.cells import Notation
@@ -29,7 +29,6 @@ MODEL_FILE = "model.onnx"  # In a run's folder.
 OUR_ONNX = re.compile(rb"(?s)\x08.\x12\x0cfourier-beam")
 
 _MODELS = ("default", "fmlp")
-_ID_DIGITS = 16
 # A column is one of lists if so many of the sampled events have several values in it.
 _SHARE_OF_LISTS = 0.02
 # The most by which rounding to float32 may move a numeric feature, in its standard deviations.
@@ -87,14 +86,14 @@ def export(store: Store, flag: str) -> Export:
     from fourier_beam.models.exporting.weights import exported
     from fourier_beam.models.exporting.whole import output_names
 
-    ((bank, number, newest),) = store.load_all(spec, _loaded, whole=False, lazily=True).values()
-    header = store.read_header(0, number)
-    for sample in store.read_queue(header, "sample"):
+    loaded = store.load_to_predict(spec, _bank_and_time)
+    bank, newest = loaded.shards[0]
+    for sample in store.read_queue(loaded.headers[0], "sample"):
         _require_no_lists(spec, Events(sample), flag)
 
     _require_float32_suffices(spec, bank, flag)
 
-    model_id = checksum(header)[:_ID_DIGITS]
+    model_id = loaded.model_id
     described = {
         "numeric": in_model_order(spec.numeric),
         "categorical": spec.token_columns,
@@ -116,12 +115,12 @@ def export(store: Store, flag: str) -> Export:
     return Export(model_id, to_onnx(weights, metadata))
 
 
-def _loaded(snapshot: Snapshot) -> tuple[ModelBank, int, int]:
-    """The bank, the number of its checkpoint, and the time of its newest event, or now."""
+def _bank_and_time(snapshot: Snapshot) -> tuple[ModelBank, int]:
+    """The bank, and the time of its newest event, or now."""
     newest = max(int(snapshot.arrays["newest"].max()), snapshot.progress.newest_event)
     if newest == BEFORE_ALL:
         newest = int(time.time()) * SECOND
-    return bank_of(snapshot), snapshot.progress.checkpoints, newest
+    return bank_of(snapshot), newest
 
 
 def _require_no_lists(spec: Spec, sample: Events, flag: str) -> None:
