@@ -53,7 +53,8 @@ def settle_spelling(
     else:
         conventions.require_known_format(spec.time, spec.time_format, samples[0].times(spec.time))
     if spec.decimal is None:
-        numeric = [spec.target, *(spec.numeric or ()), *([spec.weight] if spec.weight else [])]
+        numeric = [spec.target, *(spec.numeric or ())]
+        numeric += [name for name in (spec.weight, spec.baseline) if name]
         names = [*numeric, *spec.series_columns]
         if spec.takes_all_columns or not spec.names_features:
             names += free_names(spec, samples)
@@ -261,7 +262,8 @@ def time_columns(spec: Spec, samples: Sequence[Columns]) -> list[str]:
 def free_names(spec: Spec, samples: Sequence[Columns]) -> list[str]:
     names = (sample.names[index] for sample in samples for index in sample.unused(spec))
     found = {name_as_seen(name): plain_text(name).strip() for name in names}
-    return [name for plain, name in found.items() if plain != name_as_seen(spec.group or "")]
+    never_features = {name_as_seen(name) for name in (spec.group, spec.baseline) if name}
+    return [name for plain, name in found.items() if plain not in never_features]
 
 
 def sampled(samples: Sequence[Columns], name: str) -> pa.Array:

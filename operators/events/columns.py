@@ -33,9 +33,11 @@ _SINGLE_ROLES = (
     "label_time",
     "timezone_column",
     "group",
+    "baseline",
     "series",
 )
 _LIST_ROLES = ("numeric", "categorical", "text", "keep", "series_columns")
+_OUTPUT_ROLES = ("keep", "group", "baseline")  # Only the metrics and the predictions read these.
 
 
 class NamedColumn(NamedTuple):
@@ -153,7 +155,7 @@ class Header:
         if spec.joins or not labelled:
             optional |= {"target", "label_time"}
         if not labelled:
-            optional |= {"weight", "id", "group"}
+            optional |= {"weight", "id", "group", "baseline"}
         if spec.aggregate == "count":
             optional.add("target")
         if spec.series_columns:
@@ -194,8 +196,8 @@ class Header:
         return re.sub(r"\bbefore$", "after", best)
 
     def unused(self, spec: Schema) -> list[int]:
-        """The columns with no role but --keep or --group. Those with no name are left out."""
-        used = {self.find(name) for role, name in self.named(spec) if role not in ("keep", "group")}
+        """The columns with no role, or only one that no model reads. Each has a name."""
+        used = {self.find(name) for role, name in self.named(spec) if role not in _OUTPUT_ROLES}
         return [i for i, name in enumerate(self.names) if i not in used and is_named(name)]
 
 

@@ -318,6 +318,8 @@ class Parser:
             fields["group"] = tokens.cell_hashes(
                 spec.group, spaces.as_seen(spec, columns[spec.group])
             )
+        if spec.baseline:
+            fields["baseline"] = self._read_baseline(columns[spec.baseline])
         named_columns = [] if self._scoring else names.named_columns(spec)
         if named_columns:
             categories = [spaces.as_seen(spec, columns[name]) for name in named_columns]
@@ -325,6 +327,19 @@ class Parser:
         for name in spec.keep:
             fields[f"keep:{name}"] = cells.decoded(columns[name])
         return fields
+
+    def _read_baseline(self, column: pa.Array) -> np.ndarray:
+        """NaN for a cell that is no prediction of this task.
+
+        Its row is not rejected, since then the model would depend on --baseline.
+        """
+        task = self.spec.objective
+        if task.classes:
+            return self._read_classes(column, Faults(len(column)))
+        numbers = self.notation.numbers(column).values
+        lowest, highest = task.bounds
+        fits = (lowest <= numbers) & (numbers <= highest) & (np.abs(numbers) <= LARGEST)
+        return np.where(fits, numbers, np.nan)
 
 
 def _as_int64(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -17,10 +17,11 @@ from fourier_beam.operators.events import stored_tokens, tables
 # Rows to read and to send at once: enough to hide the cost of a call, few enough to stay in cache.
 CHUNK_ROWS = 32_768
 ANY_SHARD = -1
-# The fields of an event that learning needs.
+# The fields of an event that are needed to learn its label, and to score it.
 LEARNED = (
     *("time", "wall", "batch_start", "label_due", "id_hash", "content", "label", "weight"),
     *("numeric", "tokens", "shares", "token_columns", "slot", "group", "series_hash"),
+    *("baseline", "published"),
 )
 _SAVED_PREFIX = "memo:"
 
@@ -138,6 +139,7 @@ class Events(Rows):
     - `tokens`, `shares` and `token_columns`, which are the lists of `RowTokens`. The last is absent
       or null for events that an earlier release stored, so read tokens through `features`.
     - `id`, `key`, `series`, `group`, `names` and `keep:NAME`, where the settings call for them.
+    - `baseline`, with --baseline, and `published`, for events that were predicted on arrival.
     - `no_id`, where rows that are only scored lack their id.
     - `memo:NAME`, for what a model has `saved`.
     - `source` and `raw`, in the journals of earlier releases.
@@ -172,6 +174,22 @@ class Events(Rows):
     @property
     def weight(self) -> np.ndarray | None:
         return tables.column(self.table, "weight") if self.has("weight") else None
+
+    @property
+    def baseline(self) -> np.ndarray:
+        """The user's own prediction of each event, in the form of a label. NaN if there is none."""
+        if self.has("baseline"):
+            return tables.column(self.table, "baseline")
+        return np.full(len(self), np.nan)
+
+    def published(self, width: int) -> np.ndarray:
+        """[B, width]: the values that were predicted on arrival. NaN for any other event."""
+        values = np.full((len(self), width), np.nan)
+        if self.has("published"):
+            column = self.table["published"]
+            with_values = self.table.select(["published"]).drop_null()
+            values[column.is_valid().to_numpy()] = tables.column(with_values, "published")
+        return values
 
     def features(self, problem: Problem) -> Features:
         """The events as a model takes them. `problem` has the settings that they are under."""

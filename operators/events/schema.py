@@ -14,8 +14,8 @@ _DEFAULT_SHARDS = 4
 _WAIT_SETTINGS = ("label_time", "label_timeout", "missing_label")
 # The settings that only a forecast takes, each with those that it does not go with.
 _FORECAST_CLASHES = {
-    "aggregate": (*_WAIT_SETTINGS, "keep", "numeric", "categorical"),
-    "series_columns": (*_WAIT_SETTINGS, "id"),
+    "aggregate": (*_WAIT_SETTINGS, "keep", "numeric", "categorical", "baseline"),
+    "series_columns": (*_WAIT_SETTINGS, "id", "baseline"),
 }
 
 
@@ -41,6 +41,9 @@ class Schema(Problem):
     keep: Names = setting("columns to copy into the predictions", (), many=True, show="COLS")
     group: str | None = setting(
         "binary: column of a request's id, for AUC within a request", free=True, show="COL"
+    )
+    baseline: str | None = setting(
+        "column with your present predictions, to score beside the model's", free=True, show="COL"
     )
     timezone_column: str | None = setting("column with each row's own zone", show="COL")
     label_delay: str = setting("how long after its event a label is known", "0s", show="D")
@@ -117,6 +120,8 @@ class Schema(Problem):
         self._check_waits()
         if self.group and self.task not in (None, "binary"):
             raise UsageError("--group gives an AUC, so it needs --task binary")
+        if self.baseline and plain_name(self.baseline) == plain_name(self.target):
+            raise UsageError("--baseline names the --target; give the column of your predictions")
         self._check_label_is_no_feature()
 
     def _check_series(self) -> None:
@@ -167,7 +172,7 @@ class Schema(Problem):
 
     def _check_label_is_no_feature(self) -> None:
         features = [plain_name(name) for name in self.features]
-        for role in ("target", "label_time"):
+        for role in ("target", "label_time", "baseline"):
             name = getattr(self, role)
             if name and plain_name(name) in features:
                 raise UsageError(f"{name!r} is the {flag(role)} and cannot also be a feature")

@@ -37,7 +37,7 @@ def check_queues(
                 raise ValueError("a fragment of its waiting labels is malformed")
 
     required = [field for field in LEARNED if field != "token_columns"]  # Older files lack that.
-    parsed = Parser(schema.replace(group=None)).no_events().only(required)
+    parsed = Parser(schema.replace(group=None, baseline=None)).no_events().only(required)
     for name, added_fields in _EVENT_QUEUES.items():
         for events in queues[name].parts():
             is_sound = (

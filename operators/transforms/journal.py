@@ -19,7 +19,7 @@ from fourier_beam.operators.parcels import pack, unpack
 from fourier_beam.operators.spec import Spec
 
 # The settings that an update of the job may change, and that bear on what a shard learns.
-_SETTINGS = ("guard", "guard_patience", "holidays", "group")
+_SETTINGS = ("guard", "guard_patience", "holidays", "group", "baseline")
 
 
 @dataclass(frozen=True)
