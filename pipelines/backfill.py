@@ -3,6 +3,7 @@
 import math
 
 from fourier_beam.models.errors import UsageError, log
+from fourier_beam.operators.events.alarm_log import BackfillLog
 from fourier_beam.operators.learning.policy import BYTES_PER_EVENT, SMALL_BYTES, CheckpointPolicy
 from fourier_beam.operators.learning.shard import past_of
 from fourier_beam.operators.learning.summary import too_old_warning
@@ -62,7 +63,8 @@ def _train_here(launch: Launch, source: FileSource, number: int) -> None:
     sparing = spec.shard_count == 1
     policy = CheckpointPolicy(spec.only(Limits), source.cycles, sparing=sparing)
     with terminal.progress(source.survey.rows) as watch:
-        run_here(source, launch.driver(spec, number, policy), launch.sinks(), watch=watch)
+        driver = launch.driver(spec, number, policy)
+        run_here(source, driver, launch.sinks(), watch=watch, log_alarms=BackfillLog().write)
 
 
 def _train_with_beam(launch: Launch, source: FileSource, number: int) -> None:

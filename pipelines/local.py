@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from fourier_beam.operators.events import alarms
+import pyarrow as pa
+
+from fourier_beam.operators.events.alarm_log import log_live
 from fourier_beam.operators.learning.chunks import Chunk, Report
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.sinks import Sink
@@ -16,6 +18,7 @@ def run_here(
     makers: dict[str, Callable[..., Sink]],
     observers: Sequence[Callable[[Chunk], object]] = (),
     watch: Callable[[Report], None] = lambda _: None,
+    log_alarms: Callable[[pa.Table], None] = log_live,
 ) -> None:
     """Reading, learning and writing each have a thread.
 
@@ -39,7 +42,7 @@ def run_here(
         for report in driver.run(chunks()):
             watch(report)
             if report.alarms:
-                alarms.write_to_log(report.alarms)
+                log_alarms(report.alarms)
             for sink in sinks:
                 sink.write(report)
     finally:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.operators.events import alarms
+from fourier_beam.operators.events.incidents import Reach, place
 
 
 @dataclass
@@ -49,16 +50,37 @@ class Progress:
     withheld: int = 0  # Labels that --guard hold kept out of the models.
     alarms_by_kind: dict[str, int] = field(default_factory=dict)
     alarms: list[dict[str, Any]] = field(default_factory=list)  # The newest.
+    further_alarms: int = 0  # Those that joined an incident, and so opened none.
+    # By key, the starts of the incidents that an alarm may yet join.
+    incident_starts: dict[str, list[int]] = field(default_factory=dict)
     series: list[str] = field(default_factory=lambda: [""])  # A forecaster's, by entry.
     aggregated: int = 0  # Events that --aggregate has taken.
     offsets: dict[str, int] = field(default_factory=dict)  # By partition, the next to read.
 
+    def __post_init__(self) -> None:
+        self.alarms = [alarms.with_incident(entry) for entry in self.alarms]
+
+    @property
+    def incidents(self) -> int:
+        """How many have begun."""
+        return sum(self.alarms_by_kind.values()) - self.further_alarms
+
     def count_withheld(self, labels: int) -> None:
-        self.learned, self.withheld = self.learned - labels, self.withheld + labels
+        self.learned -= labels
+        self.withheld += labels
+
+    def take_alarms(self, raised: pa.Table, reach: Reach) -> pa.Table:
+        """Count alarms, and return them as users see them: each with its incident."""
+        placed = place(raised, self.incident_starts, reach)
+        self.count_alarms(placed)
+        return placed
 
     def count_alarms(self, raised: pa.Table) -> None:
-        for entry in (new := alarms.entries(raised)):
+        new = [alarms.with_incident(entry) for entry in alarms.entries(raised)]
+        for entry in new:
             self.alarms_by_kind[entry["kind"]] = self.alarms_by_kind.get(entry["kind"], 0) + 1
+            if not entry["opens_incident"]:
+                self.further_alarms += 1
         self.alarms = sorted(self.alarms + new, key=alarms.order)[-alarms.MOST_KEPT :]
 
     def count_rejected(self, rejected: pa.Table) -> None:

@@ -50,6 +50,10 @@ def _is_time(value: Any) -> bool:
     return type(value) is int and abs(value) <= AFTER_ALL * 3 // 2
 
 
+def _is_list_of_times(value: Any) -> bool:
+    return type(value) is list and all(map(_is_time, value))
+
+
 def _fits(name: str, value: Any) -> bool:
     match name:
         case "finished":
@@ -62,6 +66,8 @@ def _fits(name: str, value: Any) -> bool:
             return all(map(alarms.is_entry, value))
         case "rejected" | "labels_came" | "labels_never" | "alarms_by_kind" | "offsets":
             return all(map(_is_count, value.values()))
+        case "incident_starts":
+            return all(map(_is_list_of_times, value.values()))
         case "too_old_in_input":
             return len(value) in (0, 3) and all(map(_is_time, value))
     return _is_time(value) if name in _TIMES else _is_count(value)

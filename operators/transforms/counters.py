@@ -1,11 +1,10 @@
 """A driver's counts and health as Beam's metrics."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 
 from apache_beam.metrics import Metrics
 
-from fourier_beam.operators.events import alarms
+from fourier_beam.operators.events.alarm_log import BackfillLog, log_live
 from fourier_beam.operators.learning.chunks import Chunk, Report
 from fourier_beam.operators.learning.driver import ShardDriver
 
@@ -24,19 +23,30 @@ def _counts(driver: ShardDriver) -> dict[str, int]:
         "checkpoints": progress.checkpoints,
         "withheld": progress.withheld,
         "alarms": sum(progress.alarms_by_kind.values()),
+        "incidents": progress.incidents,
     }
 
 
-def counted(driver: ShardDriver, chunks: Iterable[Chunk]) -> Iterator[Report]:
-    """The reports of a driver of one shard."""
-    before = _counts(driver)
-    for report in itertools.chain(driver.run(chunks), [None]):
-        for name, count in (now := _counts(driver)).items():
-            Metrics.counter(NAMESPACE, name).inc(count - before[name])
-        before = now
-        if report and report.alarms:
-            alarms.write_to_log(report.alarms)
-        yield from [report] if report else []
+def counted(
+    driver: ShardDriver, chunks: Iterable[Chunk], is_live: bool = False
+) -> Iterator[Report]:
+    """The reports of a driver of one shard. Unless it `is_live`, the chunks are its whole input."""
+    log_alarms = log_live if is_live else BackfillLog().write
+    counts = _counts(driver)
+    for report in driver.run(chunks):
+        counts = _add_to_counters(driver, counts)
+        if report.alarms:
+            log_alarms(report.alarms)
+        yield report
+    _add_to_counters(driver, counts)
+
+
+def _add_to_counters(driver: ShardDriver, counts_before: dict[str, int]) -> dict[str, int]:
+    """Returns the counts that Beam has now been told of."""
+    counts = _counts(driver)
+    for name, count in counts.items():
+        Metrics.counter(NAMESPACE, name).inc(count - counts_before[name])
+    return counts
 
 
 def report_health(shard: int, figures: dict[str, int]) -> None:

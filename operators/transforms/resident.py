@@ -192,7 +192,7 @@ class Resident:
 
     def _run(self, chunk: Chunk) -> None:
         self._taken.append(chunk)
-        for report in counted(self._driver, [chunk]):
+        for report in counted(self._driver, [chunk], is_live=True):
             if report.checkpoint:
                 covers = self._coverage.checkpoint()
                 checkpoint = replace(report.checkpoint, spared=self._base, covers=covers)
