@@ -19,7 +19,7 @@ from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.summary import history, one_sided_warning, wild_warning
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.report.kinds import presentation_of
-from fourier_beam.pipelines.report.words import headline_metric, wall_times
+from fourier_beam.pipelines.report.words import counted, headline_metric, wall_times
 
 _TABLE_ROWS = 6
 _INFERRED = ("task", "classes", "numeric", "categorical", "text", "time_format", "label_time")
@@ -107,8 +107,9 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
         console.print(f"{labels['joined']:,} of {labels['received']:,} labels met their event")
     if (area := summary["metrics"].get("group_auc")) is not None:
         console.print(f"AUC within each {spec.group} is {area:.4f}")
-    if count := sum(summary["alarms_by_kind"].values()):
-        console.print(f"{count:,} alarm{'s are' if count > 1 else ' is'} in {path}/alarms")
+    if alarms := sum(summary["alarms_by_kind"].values()):
+        incidents = counted(summary["incidents"], "incident")
+        console.print(f"{incidents}, with {counted(alarms, 'alarm')}: see {path}/alarms")
     presentation = presentation_of(spec, shards, summary)
     if presentation.has_baseline():
         console.print(presentation.verdict())

@@ -43,6 +43,7 @@ from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.checkpoints.encoding import Checkpoint
 from fourier_beam.operators.events import tables
+from fourier_beam.operators.events.incidents import Reach
 from fourier_beam.operators.learning.arrivals import screen_arrivals
 from fourier_beam.operators.learning.chunks import (
     Advance,
@@ -297,7 +298,11 @@ class ShardDriver:
         if outputs.rejected:
             progress.count_rejected(outputs.rejected)
         if outputs.alarms:
-            progress.count_alarms(outputs.alarms)
+            reach = Reach(
+                patience=self.spec.micros("guard_patience"),
+                label_delay=self.spec.micros("label_delay"),
+            )
+            outputs = outputs._replace(alarms=progress.take_alarms(outputs.alarms, reach))
         with_rows = {name: table for name, table in outputs._asdict().items() if table}
         if with_rows:
             yield Report(shard.number, self._next_report_number(shard), **with_rows)

@@ -176,7 +176,11 @@ def _alarms(shards: Sequence[Shard]) -> dict[str, Any]:
     by_kind = _added_counts(shard.progress.alarms_by_kind for shard in shards)
     entries = [entry for shard in shards for entry in shard.progress.alarms]
     entries.sort(key=alarms.order)
-    return {"alarms_by_kind": dict(sorted(by_kind.items())), "alarms": entries[-alarms.MOST_KEPT :]}
+    return {
+        "incidents": sum(shard.progress.incidents for shard in shards),
+        "alarms_by_kind": dict(sorted(by_kind.items())),
+        "alarms": entries[-alarms.MOST_KEPT :],
+    }
 
 
 def _timeline(shards: Sequence[Shard]) -> dict[str, list[Any]]:

@@ -39,7 +39,7 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
         predictions=_predictions(shard, batches, predicted),
         metrics=metrics,
         labels=_joined_labels(shard, batches),
-        alarms=_in_time_order(label_alarms, event_alarms),
+        alarms=_together(label_alarms, event_alarms),
     )
 
 
@@ -73,6 +73,6 @@ def _joined_labels(shard: Shard, batches: MicroBatches) -> pa.Table | None:
     return label_table(shard.spec, events, shard.progress.keys, matched.joined_labels)
 
 
-def _in_time_order(*alarms: pa.Table | None) -> pa.Table | None:
+def _together(*alarms: pa.Table | None) -> pa.Table | None:
     raised = [table for table in alarms if table]
-    return tables.concat(raised).sort_by("start") if raised else None
+    return tables.concat(raised) if raised else None

@@ -52,6 +52,11 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 alarm" or "1,200 alarms"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def last_season(summary: dict[str, Any]) -> str:
     """The name of a forecaster's baseline."""
     season = summary["forecast"]["season"]
