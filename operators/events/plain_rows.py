@@ -66,7 +66,8 @@ class PlainRows:
             or is_custom(spec.time_format)
         )
 
-    def read(self, rows: Rows) -> PlainEvents:
+    def read(self, rows: Rows, keeps_text: bool = False) -> PlainEvents:
+        """With `keeps_text`, kept values are as `with_kept_text` makes them."""
         if not self._settings_are_plain or set(map(type, rows)) != {dict}:
             raise NotPlainError
         value_types = {type(value) for row in rows for value in row.values()}
@@ -102,7 +103,8 @@ class PlainRows:
             ids = self._stand_in_ids.of(features, labels, times, key_hashes, unused)
         kept = {}
         for name, spelling in fields.keep.items():
-            kept[name] = _kept([row.get(spelling) for row in rows])
+            values = _kept([row.get(spelling) for row in rows])
+            kept[name] = list(map(_kept_text, values)) if keeps_text else values
         return PlainEvents(
             features=features,
             key_hashes=key_hashes,
@@ -216,3 +218,11 @@ def _kept(values: list[Any]) -> list[Any]:
     if types == {int} and not _fit_int64(values):
         raise NotPlainError
     return values
+
+
+def _kept_text(value: Any) -> str | None:
+    if type(value) is float:
+        raise NotPlainError  # Arrow has its own way to write one.
+    if type(value) in (int, bool):
+        return str(value).lower()
+    return value

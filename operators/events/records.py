@@ -36,6 +36,11 @@ def is_flat(record: Mapping[Any, Any]) -> bool:
     return len(record) <= MAX_COLUMNS and SCALAR_TYPES.issuperset(map(type, record.values()))
 
 
+def is_missing(value: Any) -> bool:
+    """Whether it is None or NaN, which every reader takes for an empty cell."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def flat_record(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Mapping[str, Any]:
     """Nested fields under names of the form outer.inner. Raises ValueError past the limits."""
     if len(record) > MAX_COLUMNS or depth > MAX_NESTING:
@@ -170,7 +175,7 @@ def _texts(value: Any) -> list[str | None]:
 
 def _text(value: Any) -> str | None:
     """A value as valid UTF-8, or None for None and NaN."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if is_missing(value):
         return None
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")

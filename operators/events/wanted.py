@@ -11,17 +11,28 @@ from typing import Any
 import pyarrow as pa
 
 from fourier_beam.operators.events import rare_fields, records
-from fourier_beam.operators.events.columns import wanted_names
+from fourier_beam.operators.events.columns import Header, wanted_names
 from fourier_beam.operators.events.invisible import name_as_seen
 from fourier_beam.operators.events.labels import TIME_FIELD
 from fourier_beam.operators.events.schema import Schema
 
 _LONGEST_NAME = 1000  # A longer name is taken for no other spelling, and is not remembered.
+_ROLES_BESIDE_THE_MODEL = frozenset(
+    ("target", "id", "weight", "label_time", "group", "keep", "baseline", "series_columns")
+)
 
 
 def wanted_by(spec: Schema) -> "WantedFields":
     """Of events and of label records."""
     return WantedFields(wanted_names(spec) | {TIME_FIELD})
+
+
+def needed_to_predict(spec: Schema) -> "WantedFields":
+    """Only the fields on which a prediction's value depends."""
+    names = {name for role, name in Header([]).named(spec) if role not in _ROLES_BESIDE_THE_MODEL}
+    # One field may be named date+hour or shop,item in full.
+    names.update(name for name in (spec.time, spec.key, spec.series) if name)
+    return WantedFields(names)
 
 
 class WantedFields:

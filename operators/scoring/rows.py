@@ -1,71 +1,61 @@
-"""Scoring a few dicts, as a request brings them."""
+"""Scoring a few dicts of plain values, as a request brings them, without Arrow."""
 
-from collections.abc import Mapping
+import functools
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.bank import ModelBank
-from fourier_beam.models.features.batch import Features
 from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Rows
-from fourier_beam.operators.events.schema import OUTPUT_COLUMNS
 from fourier_beam.operators.events.times.values import EPOCH
+from fourier_beam.operators.scoring.shards import Outputs, ShardModels
 from fourier_beam.operators.spec import Spec
 
 
 class RowScorer:
-    """Gives the rows of `prediction_table`, or raises NotPlainError."""
+    """Gives what `TableScorer` would, or raises NotPlainError."""
 
-    def __init__(self, spec: Spec, banks: Mapping[int, ModelBank], is_frozen: bool) -> None:
-        self._spec, self._banks, self._rows = spec, banks, PlainRows(spec)
-        self._predict = {
-            n: bank.frozen() if is_frozen else bank.predict for n, bank in banks.items()
+    def __init__(self, spec: Spec, models: ShardModels) -> None:
+        self._spec = spec
+        self._task = spec.objective
+        self._models = models
+
+    @functools.cached_property
+    def _reader(self) -> PlainRows:
+        """Made on first use, since the scorer of a job's own stages never needs it."""
+        return PlainRows(self._spec)
+
+    def predict(self, rows: Rows, keeps_text: bool = False) -> list[dict[str, Any]]:
+        """The rows of `prediction_table`. With `keeps_text`, kept values are shown as text."""
+        events = self._reader.read(rows, keeps_text)
+        outputs = self._models.of_features(events.features, events.key_hashes)
+        columns = self._columns(events, outputs)
+        by_row = zip(*columns.values(), strict=True)
+        return [dict(zip(columns, values, strict=True)) for values in by_row]
+
+    def _columns(self, events: PlainEvents, outputs: Outputs) -> dict[str, list[Any]]:
+        task = self._task
+        predictions = task.point(outputs.values).tolist()
+        if task.classes:
+            predictions = [task.classes[index] for index in predictions]
+        columns = {
+            "id": events.ids,
+            "time": [EPOCH + timedelta(0, 0, time) for time in events.times],
+            "key": events.keys,
+            "prediction": predictions,
+            "label": events.labels,
+            "model_version": outputs.versions.tolist(),
+            "is_late": [False] * len(predictions),
         }
+        of_task = {name: values.tolist() for name, values in task.columns(outputs.values).items()}
+        columns |= of_task
 
-    def predict(self, rows: Rows) -> list[dict[str, Any]]:
-        spec, task, events = self._spec, self._spec.objective, self._rows.read(rows)
-        values, versions = self._values(events)
-        points = task.point(values).tolist()
-        points = [task.classes[point] for point in points] if task.classes else points
-        times = [EPOCH + timedelta(0, 0, time) for time in events.times]
-        columns = (
-            events.ids,
-            times,
-            events.keys,
-            points,
-            events.labels,
-            versions,
-            [False] * len(rows),
-        )
-        found = dict(zip(OUTPUT_COLUMNS, columns, strict=True))
-        found |= (more := {name: own.tolist() for name, own in task.columns(values).items()})
-        for name, kept in events.kept.items():
-            found[f"kept_{name}" if name in found else name] = kept
-        scored = [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
-        for row in scored if spec.key and not spec.base_weights else ():
-            if not row["model_version"]:
-                row |= dict.fromkeys(("prediction", *more))
-        return scored
+        lacks_model = self._models.lacks_model(outputs.versions)
+        if lacks_model is not None:
+            for row in np.flatnonzero(lacks_model).tolist():
+                for name in ("prediction", *of_task):
+                    columns[name][row] = None
 
-    def _values(self, events: PlainEvents) -> tuple[np.ndarray, list[int]]:
-        key_hashes, count = np.array(events.key_hashes), self._spec.shard_count
-        if len(numbers := {own % count for own in events.key_hashes}) == 1:
-            values, versions = self._of_shard(numbers.pop(), events.features, key_hashes)
-            return values, versions.tolist()
-        values, versions = (
-            np.empty((len(key_hashes), self._spec.objective.width)),
-            np.empty_like(key_hashes),
-        )
-        for number in numbers:
-            own = key_hashes % count == number
-            values[own], versions[own] = self._of_shard(
-                number, events.features.only(own), key_hashes[own]
-            )
-        return values, versions.tolist()
-
-    def _of_shard(
-        self, number: int, events: Features, key_hashes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        events.slot[:] = (bank := self._banks[number]).keys.find(key_hashes)
-        return self._predict[number](events), bank.versions(events.slot)
+        for name, values in events.kept.items():
+            columns[f"kept_{name}" if name in columns else name] = values
+        return columns

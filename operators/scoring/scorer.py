@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,26 +10,27 @@ import pyarrow as pa
 
 from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.features.batch import SLICE_ROWS
-from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.checkpoints.encoding import Snapshot
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.checkpoints.weights import weights_reader
-from fourier_beam.operators.events import records, rejects
-from fourier_beam.operators.events.columns import with_kept_text
+from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.frames import Data, columns_of, like
-from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.plain_cells import NotPlainError
-from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
-from fourier_beam.operators.events.wanted import wanted_by
-from fourier_beam.operators.scoring.predictions import prediction_table
+from fourier_beam.operators.events.wanted import needed_to_predict, wanted_by
+from fourier_beam.operators.scoring.context import Context
+from fourier_beam.operators.scoring.ranking import PREDICTION, Order, Ranking, Scores
 from fourier_beam.operators.scoring.rows import RowScorer
+from fourier_beam.operators.scoring.shards import ShardModels
+from fourier_beam.operators.scoring.tables import Records, TableScorer
 from fourier_beam.operators.spec import Spec
 
 _MOST_PLAIN_ROWS = 10_000
+
+Row = dict[str, Any]
+SharedFields = Mapping[str, Any] | None
 
 
 class Scorer:
@@ -49,19 +50,34 @@ class Scorer:
     7.0
     """
 
-    __slots__ = ("_banks", "_is_frozen", "_parser", "_rows", "_spec", "_wanted")
+    __slots__ = ("_model_id", "_models", "_needed", "_rows", "_spec", "_tables", "_wanted")
 
-    def __init__(self, spec: Spec, banks: Mapping[int, ModelBank], is_frozen: bool = False) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        banks: Mapping[int, ModelBank],
+        is_frozen: bool = False,
+        model_id: str | None = None,
+    ) -> None:
         """`banks` are by the number of their shard. Use `load` to make one."""
-        self._spec, self._banks, self._parser = spec, dict(banks), Parser(spec, scoring=True)
-        self._is_frozen = is_frozen
+        self._spec = spec
+        self._model_id = model_id
         self._wanted = wanted_by(spec)
-        self._rows: RowScorer | None = None
+        self._needed = needed_to_predict(spec)
+        self._models = ShardModels(spec, banks, is_frozen)
+        # Plain dicts take the first way, which is quick. All else takes the second.
+        self._rows = RowScorer(spec, self._models)
+        self._tables = TableScorer(spec, self._models, self._wanted)
 
     @property
     def version(self) -> int:
         """The updates that its models have made, in all."""
-        return sum(int(bank.state["updates"].sum()) for bank in self._banks.values())
+        return self._models.updates
+
+    @property
+    def model_id(self) -> str | None:
+        """Names the checkpoint that it was loaded from, and no other. `serve` gives the same."""
+        return self._model_id
 
     @property
     def spec(self) -> Spec:
@@ -77,87 +93,88 @@ class Scorer:
         store = Store.at(os.fspath(path))
         return scorer_of(store, for_requests(store.spec(), **settings))
 
-    def predict(self, data: Data) -> Data:
+    def predict(self, data: Data, context: SharedFields = None) -> Data:
         """For a list of dicts, pandas or Arrow: the columns of predictions/, in the same form.
 
-        Rows need the time and the features; a dict may leave out those that are missing. The
-        prediction is null for a key that has no model. An unusable row raises UsageError.
+        Rows need the time and the features; a dict may leave out those that are missing. `context`
+        has fields that all rows share, and a row's own field wins over the context's.
+
+        The prediction is null for a key that has no model. An unusable row raises UsageError.
         """
-        if type(data) is list and (found := self._of_plain_rows(data)) is not None:
-            if self._spec.key and (rows := sum(row["prediction"] is None for row in found)):
-                warnings.warn(no_model_warning(self._spec, rows), stacklevel=2)
-            return found
-        columns = columns_of(data, self._wanted)
-        if not isinstance(data, list | tuple):
-            columns.require(self._spec, "the data", labelled=False)
-        events, rejected = self._parser.parse(columns.table)
-        rejects.require_none(rejected)
-        if rows := (scored := self.score(events))["prediction"].null_count:
-            warnings.warn(no_model_warning(self._spec, rows), stacklevel=2)
-        return like(data, scored)
+        shared = Context(self._spec, self._wanted, context)
+        if type(data) is list:
+            rows = self._of_plain_rows(data, shared)
+            if rows is not None:
+                if self._spec.key:
+                    self._warn_of_nulls(sum(row[PREDICTION] is None for row in rows))
+                return rows
+        predictions = self._tables.predict(self._columns(data, shared).table)
+        self._warn_of_nulls(predictions[PREDICTION].null_count)
+        return like(data, predictions)
 
-    def answer(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """For the product's servers: as `predict`, but a row with no prediction has a `reason`."""
+    def rank(
+        self, context: SharedFields, candidates: Data, top_k: int | None = 10, by: str = PREDICTION
+    ) -> list[Row]:
+        """The `top_k` candidates with the highest predictions, as {"index", "prediction"}.
+
+        Each prediction is that of `predict(candidates, context)`, and `index` is the candidate's
+        place, from 0. Equal candidates keep their order. With no time given, all are scored for
+        the present moment. `top_k=None` ranks them all.
+
+        `by` may name another column to rank by, such as `q0.9`, and entries then have it too. A
+        multiclass model needs one, such as `p_bought`.
+
+        A candidate whose key has no model comes last, with a null prediction and a `reason`, and
+        gives a warning. An unusable candidate raises UsageError.
+        """
+        order = Order(self._spec.objective, top_k, by)
+        shared = Context(self._spec, self._needed, context, dates_rows=True)
+        scores = self._scores(candidates, shared)
+        if scores.faults:
+            count = len(scores.faults)
+            first = min(scores.faults)
+            unusable = "1 candidate is" if count == 1 else f"{count:,} candidates are"
+            raise UsageError(
+                f"{unusable} unusable, so none was ranked. Index {first}: {scores.faults[first]}"
+            )
+        self._warn_of_nulls(len(scores.without_model))
+        return order.of(scores.values, self._reasons(scores)).best
+
+    def answer(
+        self, rows: list[Any], context: SharedFields = None, dates_rows: bool = False
+    ) -> list[Row]:
+        """For the product's servers: as `predict`, but a row with no prediction has a `reason`.
+
+        With `dates_rows`, the rows that have no time are scored for the present moment. Only a
+        fault of the context raises UsageError.
+        """
+        shared = Context(self._spec, self._wanted, context, dates_rows)
+        shared.require_limit(len(rows))
         # A kept column is text here, as in a live job, since its type may change between calls.
-        found = self._of_plain_rows(rows)
-        if found is None or not self._keeps_only_text(found):
-            found = self._of_any_rows(rows)
-        for row in found:
-            if row["prediction"] is None and "reason" not in row:
-                row["reason"] = self._spec.job_kind.no_prediction.format(
-                    whose="its", key=self._spec.key
-                )
-        return found
-
-    def _keeps_only_text(self, found: list[dict[str, Any]]) -> bool:
-        names = list(found[0])[len(found[0]) - len(self._spec.keep) :] if self._spec.keep else ()
-        for row in found if names else ():
-            for name in names:
-                if type(row[name]) in (int, bool):
-                    row[name] = str(row[name]).lower()
-                elif type(row[name]) is float:
-                    return False
-        return True
-
-    def _of_plain_rows(self, rows: list[Any]) -> list[dict[str, Any]] | None:
-        if len(rows) > _MOST_PLAIN_ROWS:
-            return None
-        self._rows = self._rows or RowScorer(self._spec, self._banks, self._is_frozen)
-        try:
-            return self._rows.predict(rows)
-        except (NotPlainError, UsageError):
-            return None
-
-    def _of_any_rows(self, rows: list[Any]) -> list[dict[str, Any]]:
-        flat_rows: list[Mapping[str, Any]] = []
-        unread: dict[int, str] = {}  # By row, why it is no record.
-        for index, row in enumerate(rows):
-            try:
-                if not isinstance(row, Mapping):
-                    raise ValueError("not a JSON object")
-                flat_rows.append(self._wanted.respelt(records.flat_record(row)))
-            except ValueError as error:
-                flat_rows.append({})
-                unread[index] = str(error)
-        faults = Faults(len(rows))
-        try:
-            table = with_kept_text(self._wanted.table_of(flat_rows), self._spec.keep)
-            events = self._parser.read_events(table, faults)
-        except UsageError as error:  # It spoils the whole table, so the row at fault is sought.
-            if len(rows) == 1:
-                return [{"prediction": None, "reason": str(error)}]
-            half = len(rows) // 2
-            return self._of_any_rows(rows[:half]) + self._of_any_rows(rows[half:])
-        scored = iter(self.score(events[faults.clean]).to_pylist())
-        reasons = iter(faults.reasons())
-        answers = []
-        for index, is_clean in enumerate(faults.clean):
-            if is_clean:
-                answers.append(next(scored))
-            else:
-                parsers_reason = next(reasons)  # A row that is no record has one too.
-                answers.append({"prediction": None, "reason": unread.get(index, parsers_reason)})
+        answers = self._of_plain_rows(rows, shared, keeps_text=True)
+        if answers is None:
+            records, faults = _records(rows, shared.merged)
+            by_place = self._tables.answers(records, faults)
+            for place, reason in faults.items():
+                by_place[place] = {PREDICTION: None, "reason": reason}
+            answers = [by_place[place] for place in range(len(rows))]
+        for answer in answers:
+            if answer[PREDICTION] is None:
+                answer.setdefault("reason", self._no_model_reason)
         return answers
+
+    def answer_ranking(
+        self, context: SharedFields, candidates: list[Any], top_k: Any = 10, by: Any = PREDICTION
+    ) -> Ranking:
+        """For the product's servers: as `rank`, but an unusable candidate gets a `reason` too.
+
+        Only a fault of the context, of `top_k` or of `by` raises UsageError.
+        """
+        order = Order(self._spec.objective, top_k, by)
+        shared = Context(self._spec, self._needed, context, dates_rows=True)
+        shared.require_limit(len(candidates))
+        scores = self._scores(candidates, shared)
+        return order.of(scores.values, self._reasons(scores))
 
     def score(self, events: Events, late: np.ndarray | None = None) -> pa.Table:
         """For the product's own stages, which have parsed the rows already.
@@ -165,27 +182,79 @@ class Scorer:
         With the mask `late`, the events are a job's own, scored on arrival: they have their final
         ids, and a new key gets the untrained model, as it does in a backtest.
         """
-        return self.score_with_values(events, late)[0]
+        predictions, _ = self._tables.score(events, late)
+        return predictions
 
     def score_with_values(
         self, events: Events, late: np.ndarray | None = None
     ) -> tuple[pa.Table, np.ndarray]:
         """As `score`, and the task's values that its table is made from."""
-        spec, size, no_model = self._spec, len(events), None
-        values, versions = np.zeros((size, spec.objective.width)), np.zeros(size, np.int64)
-        shards = events.key_hash % spec.shard_count
-        for number, bank in self._banks.items():
-            own = np.flatnonzero(shards == number)
-            for rows in (own[at : at + SLICE_ROWS] for at in range(0, len(own), SLICE_ROWS)):
-                part = events if len(rows) == size else events[rows]
-                features = part.features(spec)._replace(slot=bank.keys.find(part.key_hash))
-                values[rows], versions[rows] = bank.predict(features), bank.versions(features.slot)
-        if late is None:
-            # A key that has learned nothing has no model, unless its network came trained.
-            no_model = versions == 0 if spec.key and not spec.base_weights else None
-            events = events if spec.id else events.replace(id_hash=_numbered(events.id_hash))
-            late = np.zeros(size, bool)
-        return prediction_table(spec, events, values, versions, late, no_model), values
+        return self._tables.score(events, late)
+
+    def _of_plain_rows(
+        self, rows: list[Any], context: Context | None = None, keeps_text: bool = False
+    ) -> list[Row] | None:
+        """None unless the rows are plain."""
+        if len(rows) > _MOST_PLAIN_ROWS:
+            return None
+        try:
+            if context and not context.adds_nothing:
+                rows = list(map(context.merged, rows))
+            return self._rows.predict(rows, keeps_text)
+        except (NotPlainError, ValueError):
+            return None
+
+    def _columns(self, data: Data, context: Context) -> Columns:
+        if not isinstance(data, list | tuple):
+            columns = context.merged_columns(columns_of(data))
+            columns.require(self._spec, "the data", labelled=False)
+            return columns
+        if context.adds_nothing:
+            return columns_of(data, self._wanted)
+        records, faults = _records(data, context.merged)
+        if faults:
+            first = min(faults)
+            raise UsageError(f"row {first + 1} is unusable, so none was taken: {faults[first]}")
+        return columns_of(list(records.values()), self._wanted)
+
+    def _scores(self, candidates: Data, context: Context) -> Scores:
+        """Fields on which no prediction depends, such as a label, are not read."""
+        needed = self._needed
+        if isinstance(candidates, list | tuple):
+            records, faults = _records(candidates, lambda row: needed.narrowed(context.merged(row)))
+            return self._tables.scores_of_records(records, faults)
+        columns = context.merged_columns(columns_of(candidates))
+        columns.require(self._spec.replace(keep=()), "the data", labelled=False)
+        found = map(columns.find, needed.names)
+        places = sorted({place for place in found if place is not None})
+        return self._tables.scores_of_table(columns.table.select(places))
+
+    def _reasons(self, scores: Scores) -> dict[int, str]:
+        if not scores.without_model:
+            return scores.faults
+        return scores.faults | dict.fromkeys(scores.without_model, self._no_model_reason)
+
+    @property
+    def _no_model_reason(self) -> str:
+        return self._spec.job_kind.no_prediction.format(whose="its", key=self._spec.key)
+
+    def _warn_of_nulls(self, count: int) -> None:
+        if count:
+            warnings.warn(no_model_warning(self._spec, count), stacklevel=3)
+
+
+def _records(
+    rows: Sequence[Any], read: Callable[[Any], Mapping[str, Any]]
+) -> tuple[Records, dict[int, str]]:
+    """By place, the rows that can be read, and the fault of each other one."""
+    records: Records = {}
+    faults = {}
+    for place, row in enumerate(rows):
+        try:
+            records[place] = read(row)
+        except ValueError as error:
+            faults[place] = str(error)
+    return records, faults
 
 
 def for_requests(spec: Spec, **settings: Any) -> Spec:
@@ -199,17 +268,14 @@ def for_requests(spec: Spec, **settings: Any) -> Spec:
 
 
 def scorer_of(store: Store, spec: Spec) -> Scorer:
-    banks = store.load_all(spec, bank_of, whole=False, lazily=True)
-    blank = (number for number in range(spec.shard_count) if number not in banks)
-    return Scorer(
-        spec,
-        banks
-        | {
-            n: ModelBank(spec.only(ModelSettings), weights_reader(store.folder.read_anywhere))
-            for n in blank
-        },
-        is_frozen=True,
-    )
+    """A shard that has no files gets a model that has learned nothing."""
+    loaded = store.load_to_predict(spec, bank_of)
+    banks = dict(loaded.shards)
+    for number in range(spec.shard_count):
+        if number not in banks:
+            read_weights = weights_reader(store.folder.read_anywhere)
+            banks[number] = ModelBank(spec.only(ModelSettings), read_weights)
+    return Scorer(spec, banks, is_frozen=True, model_id=loaded.model_id)
 
 
 def no_model_warning(schema: Schema, rows: int) -> str:
@@ -223,11 +289,3 @@ def bank_of(snapshot: Snapshot) -> ModelBank:
     bank.restore(snapshot.arrays, only_to_predict=True)
     snapshot.require_names(bank.state)
     return bank
-
-
-def _numbered(hashes: np.ndarray) -> np.ndarray:
-    """The ids of rows that have none: each row's hash with its number among equal ones."""
-    order = np.argsort(hashes, kind="stable")
-    copies = np.empty_like(order)
-    copies[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    return combine(hashes, copies) & (2**63 - 1)

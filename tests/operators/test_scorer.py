@@ -76,3 +76,13 @@ def test_it_imports_neither_beam_nor_torch_however_large_the_network(tmp_path):
         "{'apache_beam', 'torch', 'google.cloud'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True set()\n"
+
+
+def test_its_id_names_the_checkpoint(tmp_path):
+    trained(tmp_path / "champion")
+    trained(tmp_path / "challenger", hidden="16")
+    champion = Scorer.load(tmp_path / "champion")
+    challenger = Scorer.load(tmp_path / "challenger")
+    assert champion.version == challenger.version
+    assert champion.model_id != challenger.model_id
+    assert Scorer.load(tmp_path / "champion").model_id == champion.model_id

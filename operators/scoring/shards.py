@@ -1,0 +1,86 @@
+"""The models of all the shards, as one."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fourier_beam.models.bank import ModelBank
+from fourier_beam.models.features.batch import SLICE_ROWS, Features
+from fourier_beam.operators.events.rows import Events
+from fourier_beam.operators.spec import Spec
+
+
+class Outputs(NamedTuple):
+    values: np.ndarray  # [B, width] As the task's link gives them.
+    versions: np.ndarray  # [B] The updates that the key's model has made.
+
+
+class ShardModels:
+    """Gives each event to the bank of its key's shard. `banks` are by the shard's number.
+
+    If they are frozen they will never change again, and a few rows take a quicker way.
+    """
+
+    def __init__(self, spec: Spec, banks: Mapping[int, ModelBank], is_frozen: bool) -> None:
+        self._spec = spec
+        self._banks = dict(banks)
+        self._is_frozen = is_frozen
+        self._quick_forms: dict[int, Callable[[Features], np.ndarray]] = {}
+
+    @property
+    def updates(self) -> int:
+        return sum(int(bank.state["updates"].sum()) for bank in self._banks.values())
+
+    def lacks_model(self, versions: np.ndarray) -> np.ndarray | None:
+        """A key that has learned nothing has no model, unless its network came trained."""
+        if self._spec.key and not self._spec.base_weights:
+            return versions == 0
+        return None
+
+    def of_events(self, events: Events) -> Outputs:
+        """For a parsed table of any size."""
+        spec = self._spec
+        outputs = self._blank_outputs(len(events))
+        shards = events.key_hash % spec.shard_count
+        for number, bank in self._banks.items():
+            in_shard = np.flatnonzero(shards == number)
+            for start in range(0, len(in_shard), SLICE_ROWS):
+                rows = in_shard[start : start + SLICE_ROWS]
+                part = events if len(rows) == len(events) else events[rows]
+                slots = bank.keys.find(part.key_hash)
+                outputs.values[rows] = bank.predict(part.features(spec)._replace(slot=slots))
+                outputs.versions[rows] = bank.versions(slots)
+        return outputs
+
+    def of_features(self, features: Features, key_hashes: list[int]) -> Outputs:
+        """For the rows of one request. It fills in `features.slot`."""
+        shard_count = self._spec.shard_count
+        hashes = np.array(key_hashes)
+        numbers = {key_hash % shard_count for key_hash in set(key_hashes)}
+        if len(numbers) == 1:
+            return self._of_shard(numbers.pop(), features, hashes)
+        outputs = self._blank_outputs(len(hashes))
+        for number in numbers:
+            in_shard = hashes % shard_count == number
+            part = self._of_shard(number, features.only(in_shard), hashes[in_shard])
+            outputs.values[in_shard] = part.values
+            outputs.versions[in_shard] = part.versions
+        return outputs
+
+    def _of_shard(self, number: int, features: Features, key_hashes: np.ndarray) -> Outputs:
+        bank = self._banks[number]
+        features.slot[:] = bank.keys.find(key_hashes)
+        return Outputs(self._quick_form(number)(features), bank.versions(features.slot))
+
+    def _quick_form(self, number: int) -> Callable[[Features], np.ndarray]:
+        if not self._quick_forms:
+            # All at once, so that a server's trial request leaves nothing to prepare later.
+            self._quick_forms = {
+                shard: bank.frozen() if self._is_frozen else bank.predict
+                for shard, bank in self._banks.items()
+            }
+        return self._quick_forms[number]
+
+    def _blank_outputs(self, size: int) -> Outputs:
+        return Outputs(np.zeros((size, self._spec.objective.width)), np.zeros(size, np.int64))
