@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fourier_beam.models.config import job_kinds
 from fourier_beam.models.config.catalog import RECIPES, TASKS, task_class
+from fourier_beam.models.config.feature_names import column_and_length, cross_name, crossed_columns
 from fourier_beam.models.config.flags import Names, Settings, flag, plain_name, setting
 from fourier_beam.models.config.schedules import SPELLINGS, Schedule
 from fourier_beam.models.cycles.durations import MILLISECOND
@@ -27,7 +30,7 @@ NO_TIME = "no-time"  # The default model's: the same learner without time.
 LAST_SEASON = "last-season"  # A forecaster's: the label a season earlier.
 COMPANIONS = {"default": NO_TIME, "default-1": "no-time-1", FORECAST: LAST_SEASON}
 
-MAX_FEATURES = 2_000
+MAX_FEATURES = 2_000  # Each number of a vector counts.
 MAX_CLASSES = 100
 _MAX_KERNEL_FEATURES = 2_048
 _MAX_HIDDEN_LAYERS = 8
@@ -57,6 +60,11 @@ _FOR_EVENTS = (
     "timezone_column",
     "weight",
 )
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    """The first name that comes more than once."""
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +100,18 @@ class Problem(Settings):
     key: str | None = setting(
         "train one model per value of this column, or of several: shop,item", show="COL"
     )
-    numeric: Names | None = setting("numeric features", many=True, show="COLS")
+    numeric: Names | None = setting("numbers, or vectors of them", many=True, show="COLS")
+    vector_length: Names = setting(
+        "of each vector among --numeric, as in embedding=64 (default: as the data has it)",
+        (),
+        many=True,
+        show="COL=N",
+    )
     categorical: Names | None = setting("categories, or lists of them", many=True, show="COLS")
     text: Names | None = setting("free text, hashed by word", many=True, show="COLS")
+    cross: Names = setting(
+        "columns whose pair is one more category, as in user:item", (), many=True, show="A:B"
+    )
     weight: str | None = setting("column with each event's weight", show="COL")
     model: str = setting("the model that predicts", "default", choices=tuple(RECIPES))
     compare: Names = setting("models to train beside it", (), many=True, choices=MODELS)
@@ -123,14 +140,41 @@ class Problem(Settings):
         parse_origin(self.origin)
 
     def _check_features(self) -> None:
-        features = [plain_name(name) for name in self.features]
-        if len(features) > MAX_FEATURES:
-            raise UsageError(f"{len(features)} features is over the limit of {MAX_FEATURES}")
-        if len(set(features)) < len(features):
-            twice = next(name for name in features if features.count(name) > 1)
+        self._check_crosses()
+        names = (*(self.numeric or ()), *(self.categorical or ()), *(self.text or ()), *self.cross)
+        if twice := _repeated(map(plain_name, names)):
             raise UsageError(f"{twice!r} is named as a feature twice; give it one role")
+        self._check_vectors()
+        if self.feature_count > MAX_FEATURES:
+            counting = ", in which each number of a vector counts" if self.vectors else ""
+            raise UsageError(
+                f"{self.feature_count} features is over the limit of {MAX_FEATURES}{counting}"
+            )
         if self.holidays and not names_a_file(self.holidays):
             holidays_of(self.holidays, year=2000)  # Any year shows whether they can be read.
+
+    def _check_crosses(self) -> None:
+        self._set("cross", tuple(cross_name(crossed_columns(name)) for name in self.cross))
+        name_by_columns: dict[frozenset[str], str] = {}
+        for name in self.cross:
+            columns = [plain_name(column) for column in crossed_columns(name)]
+            if _repeated(columns):
+                raise UsageError(f"--cross: {name!r} has one column twice")
+            if other := name_by_columns.get(frozenset(columns)):
+                raise UsageError(f"--cross: {other!r} and {name!r} are the same; drop one")
+            name_by_columns[frozenset(columns)] = name
+
+    def _check_vectors(self) -> None:
+        columns = [column_and_length(entry)[0] for entry in self.vector_length]
+        if twice := _repeated(map(plain_name, columns)):
+            raise UsageError(f"--vector-length: {twice!r} is given twice")
+        numeric = set(map(plain_name, self.numeric or ()))
+        crossed = set(map(plain_name, self.crossed_columns))
+        for column in columns:
+            if plain_name(column) not in numeric:
+                raise UsageError(f"--vector-length: {column!r} is not among --numeric; add it")
+            if plain_name(column) in crossed:
+                raise UsageError(f"--cross takes categories, and {column!r} is a vector")
 
     def _check_event_job(self) -> None:
         if self.series or self.model == FORECAST:
@@ -171,7 +215,7 @@ class Problem(Settings):
                 f"--horizon and each --period are at most {_MAX_FORECAST_TICKS:,} micro-batches; "
                 "lengthen --micro-batch"
             )
-        if len(self.features) > _MAX_FORECAST_FEATURES:
+        if self.feature_count > _MAX_FORECAST_FEATURES:
             raise UsageError(
                 f"a forecaster takes {_MAX_FORECAST_FEATURES} features at most; name those that "
                 "are known in advance, or for a column to each series give --series-columns"
@@ -217,18 +261,71 @@ class Problem(Settings):
 
     @property
     def features(self) -> tuple[str, ...]:
-        return (*(self.numeric or ()), *(self.categorical or ()), *(self.text or ()))
+        """The columns of the input that the features are made from, each once."""
+        return tuple(self.feature_kinds)
+
+    @functools.cached_property
+    def feature_kinds(self) -> dict[str, str]:
+        """For each of `features`: numeric, vector, categorical or text."""
+        kinds = dict.fromkeys(self.numeric or (), "numeric")
+        kinds |= dict.fromkeys(self.vectors, "vector")
+        kinds |= dict.fromkeys(self.categorical or (), "categorical")
+        kinds |= dict.fromkeys(self.text or (), "text")
+        named = set(map(plain_name, kinds))
+        only_crossed = [name for name in self.crossed_columns if plain_name(name) not in named]
+        return kinds | dict.fromkeys(only_crossed, "categorical")
+
+    @functools.cached_property
+    def vectors(self) -> dict[str, int]:
+        """The length of each column of `numeric` that holds vectors."""
+        entries = map(column_and_length, self.vector_length)
+        lengths = {plain_name(column): length for column, length in entries}
+        names = [name for name in self.numeric or () if plain_name(name) in lengths]
+        return {name: lengths[plain_name(name)] for name in names}
+
+    @functools.cached_property
+    def numeric_places(self) -> dict[str, slice]:
+        """Where each numeric column is among an event's numbers. They go by their names."""
+        places = {}
+        start = 0
+        for name in sorted(self.numeric or (), key=plain_name):
+            places[name] = slice(start, start + self.vectors.get(name, 1))
+            start = places[name].stop
+        return places
+
+    @functools.cached_property
+    def numeric_width(self) -> int:
+        """The numbers of an event: one for a numeric column, or as many as its vectors have."""
+        return sum(self.vectors.get(name, 1) for name in self.numeric or ())
+
+    @functools.cached_property
+    def crosses(self) -> dict[str, tuple[str, ...]]:
+        """The columns of each cross, in the order of `token_columns`."""
+        return {name: crossed_columns(name) for name in sorted(self.cross, key=plain_name)}
+
+    @property
+    def crossed_columns(self) -> list[str]:
+        """The columns that are in any cross, each once."""
+        by_plain_name: dict[str, str] = {}
+        for column in itertools.chain.from_iterable(self.crosses.values()):
+            by_plain_name.setdefault(plain_name(column), column)
+        return list(by_plain_name.values())
+
+    @property
+    def feature_count(self) -> int:
+        """The numbers and the token columns that a model takes."""
+        return self.numeric_width + len(self.token_columns)
 
     @property
     def token_columns(self) -> list[str]:
         """The features that become tokens, in the order in which an event has them."""
         categorical = sorted(self.categorical or (), key=plain_name)
         text = sorted(self.text or (), key=plain_name)
-        return categorical + text
+        return [*categorical, *self.crosses, *text]
 
     @property
     def names_features(self) -> bool:
-        """False where features are left to be inferred."""
+        """False where features are left to be inferred. A cross leaves them so."""
         return any(names is not None for names in (self.numeric, self.categorical, self.text))
 
     @property

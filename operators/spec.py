@@ -112,7 +112,12 @@ class Spec(Limits, ModelSettings, GuardSettings):
             return names if self.base_network and name != "keep" else sorted(names)
         if show == "COL":
             return plain_name(value or "")
-        computed: Mapping[str, Any] = {"period": self.periods, "shards": self.shard_count}
+        computed: Mapping[str, Any] = {
+            "period": self.periods,
+            "shards": self.shard_count,
+            "cross": [tuple(map(plain_name, columns)) for columns in self.crosses.values()],
+            "vector_length": {plain_name(name): length for name, length in self.vectors.items()},
+        }
         return computed.get(name, value)
 
 

@@ -12,6 +12,7 @@ from fourier_beam.models.cycles.clock import EARLIEST, LATEST
 from fourier_beam.models.errors import log
 from fourier_beam.operators.autodetect import infer
 from fourier_beam.operators.autodetect.label_counts import LabelCounts
+from fourier_beam.operators.autodetect.vector_lengths import VectorLengths
 from fourier_beam.operators.events import cells, wrappers
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.messages import Message, decode
@@ -30,11 +31,16 @@ _SURE_OF_IDS = 20  # Fewer ids in quotes may be all digits by chance.
 _SURE_OF_LABELS = 1000  # An amount or a count may be 0 in nearly every event.
 
 
-def settle(spec: Spec, listener: Listener) -> Spec | None:
-    """The task and the type of the ids, by the first messages. None if the job is stopped first."""
-    if spec.task and not spec.has_open_id_type:
+def settle(spec: Spec, listener: Listener, stored: Spec | None = None) -> Spec | None:
+    """The task, the type of the ids and the lengths of vectors, by the first messages.
+
+    `stored` are the settings of a model that the job goes on from. Returns None if the job is
+    stopped first.
+    """
+    lengths = VectorLengths(spec, stored)
+    if spec.task and not spec.has_open_id_type and not lengths.unseen:
         return spec
-    evidence = _Evidence(spec)
+    evidence = _Evidence(spec, lengths)
     # This parser is here only to say at once why no message has an event.
     with_a_task = spec.replace(task=spec.task or "regression")
     parser = MessageParser(with_a_task, "--input", _ANY_TIME, labels=False)
@@ -56,8 +62,9 @@ def settle(spec: Spec, listener: Listener) -> Spec | None:
 class _Evidence:
     """What the messages so far say of the open settings. It keeps counts, and no rows."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, lengths: VectorLengths) -> None:
         self._spec = spec
+        self._lengths = lengths
         self._event_ids = _IdEvidence(spec)
         self._label_ids = _IdEvidence(spec)
         self._label_counts = LabelCounts()
@@ -70,6 +77,7 @@ class _Evidence:
         for columns in _dated(self._spec, events):
             self.has_an_event = True
             self._event_ids.add(columns)
+            self._lengths.add(columns)
             if labels is None:
                 self._count_labels(columns)
         for columns in _decoded(self._spec, labels or []):
@@ -96,6 +104,8 @@ class _Evidence:
             return False
         if self._spec.has_open_id_type and self._id_type is None:
             return True
+        if self._lengths.unseen:
+            return True
         return self._spec.task is None and self._label_counts.numbers < _SURE_OF_LABELS
 
     @property
@@ -105,7 +115,7 @@ class _Evidence:
 
     def settled(self) -> Spec:
         """Warns of what is still in doubt, since the run cannot change it later."""
-        spec = self._spec
+        spec = self._lengths.settled(self._spec)
         if spec.has_open_id_type:
             if self._id_type is None:
                 log.warning("too few ids came to tell their type, so they are text; see --id-type")

@@ -95,7 +95,7 @@ def _run_loop(
 ) -> None:
     listener, _ = _listen(launch, spec, names)
     try:
-        if settled := settle(spec, listener):
+        if settled := settle(spec, listener, launch.stored):
             terminal.show_inferred(launch.spec, settled)
             _train(launch, settled, listener, labels, launch.claim(settled, fingerprint), metrics)
     finally:
@@ -130,7 +130,7 @@ def _rehearse(launch: Launch, spec: Spec, names: list[str], fingerprint: str) ->
     """A cluster's pipeline, in this process. Any first messages are looked at, and handed back."""
     listener, leased = _listen(launch, spec, names)
     try:
-        settled = settle(spec, listener)
+        settled = settle(spec, listener, launch.stored)
     finally:
         leased = not listener.close() or leased
     if not settled:

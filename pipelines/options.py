@@ -9,7 +9,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from fourier_beam.models.config.flags import Settings, coerce, flag, setting, warn_of_months
+from fourier_beam.models.config.feature_names import column_and_length, length_entry
+from fourier_beam.models.config.flags import (
+    Names,
+    Settings,
+    coerce,
+    flag,
+    plain_name,
+    setting,
+    warn_of_months,
+)
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.cycles.holidays import names_a_file
 from fourier_beam.models.errors import UsageError, log, nearest
@@ -175,9 +184,9 @@ def _job_file(path: str) -> dict[str, Any]:
         if name not in FIELDS:
             raise UsageError(f"--config: {path} has no setting {name!r}; {nearest(name, FIELDS)}")
         many = FIELDS[name].metadata.get("many") or FIELDS[name].metadata.get("paths")
-        if isinstance(value, dict) or (
-            isinstance(value, list) and not many and name not in _LISTED
-        ):
+        is_table = isinstance(value, dict) and name != "vector_length"
+        is_list = isinstance(value, list) and not many and name not in _LISTED
+        if is_table or is_list:
             raise UsageError(f"--config: in {path}, {name} takes a single value")
     return settings
 
@@ -191,6 +200,9 @@ def over(stored: Spec, given: dict[str, Any]) -> Spec:
     unset: dict[str, Any] = {"time_format": None, "decimal": None}
     if {"numeric", "categorical", "text"} & given.keys():
         unset |= {"numeric": (), "categorical": (), "text": ()}
+    settings = unset | given
+    unset["vector_length"] = _vector_lengths(stored, settings.get("numeric", stored.numeric), given)
+    given = {name: value for name, value in given.items() if name != "vector_length"}
     if (given.get("model"), stored.model, stored.versions[stored.model]) == _FIRST_DEFAULT:
         given = given | {"model": "default"}
     changes_task = given.get("task", stored.task) != stored.task
@@ -203,3 +215,14 @@ def over(stored: Spec, given: dict[str, Any]) -> Spec:
         no_wait = {"missing_label": None, "learn_early": False}
         unset |= {"label_delay": "0s"} if given["label_timeout"] else no_wait
     return stored.replace(**unset | given)
+
+
+def _vector_lengths(stored: Spec, numeric: Names | None, given: dict[str, Any]) -> list[str]:
+    """Those that the user gave, and the checkpoint's for its other columns that stay `numeric`."""
+    entries = list(given.get("vector_length", ()))
+    lacking = set(map(plain_name, numeric or ()))
+    lacking -= {plain_name(column_and_length(entry)[0]) for entry in entries}
+    for column, length in stored.vectors.items():
+        if plain_name(column) in lacking:
+            entries.append(length_entry(column, length))
+    return entries

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from fourier_beam.models.comma_lists import join_list, split_list
+from fourier_beam.models.config.feature_names import cross_name, length_entry
 from fourier_beam.models.cycles.durations import parse_duration
 from fourier_beam.models.errors import UsageError, log, nearest
 
@@ -57,6 +58,11 @@ def coerce(entry: dataclasses.Field[Any], value: Any) -> Any:
         return join_list(map(str, value))
     if entry.name == "holidays" and isinstance(value, Iterable) and not isinstance(value, str):
         return _holidays_text(value)
+    # And these as a list of texts.
+    if entry.name == "vector_length" and isinstance(value, Mapping):
+        value = [length_entry(column, length) for column, length in value.items()]
+    if entry.name == "cross" and isinstance(value, list | tuple):
+        value = [_cross_text(cross) for cross in value]
 
     if not entry.metadata.get("many"):
         return _coerce_one(entry, value)
@@ -74,6 +80,10 @@ def _holidays_text(days: Iterable[Any]) -> str | None:
     names = days if isinstance(days, Mapping) else dict.fromkeys(days, "")
     date_length = len("2024-12-25")  # A timestamp goes on with its time of day.
     return join_list(f"{str(day)[:date_length]}={name}" for day, name in names.items()) or None
+
+
+def _cross_text(cross: Any) -> Any:
+    return cross_name(map(str, cross)) if isinstance(cross, list | tuple) else cross
 
 
 def _coerce_one(entry: dataclasses.Field[Any], value: Any) -> Any:

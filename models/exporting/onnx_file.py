@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.exporting import whole
+from fourier_beam.models.exporting import crosses, whole
 from fourier_beam.models.exporting.weights import Exported
 from fourier_beam.models.settings import ModelSettings
 
@@ -37,7 +37,10 @@ _TRACED_EVENTS = 5
 _traces: dict[tuple[ModelSettings, int], onnx.ModelProto] = {}
 
 
-def to_onnx(exported: Exported, metadata: Mapping[str, str]) -> bytes:
+def to_onnx(
+    exported: Exported, metadata: Mapping[str, str], blank_tokens: Mapping[str, int] | None = None
+) -> bytes:
+    """A model with crosses needs `blank_tokens`: the token of a missing value, by column."""
     model = exported.model
     weights = _tensors(model)
     size = sum(tensor.nbytes for tensor in weights)
@@ -59,15 +62,20 @@ def to_onnx(exported: Exported, metadata: Mapping[str, str]) -> bytes:
     for name, tensor in zip(_weight_names(len(weights)), weights, strict=True):
         if name in read:
             graph.initializer.append(numpy_helper.from_array(tensor.numpy(), name))
+    tokens = "tokens" if settings.cross else "categories"
     if "entries" in read:
-        graph.node.insert(0, _look_up("categories", "entries", exported.tokens))
+        graph.node.insert(0, _look_up(tokens, "entries", exported.tokens))
     if "bucket_rows" in read:
         mask = np.array(2**settings.hash_bits - 1, np.int64)
         graph.initializer.append(numpy_helper.from_array(mask, "bucket_mask"))
         graph.node.insert(0, _look_up("buckets", "bucket_rows", exported.buckets))
-        graph.node.insert(
-            0, helper.make_node("BitwiseAnd", ["categories", "bucket_mask"], ["buckets"])
+        graph.node.insert(0, helper.make_node("BitwiseAnd", [tokens, "bucket_mask"], ["buckets"]))
+    if settings.cross:
+        nodes = crosses.token_nodes(
+            settings, blank_tokens or {}, source="categories", target=tokens
         )
+        for node in reversed(nodes):
+            graph.node.insert(0, node)
     helper.set_model_props(file, dict(metadata))
     return bytes(file.SerializeToString())
 
@@ -114,8 +122,9 @@ class _Prediction(torch.nn.Module):
 def _traced(model: whole.Model) -> onnx.ModelProto:
     """A graph with the public inputs, which still lacks the weights and the look-ups."""
     settings = model.settings
-    numeric_count = len(settings.numeric or ())
+    numeric_count = settings.numeric_width
     column_count = len(settings.token_columns)
+    input_count = len(crosses.input_columns(settings))
     events = whole.Events(
         time=torch.zeros(_TRACED_EVENTS, dtype=torch.int64),
         wall_time=torch.zeros(_TRACED_EVENTS, dtype=torch.int64),
@@ -156,7 +165,7 @@ def _traced(model: whole.Model) -> onnx.ModelProto:
             helper.make_tensor_value_info("time", TensorProto.INT64, [_BATCH]),
             helper.make_tensor_value_info("wall_time", TensorProto.INT64, [_BATCH]),
             helper.make_tensor_value_info("numeric", TensorProto.FLOAT, [_BATCH, numeric_count]),
-            helper.make_tensor_value_info("categories", TensorProto.INT64, [_BATCH, column_count]),
+            helper.make_tensor_value_info("categories", TensorProto.INT64, [_BATCH, input_count]),
         ]
     )
     return file

@@ -13,7 +13,7 @@ from fourier_beam.models.errors import UsageError, log
 from fourier_beam.models.settings import MAX_CLASSES, MAX_FEATURES
 from fourier_beam.operators.autodetect import conventions, marks
 from fourier_beam.operators.autodetect.label_counts import LabelCounts
-from fourier_beam.operators.events import cells, nested, spaces
+from fourier_beam.operators.events import cells, misfits, nested, spaces
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.invisible import name_as_seen, plain_text
 from fourier_beam.operators.events.parser import NESTED_LABEL, WHOLE_NUMBER
@@ -25,6 +25,7 @@ _CODE = re.compile(r"(^|[_.])(id|zip|zipcode|postcode|postalcode|code|sku)$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")  # As in storeId.
 DURATION = r"(?i)(-?\d+ days?,? )?[+-]?\d+:\d\d(:\d\d([.,]\d+)?)?|p(\d+d)?t(\d+h)?(\d+m)?([\d.]+s)?"
 _FEWEST_CELLS = 10  # To judge by.
+_FEATURE_ROLES = ("numeric", "categorical", "text")
 
 
 def notation_of(spec: Spec) -> cells.Notation:
@@ -168,16 +169,29 @@ class Census:
 
 def settle_features(spec: Spec, samples: Sequence[Columns], empty: Collection[str] = ()) -> Spec:
     """Give a role to each column that has none, unless the user has named features."""
-    roles: dict[str, list[str]] = {
-        role: list(getattr(spec, role) or ()) for role in ("numeric", "categorical", "text")
-    }
     if spec.names_features:
-        return spec.replace(**roles)
+        roles = {role: list(getattr(spec, role) or ()) for role in _FEATURE_ROLES}
+    else:
+        roles = _inferred_roles(spec, samples, empty)
+    spec = spec.replace(**roles)
+    watch = misfits.MisfitWatch(spec)
+    for sample in samples:
+        watch.hear(sample.table)
+    return spec
+
+
+def _inferred_roles(
+    spec: Spec, samples: Sequence[Columns], empty: Collection[str]
+) -> dict[str, list[str]]:
+    roles: dict[str, list[str]] = {role: [] for role in _FEATURE_ROLES}
+    crossed = set(map(name_as_seen, spec.crossed_columns))
     _warn_of_twins(spec, samples)
     for name in free_names(spec, samples):
         column = sampled(samples, name)
         role = "an empty column" if name in empty else _role(name, column, spec)
-        if role == "numeric" and _typed_as_codes(name, samples):
+        if name_as_seen(name) in crossed and role == "numeric" and _is_whole(column, spec):
+            role = "categorical"  # Such as a user's number.
+        elif role == "numeric" and _typed_as_codes(name, samples):
             role = "categorical"
         elif role == "numeric" and (word := _turned_to_text(name, column, samples, spec)):
             role = "categorical"
@@ -193,14 +207,24 @@ def settle_features(spec: Spec, samples: Sequence[Columns], empty: Collection[st
             log.warning("%s is not used: a forecaster takes no free text", name)
         elif role in roles:
             roles[role].append(name)
-        else:
+        elif role == "a vector":
+            log.warning(
+                "%s is not used: it looks like a vector. To use it, name it in --numeric, and "
+                "name the other features too",
+                name,
+            )
+        elif name_as_seen(name) not in crossed:
             log.warning("%s is not used: it looks like %s. Name features to use it", name, role)
         if sum(map(len, roles.values())) > MAX_FEATURES:
             raise UsageError(
                 f"the columns are over the limit of {MAX_FEATURES:,} features; "
                 "name fewer with --numeric, --categorical and --text"
             )
-    return spec.replace(**roles)
+    return roles
+
+
+def _is_whole(column: pa.Array, spec: Spec) -> bool:
+    return not (notation_of(spec).numbers(column).values % 1 > 0).any()
 
 
 def _typed_as_codes(name: str, samples: Sequence[Columns]) -> bool:
@@ -234,7 +258,7 @@ def _warn_of_twins(spec: Spec, samples: Sequence[Columns]) -> None:
 def _turned_to_text(name: str, column: pa.Array, samples: Sequence[Columns], spec: Spec) -> str:
     """A cell of a file in which whole numbers have become text, as codes do."""
     notation = notation_of(spec)
-    if len(samples) > 1 and not (notation.numbers(column).values % 1 > 0).any():
+    if len(samples) > 1 and _is_whole(column, spec):
         for part in (cells.decoded(sample[name]) for sample in samples):
             values, bad = notation.numbers(part)
             if bad.sum() >= _FEWEST_CELLS and bad.sum() > np.isfinite(values).sum():
@@ -294,9 +318,10 @@ def _is_code(name: str, texts: pa.Array) -> bool:
 
 def _role(name: str, column: pa.Array, spec: Spec) -> str:
     """By the cells as they are written, so that a CSV and a Parquet file of them agree."""
+    if misfits.holds_float_vectors(misfits.first_cells(column)):
+        return "a vector"
     if cells.is_list(column):
-        items = cells.Notation().numbers(column.flatten()[:1000]).values
-        return "a vector" if (items % 1 > 0).sum() > len(items) / 2 else "categorical"
+        return "categorical"
     if pa.types.is_temporal(column.type):
         return "a time"
     notation = notation_of(spec)

@@ -18,6 +18,7 @@ _CONSEQUENCES = {
     "numeric": "the model learns nothing from it",
     "categorical": "the model learns nothing from it",
     "text": "the model learns nothing from it",
+    "cross": "the model learns nothing from it",
 }
 _SCHEMA = pa.schema(
     {"kind": pa.string(), "elements": pa.int64(), "field": pa.string(), "warning": pa.string()}
@@ -43,6 +44,8 @@ def absent_fields(
     rows = [{"kind": kind, "elements": elements, "field": None, "warning": None}]
     named = header.named(spec)
     for role, name in named:
+        if role == "cross" and any(row["field"] == name for row in rows):
+            continue  # It is a feature by itself too.
         if header.has(name) or not _is_expected(spec, role, of_labels):
             continue
         setting = flag(role) if by_flags else f"the spec's {role}"

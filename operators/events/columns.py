@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from fourier_beam.models.comma_lists import split_list
+from fourier_beam.models.config.feature_names import cross_name
 from fourier_beam.models.config.flags import flag
 from fourier_beam.models.errors import UsageError, nearest
 from fourier_beam.operators.events import tables
@@ -38,6 +39,7 @@ _SINGLE_ROLES = (
 )
 _LIST_ROLES = ("numeric", "categorical", "text", "keep", "series_columns")
 _OUTPUT_ROLES = ("keep", "group", "baseline")  # Only the metrics and the predictions read these.
+_FURTHER_ROLES = (*_OUTPUT_ROLES, "cross")  # A column with only these is still free for another.
 
 
 class NamedColumn(NamedTuple):
@@ -126,7 +128,7 @@ class Header:
             if role == "series_columns" and spec.takes_all_columns:
                 continue
             named += [NamedColumn(role, name) for name in getattr(spec, role) or ()]
-        return named
+        return named + [NamedColumn("cross", name) for name in spec.crossed_columns]
 
     def _names_in(self, role: str, setting: str) -> list[str]:
         if role in ("time", "label_time"):
@@ -148,7 +150,16 @@ class Header:
             hint = cause or self.hint(name)
             if role == "time" and not cause and self._unnamed_index() is not None:
                 hint = f"its first column has no name, but is --time {INDEX}; else {hint}"
+            if role == "cross" and not cause:
+                hint = self._colon_hint(name) or hint
             raise UsageError(f"{flag(role)}: {where} has no column {name!r}; {hint}")
+
+    def _colon_hint(self, name: str) -> str | None:
+        """For a name that --cross may have cut out of a column's own."""
+        for column in self.names:
+            if ":" in column and name_as_seen(name) in map(name_as_seen, column.split(":")):
+                return f"write the column {column!r} as '{cross_name([column])}'"
+        return None
 
     def _optional_roles(self, spec: Schema, labelled: bool) -> set[str]:
         optional = set()
@@ -196,8 +207,8 @@ class Header:
         return re.sub(r"\bbefore$", "after", best)
 
     def unused(self, spec: Schema) -> list[int]:
-        """The columns with no role, or only one that no model reads. Each has a name."""
-        used = {self.find(name) for role, name in self.named(spec) if role not in _OUTPUT_ROLES}
+        """The columns that have a name, and no role but those of _FURTHER_ROLES."""
+        used = {self.find(name) for role, name in self.named(spec) if role not in _FURTHER_ROLES}
         return [i for i, name in enumerate(self.names) if i not in used and is_named(name)]
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.config.flags import plain_name
-from fourier_beam.operators.events import cells, spaces, tokens
+from fourier_beam.models.settings import Problem
+from fourier_beam.operators.events import cells, crosses, spaces, tokens, vectors
 from fourier_beam.operators.events.cells import Notation
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.rejects import Faults
@@ -41,10 +42,12 @@ def in_model_order(names: Sequence[str] | None) -> list[str]:
 def read_features(
     spec: Schema, notation: Notation, columns: Columns, faults: Faults
 ) -> RowFeatures:
-    numeric_names = in_model_order(spec.numeric)
-    numeric = np.zeros((max(len(numeric_names), 1), columns.table.num_rows))
-    for index, name in enumerate(numeric_names):
-        numeric[index] = _read_numbers(notation, columns, name, faults)
+    numeric = np.zeros((max(spec.numeric_width, 1), columns.table.num_rows))
+    for name, places in spec.numeric_places.items():
+        if name in spec.vectors:
+            numeric[places] = _read_vectors(notation, columns, name, spec.vectors[name], faults).T
+        else:
+            numeric[places] = _read_numbers(notation, columns, name, faults, may_be_vector=True)
     row_tokens = _read_tokens(spec, columns, faults)
     weight = None
     if spec.weight:
@@ -54,18 +57,45 @@ def read_features(
     return RowFeatures(numeric, row_tokens, weight)
 
 
-def _read_numbers(notation: Notation, columns: Columns, name: str, faults: Faults) -> np.ndarray:
+def missing_numbers(problem: Problem, numeric: np.ndarray) -> np.ndarray:
+    """[B, numeric columns]: which cells are missing. A vector is if all its numbers are.
+
+    `numeric` is [B, N], as events have it.
+    """
+    is_missing = np.isnan(numeric[:, : problem.numeric_width])
+    if not problem.vectors:
+        return is_missing
+    starts = [places.start for places in problem.numeric_places.values()]
+    return np.logical_and.reduceat(is_missing, starts, axis=1)
+
+
+def _read_numbers(
+    notation: Notation, columns: Columns, name: str, faults: Faults, may_be_vector: bool = False
+) -> np.ndarray:
     values, bad = notation.numbers(columns[name])
+    if may_be_vector and bad.any():
+        reason = f"{name} is not a finite number but a list; if all are, give --vector-length"
+        faults.add(bad & (vectors.lengths(columns[name]) > 0), reason)
     faults.add(bad, f"{name} is not a finite number")
     return np.clip(values, -LARGEST, LARGEST)
+
+
+def _read_vectors(
+    notation: Notation, columns: Columns, name: str, length: int, faults: Faults
+) -> np.ndarray:
+    """[B, length]"""
+    read = vectors.read(columns[name], length, notation)
+    faults.add(read.has_other_length, f"{name} is not a vector of length {length}")
+    faults.add(read.has_bad_item, f"{name} has an item that is not a finite number")
+    return np.clip(read.values, -LARGEST, LARGEST)
 
 
 def _read_tokens(spec: Schema, columns: Columns, faults: Faults) -> RowTokens:
     size = columns.table.num_rows
     by_column: dict[str, Tokens] = {}
     for name in in_model_order(spec.categorical):
-        column = _as_categories(spec, columns[name])
-        by_column[name] = tokens.categories(name, column, tuple(spec.missing))
+        by_column[name] = _read_categories(spec, columns, name)
+    by_column |= _read_crosses(spec, columns, by_column, faults)
     for name in in_model_order(spec.text):
         by_column[name] = tokens.words(name, spaces.as_seen(spec, columns[name]))
     for name, column_tokens in by_column.items():
@@ -74,6 +104,26 @@ def _read_tokens(spec: Schema, columns: Columns, faults: Faults) -> RowTokens:
             reason = f"{name} is over the limit of {tokens.MAX_ITEMS:,} items or words"
             faults.add(is_too_long, reason)
     return tokens.by_row(list(by_column.values()), size)
+
+
+def _read_crosses(
+    spec: Schema, columns: Columns, categorical: dict[str, Tokens], faults: Faults
+) -> dict[str, Tokens]:
+    """`categorical` has the tokens of the columns that have been read already."""
+    known = dict(categorical)
+    by_cross = {}
+    for name, crossed in spec.crosses.items():
+        for column in crossed:
+            if column not in known:
+                known[column] = _read_categories(spec, columns, column)
+        parts = {column: known[column] for column in crossed}
+        by_cross[name], is_too_long = crosses.cross(name, parts, columns.table.num_rows)
+        faults.add(is_too_long, f"{name} is over the limit of {crosses.MAX_PAIRS:,} pairs")
+    return by_cross
+
+
+def _read_categories(spec: Schema, columns: Columns, name: str) -> Tokens:
+    return tokens.categories(name, _as_categories(spec, columns[name]), tuple(spec.missing))
 
 
 def _as_categories(spec: Schema, column: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -75,9 +76,18 @@ def _array(series: pd.Series) -> pa.Array:
             return pa.array(series, from_pandas=True)
         if all(isinstance(value, dict) for value in series.dropna()):
             return pa.array(_python_values(series))
+        if all(map(_is_vector, series.dropna())):
+            return pa.array(series, from_pandas=True)  # As text, they would take far longer.
     except (pa.ArrowException, TypeError, OverflowError):
         pass  # The cells are of several types, or of one that Arrow lacks.
     return _array_of_values(_python_values(series))
+
+
+def _is_vector(value: Any) -> bool:
+    """Whether a cell holds two or more floats."""
+    if isinstance(value, np.ndarray):
+        return value.ndim == 1 and len(value) > 1 and value.dtype.kind == "f"
+    return type(value) is list and len(value) > 1 and set(map(type, value)) == {float}
 
 
 def _holds_periods(series: pd.Series) -> bool:

@@ -149,7 +149,7 @@ class Events(Rows):
     label_due = Column("due")  # The micro-batch in which its label is known.
     content = Column("content")  # A hash of what is learned from it, to break ties that ids leave.
     id_is_hash = Column("hashed")  # Whether `id_hash` is one that identical rows share.
-    numeric = Column("numeric")  # [B, N], by the order of the names. N is at least 1.
+    numeric = Column("numeric")  # [B, N], as `Problem.numeric_places` says. N is at least 1.
     series_hash = Column("series_hash")  # For a forecaster, the hash of the key and the series.
     # The buffer adds these.
     slot = Column("slot")

@@ -14,7 +14,7 @@ _DEFAULT_SHARDS = 4
 _WAIT_SETTINGS = ("label_time", "label_timeout", "missing_label")
 # The settings that only a forecast takes, each with those that it does not go with.
 _FORECAST_CLASHES = {
-    "aggregate": (*_WAIT_SETTINGS, "keep", "numeric", "categorical", "baseline"),
+    "aggregate": (*_WAIT_SETTINGS, "keep", "numeric", "categorical", "cross", "baseline"),
     "series_columns": (*_WAIT_SETTINGS, "id", "baseline"),
 }
 

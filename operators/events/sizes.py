@@ -21,7 +21,7 @@ _FEATURE_BYTES = 12
 
 def event_bytes(spec: Problem) -> int:
     """An estimate for a parsed event, from the settings alone."""
-    return _EVENT_BYTES + _FEATURE_BYTES * len(spec.features)
+    return _EVENT_BYTES + _FEATURE_BYTES * spec.feature_count
 
 
 def slice_rows(spec: Problem, most_rows: int) -> int:

@@ -38,10 +38,11 @@ class _Kept(NamedTuple):
 
     @classmethod
     def of(cls, old_names: list[str], new_names: list[str]) -> "_Kept":
-        both = [name for name in new_names if name in old_names]
+        old_place = {name: place for place, name in enumerate(old_names)}
+        new_places = [place for place, name in enumerate(new_names) if name in old_place]
         return cls(
-            old_places=np.array([old_names.index(name) for name in both], np.int64),
-            new_places=np.array([new_names.index(name) for name in both], np.int64),
+            old_places=np.array([old_place[new_names[place]] for place in new_places], np.int64),
+            new_places=np.array(new_places, np.int64),
             old_count=len(old_names),
             new_count=len(new_names),
         )
@@ -77,7 +78,14 @@ class _Features(NamedTuple):
 
 
 def _numbers(spec: Spec) -> list[str]:
-    return sorted(map(plain_name, spec.numeric or ()))
+    """A name for each of an event's numbers. A vector of another length is another feature."""
+    names = []
+    for column in spec.numeric_places:
+        if length := spec.vectors.get(column):
+            names += [f"{plain_name(column)}\0{item} of {length}" for item in range(length)]
+        else:
+            names.append(plain_name(column))
+    return names
 
 
 def _numbers_and_holidays(spec: Spec) -> list[str]:
@@ -92,7 +100,7 @@ def require_transferable(stored: Spec, wanted: Spec) -> None:
     if not (stored.joins and wanted.joins):
         free += ["label_timeout", "missing_label"]
     if _FEATURES_BY_PLACE.isdisjoint(stored.trained_models):
-        free += ["numeric", "categorical", "text", "holidays"]
+        free += ["numeric", "vector_length", "categorical", "text", "cross", "holidays"]
     if differences := stored.differences(wanted, free):
         raise UsageError(
             f"--init-from cannot change these: {'; '.join(differences)}. "

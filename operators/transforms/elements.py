@@ -19,6 +19,7 @@ from fourier_beam.operators.events import records, rejects, tables, wrappers
 from fourier_beam.operators.events.absent import absent_fields
 from fourier_beam.operators.events.columns import Columns, with_kept_text
 from fourier_beam.operators.events.labels import read_labels, with_shards
+from fourier_beam.operators.events.misfits import MisfitWatch
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.plain_types import with_plain_types
 from fourier_beam.operators.events.rejects import ELEMENTS, Faults
@@ -62,6 +63,7 @@ class ParseElements(beam.DoFn):
         self._is_loose = is_loose
         self._wanted = wanted_by(spec)
         self._opens_envelopes = wrappers.opens_envelopes(self._wanted.names)
+        self._misfits = MisfitWatch(spec)
         self._has_greeted = False
         self._has_seen_all_fields = False
 
@@ -147,6 +149,7 @@ class ParseElements(beam.DoFn):
         else:
             typed = with_kept_text(table, self._spec.keep) if is_loose else table
             chunk = Arrivals(*Parser(self._spec).parse(typed, ELEMENTS, numbered=self._live))
+            self._misfits.hear(table)
         chunk = replace(chunk, absent=self._absent(table))
         if not self._live:
             yield from for_shards(self._spec, chunk)

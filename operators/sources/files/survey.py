@@ -16,6 +16,7 @@ from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect import conventions, infer
 from fourier_beam.operators.autodetect.sparse import Sparse
+from fourier_beam.operators.autodetect.vector_lengths import VectorLengths
 from fourier_beam.operators.events import sizes, tables, wide
 from fourier_beam.operators.events.columns import Columns, Header, wanted_names, with_kept_text
 from fourier_beam.operators.events.keys import Keys, read_keys
@@ -216,11 +217,16 @@ class Survey:
         strays, unreadable = Strays(spec), files.unreadable_time(spec)
         if unreadable:
             _require_no_week(spec, files.samples[0].parts(spec.time))
+        lengths = VectorLengths(spec, earlier)
+        for sample in files.samples:
+            lengths.add(sample)
         names = [spec.time, *census.columns, *([spec.key] if spec.key else [])]
         for reader in files.readers:
             spans = []
-            for columns, rows in ahead(files.scan(reader, [*names, *sparse.empty]), 2):
+            still_empty = [*sparse.empty, *lengths.unseen]
+            for columns, rows in ahead(files.scan(reader, [*names, *still_empty]), 2):
                 sparse.add(columns, rows)
+                lengths.add(columns)
                 if spec.key:
                     keys.add(*read_keys(columns, spec))
                 times = parser.read_times(columns, spec.time)
@@ -244,6 +250,7 @@ class Survey:
             if spec.task in (None, "multiclass") and not spec.classes:
                 spec = spec.replace(task="binary")
             spec = infer.settle_features(spec, files.samples)
+        spec = lengths.settled(spec)
         readers, places = [entry[1] for entry in found], [entry[2] for entry in found]
         return cls(
             spec=spec,

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fourier_beam.models.config.feature_names import cross_name
 from fourier_beam.models.config.flags import flag
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.models.errors import UsageError, log
@@ -113,6 +114,10 @@ class RejectionWatch:
         for role, name in named:
             dotted = f"{wrapper}.{name}" if name in absent else name
             dotted_by_role.setdefault(role, []).append(dotted)
+        dotted_by_role["cross"] = [
+            cross_name(f"{wrapper}.{name}" if name in absent else name for name in columns)
+            for columns in self._spec.crosses.values()
+        ]
         roles = dict.fromkeys(role for role, name in named if name in absent)
         flags = [_flag_with(role, dotted_by_role[role]) for role in roles]
         remedy = f"; its fields are in a wrapper, so give {' '.join(flags)}"

@@ -20,6 +20,7 @@ from fourier_beam.operators.events.messages import (
     decode,
     rejected_rows,
 )
+from fourier_beam.operators.events.misfits import MisfitWatch
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.rows import Events, Labels, Receipts, Rows
@@ -52,6 +53,7 @@ class MessageParser:
         self._rejections = RejectionWatch(spec, subscription, labels)
         self._absences = AbsenceWatch(spec, labels)
         self._label_times = LabelTimeWatch(spec)
+        self._misfits = MisfitWatch(spec)
 
     def parse(self, messages: Sequence[Message]) -> Arrivals:
         """Call it also when nothing has come, since a warning may fall due."""
@@ -102,6 +104,8 @@ class MessageParser:
         self._absences.hear(rows.table, example.data)
         if self._labels:
             self._label_times.hear(example)
+        else:
+            self._misfits.hear(rows.table)
 
     def _lengthened(self, rows: Decoded) -> Decoded:
         """A row for each series, where each has a column."""

@@ -3,6 +3,7 @@ import ai.onnxruntime.OrtEnvironment;
 import ai.onnxruntime.OrtException;
 import ai.onnxruntime.OrtSession;
 import com.google.gson.Gson;
+import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
@@ -36,6 +37,7 @@ public final class Predict {
   private final ZoneId zone;
   private final String zoneColumn;
   private final List<String> numericColumns;
+  private final JsonObject vectorLengths;
   private final List<String> categoricalColumns;
   private final Tokens tokens;
 
@@ -46,6 +48,8 @@ public final class Predict {
     zone = ZoneId.of(metadata.get("timezone"));
     zoneColumn = metadata.get("timezone_column");
     numericColumns = texts(metadata.get("numeric"));
+    String lengths = metadata.getOrDefault("vector_lengths", "{}");
+    vectorLengths = JsonParser.parseString(lengths).getAsJsonObject();
     categoricalColumns = texts(metadata.get("categorical"));
     boolean hasPlainSpaces = Boolean.parseBoolean(metadata.get("plain_spaces"));
     tokens = new Tokens(texts(metadata.get("missing")), hasPlainSpaces);
@@ -119,13 +123,41 @@ public final class Predict {
   }
 
   private OnnxTensor numericInput(JsonObject event) throws OrtException {
-    float[] numbers = new float[numericColumns.size()];
-    for (int place = 0; place < numbers.length; place++) {
-      String text = field(event, numericColumns.get(place));
-      numbers[place] = text == null ? Float.NaN : Float.parseFloat(text);
+    int width = numericColumns.stream().mapToInt(this::lengthOf).sum();
+    FloatBuffer numbers = FloatBuffer.allocate(width);
+    for (String column : numericColumns) {
+      if (vectorLengths.has(column)) {
+        numbers.put(vector(event, column));
+      } else {
+        String text = field(event, column);
+        numbers.put(text == null ? Float.NaN : Float.parseFloat(text));
+      }
     }
-    return OnnxTensor.createTensor(
-        RUNTIME, FloatBuffer.wrap(numbers), new long[] {1, numbers.length});
+    return OnnxTensor.createTensor(RUNTIME, numbers.flip(), new long[] {1, width});
+  }
+
+  private int lengthOf(String numericColumn) {
+    return vectorLengths.has(numericColumn) ? vectorLengths.get(numericColumn).getAsInt() : 1;
+  }
+
+  /** With NaN for each number that is missing. */
+  private float[] vector(JsonObject event, String column) {
+    float[] numbers = new float[lengthOf(column)];
+    Arrays.fill(numbers, Float.NaN);
+    JsonElement value = event.get(Tokens.normalName(column));
+    if (value == null || value.isJsonNull() || value.getAsJsonArray().isEmpty()) {
+      return numbers;
+    }
+    JsonArray items = value.getAsJsonArray();
+    if (items.size() != numbers.length) {
+      throw new IllegalArgumentException(column + " is not a vector of length " + numbers.length);
+    }
+    for (int place = 0; place < numbers.length; place++) {
+      if (!items.get(place).isJsonNull()) {
+        numbers[place] = items.get(place).getAsFloat();
+      }
+    }
+    return numbers;
   }
 
   private OnnxTensor categoriesInput(JsonObject event) throws OrtException {
