@@ -123,6 +123,8 @@ class Problem(Settings):
     holidays: str | None = setting(
         "a country such as NZ or NZ-AUK, or a file of dates", free=True, show="CODE"
     )
+    # Whether an event that gets no label is a negative, as in a log of conversions. Schema sets it.
+    silence_is_negative: bool = field(default=False, compare=False, repr=False)
 
     def _check(self) -> None:
         self._check_clock()
@@ -368,7 +370,7 @@ class ModelSettings(Problem):
     """How the models are built and trained."""
 
     base_rate: float | None = setting(
-        "what to predict until labels come, such as 0.01",
+        "what to predict until labels come, such as 0.003",
         kind=float,
         within=(-1e30, 1e30),
         free=True,

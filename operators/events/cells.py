@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.operators.events import spaces
+from fourier_beam.operators.events.words import FALSE_WORDS, TRUE_WORDS
 
 MISSING_WORDS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "missing"),
     *("\\n", "-", "--", "–", "—", "?", ".", "n.a", "-nan", "<null>", "(null)", "(blank)"),
     *("#na", "#div/0!", "#value!", "#null!", "#num!", "#ref!", "#name?"),
 )
-TRUE_WORDS = ("true", "t", "yes", "y")
-FALSE_WORDS = ("false", "f", "no", "n")
 
 # Besides a point or a comma, these may separate the thousands: 1 234 and 1'234.
 SPACES = " '’\u00a0\u202f\u2009"

@@ -6,6 +6,7 @@ from fourier_beam.models.config.flags import Names, flag, plain_name, setting
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.settings import Problem
 from fourier_beam.operators.events.invisible import plain_text
+from fourier_beam.operators.events.words import means_false
 
 LABEL_TIMEOUT = "1d"
 OUTPUT_COLUMNS = ("id", "time", "key", "prediction", "label", "model_version", "is_late")
@@ -123,6 +124,7 @@ class Schema(Problem):
         if self.baseline and plain_name(self.baseline) == plain_name(self.target):
             raise UsageError("--baseline names the --target; give the column of your predictions")
         self._check_label_is_no_feature()
+        self._set("silence_is_negative", means_false(self.missing_label or ""))
 
     def _check_series(self) -> None:
         for name, clashes in _FORECAST_CLASHES.items():
