@@ -19,7 +19,6 @@ from fourier_beam.operators.checkpoints.encoding import Snapshot
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events import tokens
 from fourier_beam.operators.events.cells import Notation
-from fourier_beam.operators.events.features import in_model_order
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.scoring.scorer import bank_of, for_requests
 from fourier_beam.operators.spec import Spec
@@ -82,6 +81,7 @@ def export(store: Store, flag: str) -> Export:
     require_exportable(spec, flag)
     require_onnx(flag)
     # These load torch.
+    from fourier_beam.models.exporting.crosses import input_columns
     from fourier_beam.models.exporting.onnx_file import to_onnx
     from fourier_beam.models.exporting.weights import exported
     from fourier_beam.models.exporting.whole import output_names
@@ -95,12 +95,14 @@ def export(store: Store, flag: str) -> Export:
 
     model_id = loaded.model_id
     described = {
-        "numeric": in_model_order(spec.numeric),
-        "categorical": spec.token_columns,
+        "numeric": list(spec.numeric_places),
+        "vector_lengths": spec.vectors,
+        "categorical": input_columns(spec),
+        "crosses": list(spec.crosses.values()),
         "missing": list(spec.missing),
         "plain_spaces": not spec.exact_spaces,
         "outputs": output_names(spec),
-        "test_tokens": _test_tokens(spec),
+        "test_tokens": _test_tokens(spec, input_columns(spec)),
     }
     metadata = {name: json.dumps(value, ensure_ascii=False) for name, value in described.items()}
     metadata |= {
@@ -112,7 +114,8 @@ def export(store: Store, flag: str) -> Export:
     }
     missing_codes = Notation(missing=tuple(spec.missing)).missing_codes(pa.float32())
     weights = exported(bank, spec.only(ModelSettings), newest, missing_codes)
-    return Export(model_id, to_onnx(weights, metadata))
+    blank_tokens = {name: tokens.blank_hash(name) for name in (*input_columns(spec), *spec.cross)}
+    return Export(model_id, to_onnx(weights, metadata, blank_tokens))
 
 
 def _bank_and_time(snapshot: Snapshot) -> tuple[ModelBank, int]:
@@ -138,7 +141,8 @@ def _require_float32_suffices(spec: Spec, bank: ModelBank, flag: str) -> None:
     _, scaler = bank.scaling()
     scales = scaler.looked_up(np.array(bank.state.sizes["slot"] - 1))
     # The flags for holidays come after the named columns.
-    columns = zip(in_model_order(spec.numeric), scales.mean, scales.variance, strict=False)
+    names = [name for name in spec.numeric_places for _ in range(spec.vectors.get(name, 1))]
+    columns = zip(names, scales.mean, scales.variance, strict=False)
     for name, mean, variance in columns:
         rounding = abs(mean) * np.finfo(np.float32).eps / 2
         deviation = np.sqrt(variance)
@@ -149,10 +153,10 @@ def _require_float32_suffices(spec: Spec, bank: ModelBank, flag: str) -> None:
             )
 
 
-def _test_tokens(spec: Spec) -> list[dict[str, Any]]:
+def _test_tokens(spec: Spec, columns: list[str]) -> list[dict[str, Any]]:
     """A token is text here, since many readers of JSON round a number of 64 bits."""
     cases = []
-    for place, name in enumerate(spec.token_columns):
+    for place, name in enumerate(columns):
         values = [*_TEST_VALUES, *spec.missing[:1]] if place == 0 else _TEST_VALUES[:1]
         hashes = tokens.categories(name, pa.array(values), tuple(spec.missing)).hashes
         for value, token in zip(values, hashes.tolist(), strict=True):
