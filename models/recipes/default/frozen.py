@@ -11,7 +11,8 @@ from numba.typed import List
 
 from fourier_beam.models.cycles.clock import EARLIEST
 from fourier_beam.models.features.batch import Features, Steps
-from fourier_beam.models.features.counts_fused import Counted, ScoringTable, look_up
+from fourier_beam.models.features.counts_fused import Counted, ScoringTable
+from fourier_beam.models.features.counts_shared import TokensToFind, look_up_once
 from fourier_beam.models.features.preparation import Prepared
 from fourier_beam.models.features.robust_scaler import scaled_features
 from fourier_beam.models.mixing import params as mixer_params
@@ -134,9 +135,8 @@ def _predict(boxed_model: List, events: _FrozenEvents) -> np.ndarray:
     model = boxed_model[0]
     steps = _steps_by_slot(events.slot)
     ticks, phase = _times(model.clock, events)
-    counted = look_up(
-        model.table, steps, events.slot, ticks, events.offsets, events.hashes, events.columns
-    )
+    tokens = TokensToFind(events.offsets, events.hashes, events.columns)
+    counted = look_up_once(model.table, steps, events.slot, ticks, tokens)
     experts = _experts(model, events, steps, phase, counted)
     outputs = _blended(model.mixers, steps, _examples_to_mix(events, ticks, counted), experts)
     for example, k in np.ndindex(outputs.shape):
