@@ -5,6 +5,7 @@ A value is plain if its reading is certain without Arrow. Any other raises NotPl
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -62,7 +63,7 @@ def id_of(value: Any) -> str:
     raise NotPlainError
 
 
-def key_of(values: list[Any]) -> str:
+def key_of(values: Sequence[Any]) -> str:
     """The key that `keys.read_keys` makes of a row's values in the columns of --key."""
     if len(values) == 1:
         return _key_part(values[0])

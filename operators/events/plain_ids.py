@@ -1,6 +1,5 @@
 """The ids of a few dicts in a job that has no --id. They are the hashes of `row_hashes.py`."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from fourier_beam.models.features.hashing import mix
 from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.operators.events.features import MISSING_WEIGHT
 from fourier_beam.operators.events.hashing import NAN_HASH
-from fourier_beam.operators.events.plain_tokens import Categories
+from fourier_beam.operators.events.plain_table import PlainTable
+from fourier_beam.operators.events.plain_tokens import Categories, Field
 from fourier_beam.operators.events.schema import Schema
 
 _WITHOUT_SIGN = 2**63 - 1
@@ -29,12 +29,11 @@ class StandInIds:
         self,
         features: Features,
         labels: list[float],
-        times: list[int],
+        time: np.ndarray,
         key_hashes: list[int],
         unused: np.ndarray,
     ) -> list[int]:
         """`features.numeric` ends with any weight, and `unused` is from `unused_sums`."""
-        time = np.array(times)
         hashes = _hash_rows(
             features.offsets,
             features.hashes,
@@ -73,20 +72,24 @@ class StandInIds:
         return numbers
 
 
-def unused_sums(
-    rows: Sequence[Mapping[str, Any]], unused: list[tuple[str, Categories]]
-) -> np.ndarray:
+def unused_sums(table: PlainTable, unused: list[Field]) -> np.ndarray:
     """For each row, the sum of `tokens.cell_hashes` over the fields that have no role."""
-    sums = []
-    for row in rows:
-        total = 0
-        for name, categories in unused:
-            blank = categories[None]
-            for token in categories.of_cell(row.get(name)):
-                if token != blank:
-                    total += token
-        sums.append(total % 2**64)  # The sum wraps around, as it does in NumPy.
-    return np.array(sums, np.uint64).view(np.int64)
+    shared_sum = 0
+    sums = [0] * table.size
+    for name, categories in unused:
+        values = table.values(name)
+        if table.is_shared(name):
+            shared_sum += _cell_hash(categories, values[0])
+            continue
+        for row, value in enumerate(values):
+            if value is not None:
+                sums[row] += _cell_hash(categories, value)
+    # The sum wraps around, as it does in NumPy.
+    return np.array([(own + shared_sum) % 2**64 for own in sums], np.uint64).view(np.int64)
+
+
+def _cell_hash(categories: Categories, value: Any) -> int:
+    return sum(token for token in categories.of_cell(value) if token != categories.blank)
 
 
 @compiled

@@ -1,48 +1,55 @@
-"""A few dicts of ordinary values, read without Arrow.
+"""Dicts of ordinary values, read without making a table of them.
 
-One call of Arrow costs more than reading a whole row in Python, so a request with one row is
-answered sooner this way. Whatever is not plain raises NotPlainError, and the caller then gives the
-rows to `Parser`. So this code never has to word a fault, but must never differ from `Parser`.
+One call of Arrow costs more than reading a whole row in Python, so a request is answered sooner
+this way. A few rows are read one by one. More are read by column, and then the fields that they
+share are read once.
+
+Whatever is not plain raises NotPlainError, and the caller then gives the rows to `Parser`. So this
+code never has to word a fault, but must never differ from `Parser`.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from fourier_beam.models.cycles.clock import to_real, to_wall
 from fourier_beam.models.features.batch import Features
 from fourier_beam.operators.events import records
-from fourier_beam.operators.events.cells import Notation
-from fourier_beam.operators.events.features import LARGEST
 from fourier_beam.operators.events.hashing import hash_text
-from fourier_beam.operators.events.plain_cells import NotPlainError, id_of, key_of, time_of
+from fourier_beam.operators.events.plain_cells import NotPlainError, id_of, key_of
+from fourier_beam.operators.events.plain_columns import ColumnTokenizer
 from fourier_beam.operators.events.plain_fields import FieldFinder, Fields
 from fourier_beam.operators.events.plain_ids import StandInIds, unused_sums
-from fourier_beam.operators.events.plain_tokens import any_tokens, one_token_each
+from fourier_beam.operators.events.plain_numbers import NumberReader
+from fourier_beam.operators.events.plain_table import FewRows, ManyRows, PlainTable, Record, Rows
+from fourier_beam.operators.events.plain_times import TimeReader
+from fourier_beam.operators.events.plain_tokens import tokens_of_few
 from fourier_beam.operators.events.schema import Schema
-from fourier_beam.operators.events.times.formats import is_custom
 
-Rows = Sequence[Mapping[str, Any]]
-_NUMBER_TYPES = {int, float, bool}
+MOST_ROWS_ONE_BY_ONE = 16
 _INT64_LIMIT = 2**63
 _key_hash = functools.lru_cache(65_536)(hash_text)
 
 
 class PlainEvents(NamedTuple):
-    """What a model needs of each row, and what predictions/ shows of it."""
+    """What a model needs of each row, and where the rest is to be found."""
 
     # Every slot is zero. In a job with --weight, `numeric` has the weight as one more column.
     features: Features
-    key_hashes: list[int]
-    ids: list[Any]
-    times: list[int]
     keys: list[str]
+    key_hashes: list[int]
+    times: np.ndarray  # In real time.
+    table: PlainTable
+    fields: Fields
+
+
+class Shown(NamedTuple):
+    """What predictions/ shows of each row, beside its time and its key."""
+
+    ids: list[Any]
     labels: list[Any]  # A number, the name of a class, or None.
     kept: dict[str, list[Any]]  # By the name in --keep.
 
@@ -52,111 +59,76 @@ class PlainRows:
 
     def __init__(self, spec: Schema) -> None:
         self._spec = spec
-        self._clock = spec.clock
         self._find_fields = functools.lru_cache(64)(FieldFinder(spec).find)
+        self._times = TimeReader(spec)
+        self._numbers = NumberReader(spec.missing)
+        self._tokenizer = ColumnTokenizer(spec)
         self._stand_in_ids = StandInIds(spec)
-        self._missing_codes = None  # The numbers among --missing.
-        if spec.missing:
-            self._missing_codes = Notation().numbers(pa.array(spec.missing)).values
         self._settings_are_plain = not (
             spec.timezone_column
             or spec.job_kind.has_series
             or spec.float_keys
             or "production" in spec.trained_models
-            or is_custom(spec.time_format)
         )
 
-    def read(self, rows: Rows, keeps_text: bool = False) -> PlainEvents:
-        """With `keeps_text`, kept values are as `with_kept_text` makes them."""
+    def read(self, rows: Rows, shared: Record, default_time: Any = None) -> PlainEvents:
+        """`shared` is flat, and has the fields of the rows that lack their own."""
         if not self._settings_are_plain or set(map(type, rows)) != {dict}:
             raise NotPlainError
-        value_types = {type(value) for row in rows for value in row.values()}
-        if dict in value_types:
-            rows = _flattened(rows)
-        if len(rows) > 1 and records.is_sparse(rows):
-            raise NotPlainError
-        fields = self._find_fields(_field_names(rows))
-
-        times, wall, batch_start = self._times([row.get(fields.time) for row in rows])
-        if value_types <= records.SCALAR_TYPES and not self._spec.text:
-            tokens = one_token_each(rows, fields.categorical)
+        table: PlainTable
+        if len(rows) <= MOST_ROWS_ONE_BY_ONE:
+            table = FewRows(rows, shared)
+            fields = self._find_fields(table.names)
+            tokens = tokens_of_few(table, fields.tokens)
         else:
-            tokens = any_tokens(rows, fields.token_fields)
+            table = ManyRows(rows, shared)
+            fields = self._find_fields(table.names)
+            tokens = self._tokenizer.tokens(table, fields.tokens)
+        times = self._times.of_table(table, fields.time, default_time)
+        numeric = self._numbers.of_table(table, fields.numbers)
+        if self._spec.weight and (numeric[:, -1] < 0).any():
+            raise NotPlainError
         features = Features(
-            slot=np.zeros(len(rows), np.int64),
-            wall=wall,
-            batch_start=batch_start,
-            numeric=self._numeric(rows, fields),
+            slot=np.zeros(table.size, np.int64),
+            wall=times.wall,
+            batch_start=times.batch_start,
+            numeric=numeric,
             weight=None,
             offsets=tokens.offsets,
             hashes=tokens.hashes,
             shares=tokens.shares,
             columns=tokens.columns,
         )
+        keys, key_hashes = self._keys(table, fields)
+        return PlainEvents(features, keys, key_hashes, times.real, table, fields)
 
-        keys, key_hashes = self._keys(rows, fields)
-        labels, shown_labels = self._labels([row.get(fields.target) for row in rows])
+    def shown(self, events: PlainEvents, keeps_text: bool = False) -> Shown:
+        """With `keeps_text`, kept values are as `with_kept_text` makes them."""
+        table = events.table
+        fields = events.fields
+        labels, shown_labels = self._labels(table.values(fields.target))
         if self._spec.id:
-            ids = self._ids([row.get(fields.id) for row in rows])
+            ids = self._ids(table.values(fields.id))
         else:
-            unused = unused_sums(rows, fields.unused)
-            ids = self._stand_in_ids.of(features, labels, times, key_hashes, unused)
+            unused = unused_sums(table, fields.unused)
+            ids = self._stand_in_ids.of(
+                events.features, labels, events.times, events.key_hashes, unused
+            )
         kept = {}
         for name, spelling in fields.keep.items():
-            values = _kept([row.get(spelling) for row in rows])
+            values = _kept(table.values(spelling))
             kept[name] = list(map(_kept_text, values)) if keeps_text else values
-        return PlainEvents(
-            features=features,
-            key_hashes=key_hashes,
-            ids=ids,
-            times=times,
-            keys=keys,
-            labels=shown_labels,
-            kept=kept,
-        )
+        return Shown(ids, shown_labels, kept)
 
-    def _times(self, values: list[Any]) -> tuple[list[int], np.ndarray, np.ndarray]:
-        """The real times, those on the local clock, and the starts of their micro-batches."""
-        spec = self._spec
-        clock = self._clock
-        readings = [time_of(value, spec.time_format) for value in values]
-        if spec.missing and any(self._may_mean_missing(value) for value in values):
-            raise NotPlainError
-        times = [micros for micros, _ in readings]
-        if clock.zone == "UTC":
-            # This is `clock.start`, which for a few times is slower.
-            starts = [time - (time - clock.origin) % clock.width for time in times]
-            return times, np.array(times, np.int64), np.array(starts, np.int64)
-        is_zoned = [zoned for _, zoned in readings]
-        real = np.where(is_zoned, times, to_real(clock.zone, np.array(times)))
-        return real.tolist(), to_wall(clock.zone, real), clock.start(real)
-
-    def _may_mean_missing(self, time: Any) -> bool:
-        return not isinstance(time, str) or time in self._spec.missing
-
-    def _numeric(self, rows: Rows, fields: Fields) -> np.ndarray:
-        """[B, N], and one more column for any weight."""
-        values = [row.get(name) for row in rows for name in fields.numbers]
-        numeric = self._numbers(values).reshape(len(rows), -1)
-        if self._spec.weight and (numeric[:, -1] < 0).any():
-            raise NotPlainError
-        return numeric
-
-    def _numbers(self, values: list[Any]) -> np.ndarray:
-        """The values as floats, with NaN for those that are missing."""
-        for value in values:
-            if value is not None and (type(value) not in _NUMBER_TYPES or abs(value) > LARGEST):
-                raise NotPlainError
-        numbers = np.array(values, float)
-        if self._missing_codes is not None:
-            numbers[np.isin(numbers, self._missing_codes)] = np.nan
-        return numbers
-
-    def _keys(self, rows: Rows, fields: Fields) -> tuple[list[str], list[int]]:
+    def _keys(self, table: PlainTable, fields: Fields) -> tuple[list[str], list[int]]:
         """Each row's key, and its hash."""
         if not self._spec.key:
-            return [""] * len(rows), [0] * len(rows)
-        keys = [key_of([row.get(name) for name in fields.keys]) for row in rows]
+            return [""] * table.size, [0] * table.size
+        by_row = zip(*map(table.values, fields.keys), strict=True)
+        if all(map(table.is_shared, fields.keys)):
+            key = key_of(next(by_row))
+            return [key] * table.size, [_key_hash(key)] * table.size
+        keys = list(map(key_of, by_row))
         return keys, list(map(_key_hash, keys))
 
     def _labels(self, values: list[Any]) -> tuple[list[float], list[Any]]:
@@ -166,7 +138,7 @@ class PlainRows:
         task = self._spec.objective
         if task.classes:
             return [_class_index(value, task.classes) for value in values], values
-        labels, unfit_by_reason = task.labels(self._numbers(values))
+        labels, unfit_by_reason = task.labels(self._numbers.of_values(values))
         if any(is_unfit.any() for is_unfit in unfit_by_reason.values()):
             raise NotPlainError
         numbers = labels.tolist()
@@ -180,20 +152,6 @@ class PlainRows:
         if id_type == "integer":
             raise NotPlainError
         return [None if value is None else id_of(value) for value in values]
-
-
-def _flattened(rows: Rows) -> Rows:
-    try:
-        return [records.flat_record(row) for row in rows]
-    except ValueError:
-        raise NotPlainError from None
-
-
-def _field_names(rows: Rows) -> tuple[str, ...]:
-    """The name of each field that any row has."""
-    if len(rows) == 1:
-        return tuple(rows[0])
-    return tuple(dict.fromkeys(itertools.chain(*rows)))
 
 
 def _class_index(value: Any, classes: Sequence[str]) -> float:

@@ -2,23 +2,29 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fourier_beam.models.config.flags import plain_name
-from fourier_beam.operators.events import records, tokens
-from fourier_beam.operators.events.cells import EXACT_FLOAT_LIMIT
+from fourier_beam.models.features.hashing import mix
+from fourier_beam.models.runtime.jit import compiled
+from fourier_beam.operators.events import crosses, records, tokens
 from fourier_beam.operators.events.hashing import hash_plain, hash_text
 from fourier_beam.operators.events.invisible import plain_text
+from fourier_beam.operators.events.letter_case import lowered
 from fourier_beam.operators.events.plain_cells import NotPlainError
+from fourier_beam.operators.events.plain_table import FewRows, Record
 from fourier_beam.operators.events.tokens import RowTokens
 
 _BETWEEN_WORDS = re.compile(r"[^a-z0-9]+")
+_NEEDLESS_ZEROS = re.compile(r"(-?\d+|.*:\d\d)\.0+", re.ASCII)  # As in `cells.canonical`.
 # A column remembers the hashes of so many values, each of so many characters at most.
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 64
+_LARGEST_PLAIN_INTEGER = 2**64
 # Between these sizes, neither Arrow nor Python writes a float with an exponent.
 _SMALLEST_PLAIN_FLOAT = 1e-4
 _LARGEST_PLAIN_FLOAT = 1e9
@@ -31,9 +37,9 @@ class Categories(dict[Any, int]):
     """
 
     def __init__(self, name: str, missing: tuple[str, ...], exact_spaces: bool = True) -> None:
-        self._name = name
-        self._name_hash = hash_text(plain_name(name))
-        self._missing = missing
+        self.name = name
+        self.name_hash = hash_text(plain_name(name))
+        self.blank = hash_plain(self.name_hash, b"")  # The token of a missing value.
         self._exact_spaces = exact_spaces
         self._missing_words = {word.lower() for word in missing}
 
@@ -50,16 +56,15 @@ class Categories(dict[Any, int]):
         return token
 
     def _hash(self, text: str) -> int:
+        """Raises UnicodeError for a text that is not valid Unicode."""
         if not self._exact_spaces:
             text = plain_text(text)
-        may_end_in_point_zero = text.endswith("0") and "." in text
-        if not text.isascii() or text != text.strip() or may_end_in_point_zero:
-            column = records.column_of([text])
-            return int(tokens.categories(self._name, column, self._missing).hashes[0])
-        lowered = text.lower()
-        if lowered in self._missing_words:
-            lowered = ""
-        return hash_plain(self._name_hash, lowered.encode())
+        text = lowered(text.strip())
+        if ".0" in text and (match := _NEEDLESS_ZEROS.fullmatch(text)):
+            text = match[1]
+        if text in self._missing_words:
+            return self.blank
+        return hash_plain(self.name_hash, text.encode())
 
     def of_cell(self, value: Any) -> list[int]:
         """The tokens of a scalar or of a list of scalars. An empty list has the blank token."""
@@ -70,11 +75,18 @@ class Categories(dict[Any, int]):
         return [self[_scalar(item)] for item in value or [None]]
 
     def of_words(self, value: Any) -> list[int]:
-        """The tokens of a text in ASCII."""
-        text = "" if value is None else value
-        if type(text) is not str or not text.isascii():
+        text = "" if records.is_missing(value) else value
+        if type(text) is not str:
             raise NotPlainError
-        return self.of_cell(_BETWEEN_WORDS.sub(" ", text.lower()).split())
+        if text.isascii():
+            return self.of_cell(_BETWEEN_WORDS.sub(" ", text.lower()).split())
+        # Only Arrow's own pattern is sure to agree with Arrow on what a letter is.
+        if not self._exact_spaces:
+            text = plain_text(text)
+        hashes: list[int] = tokens.words(self.name, pa.array([text])).hashes.tolist()
+        if len(hashes) > tokens.MAX_ITEMS:
+            raise NotPlainError
+        return hashes
 
 
 def _scalar(value: Any) -> Any:
@@ -85,7 +97,7 @@ def _scalar(value: Any) -> Any:
 
 def _text_of_number(value: Any) -> str:
     """A number or a truth value as Arrow writes it, apart from letter case."""
-    if type(value) in (int, bool) and abs(value) < EXACT_FLOAT_LIMIT:
+    if type(value) in (int, bool) and abs(value) <= _LARGEST_PLAIN_INTEGER:
         return str(value)
     if type(value) is float:
         if _SMALLEST_PLAIN_FLOAT <= abs(value) < _LARGEST_PLAIN_FLOAT:
@@ -97,38 +109,35 @@ def _text_of_number(value: Any) -> str:
     raise NotPlainError
 
 
-class TokenField(NamedTuple):
-    """How one of the token columns is read from a dict."""
+class Field(NamedTuple):
+    """A field that becomes tokens."""
 
     name: str  # As the rows spell it.
-    tokens_of: Callable[[Any], list[int]]
-    power: float  # Each of a cell's n tokens has the share n ** -power.
+    categories: Categories
 
 
-def one_token_each(
-    rows: Sequence[Mapping[str, Any]], fields: list[tuple[str, Categories]]
-) -> RowTokens:
-    """The quick form of `any_tokens`, for rows that hold only scalars in a job with no text."""
-    column_count = len(fields)
-    hashes = [categories[row.get(name)] for row in rows for name, categories in fields]
-    # For a few values, NumPy makes an array from a list sooner than by `ones` or `tile`.
-    return RowTokens(
-        offsets=np.array([column_count * row for row in range(len(rows) + 1)], np.int64),
-        hashes=np.array(hashes, np.int64),
-        shares=np.array([1.0] * len(hashes), np.float32),
-        columns=np.array(list(range(column_count)) * len(rows), np.uint16),
-    )
+class Cross(NamedTuple):
+    categories: Categories  # It hashes no values, but has the cross's name and its blank token.
+    parts: list[Field]
 
 
-def any_tokens(rows: Sequence[Mapping[str, Any]], fields: list[TokenField]) -> RowTokens:
-    """`fields` are in the order of `Problem.token_columns`."""
+class TokenFields(NamedTuple):
+    """Together, in the order of `Problem.token_columns`."""
+
+    categorical: list[Field]
+    crosses: list[Cross]
+    texts: list[Field]
+
+
+def tokens_of_few(table: FewRows, fields: TokenFields) -> RowTokens:
+    if table.has_only_scalars and not fields.crosses and not fields.texts:
+        return _one_token_each(table, fields.categorical)
     offsets = [0]
     hashes: list[int] = []
     shares: list[float] = []
     columns: list[int] = []
-    for row in rows:
-        for column, (name, tokens_of, power) in enumerate(fields):
-            cell = tokens_of(row.get(name))
+    for row in table.rows:
+        for column, (cell, power) in enumerate(_cells(row, fields)):
             hashes += cell
             shares += [len(cell) ** -power] * len(cell)
             columns += [column] * len(cell)
@@ -139,3 +148,47 @@ def any_tokens(rows: Sequence[Mapping[str, Any]], fields: list[TokenField]) -> R
         shares=np.array(shares, np.float32),
         columns=np.array(columns, np.uint16),
     )
+
+
+def _one_token_each(table: FewRows, fields: list[Field]) -> RowTokens:
+    column_count = len(fields)
+    hashes = [categories[row.get(name)] for row in table.rows for name, categories in fields]
+    # For a few values, NumPy makes an array from a list sooner than by `ones` or `tile`.
+    return RowTokens(
+        offsets=np.array([column_count * row for row in range(table.size + 1)], np.int64),
+        hashes=np.array(hashes, np.int64),
+        shares=np.array([1.0] * len(hashes), np.float32),
+        columns=np.array(list(range(column_count)) * table.size, np.uint16),
+    )
+
+
+def _cells(row: Record, fields: TokenFields) -> Iterator[tuple[list[int], float]]:
+    """Each token column's tokens, and its power: each of n tokens has the share n ** -power."""
+    for name, categories in fields.categorical:
+        yield categories.of_cell(row.get(name)), tokens.LIST_POWER
+    for cross, parts in fields.crosses:
+        of_parts = [categories.of_cell(row.get(name)) for name, categories in parts]
+        yield pairs_of(cross, parts, of_parts), tokens.LIST_POWER
+    for name, categories in fields.texts:
+        yield categories.of_words(row.get(name)), tokens.TEXT_POWER
+
+
+def pairs_of(cross: Categories, parts: list[Field], of_parts: list[list[int]]) -> list[int]:
+    """`crosses.cross` for one row, from its tokens in each of the `parts`."""
+    if math.prod(map(len, of_parts)) > crosses.MAX_PAIRS:
+        raise NotPlainError
+    blank = parts[0].categories.blank
+    pairs = [None if token == blank else token for token in of_parts[0]]  # None is missing.
+    for part, further in zip(parts[1:], of_parts[1:], strict=True):
+        blank = part.categories.blank
+        pairs = [
+            None if pair is None or token == blank else _mixed(pair, token)
+            for pair in pairs
+            for token in further
+        ]
+    return [cross.blank if pair is None else pair for pair in pairs]
+
+
+@compiled
+def _mixed(first: int, second: int) -> int:
+    return mix(first, second)

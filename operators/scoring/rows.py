@@ -1,4 +1,4 @@
-"""Scoring a few dicts of plain values, as a request brings them, without Arrow."""
+"""Scoring dicts of plain values, as a request brings them, without making a table of them."""
 
 import functools
 from datetime import timedelta
@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Rows
+from fourier_beam.models.errors import UsageError
+from fourier_beam.operators.events.plain_cells import NotPlainError
+from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Shown
+from fourier_beam.operators.events.plain_table import Rows
 from fourier_beam.operators.events.times.values import EPOCH
+from fourier_beam.operators.scoring.context import Context
+from fourier_beam.operators.scoring.ranking import Scores
 from fourier_beam.operators.scoring.shards import Outputs, ShardModels
 from fourier_beam.operators.spec import Spec
 
+# A text may not be valid Unicode, and two fields may fit one name.
+NOT_PLAIN = (NotPlainError, UnicodeError, UsageError)
+
 
 class RowScorer:
-    """Gives what `TableScorer` would, or raises NotPlainError."""
+    """Gives what `TableScorer` would, or raises one of NOT_PLAIN."""
 
     def __init__(self, spec: Spec, models: ShardModels) -> None:
         self._spec = spec
@@ -25,25 +33,35 @@ class RowScorer:
         """Made on first use, since the scorer of a job's own stages never needs it."""
         return PlainRows(self._spec)
 
-    def predict(self, rows: Rows, keeps_text: bool = False) -> list[dict[str, Any]]:
+    def predict(
+        self, rows: Rows, context: Context, keeps_text: bool = False
+    ) -> list[dict[str, Any]]:
         """The rows of `prediction_table`. With `keeps_text`, kept values are shown as text."""
-        events = self._reader.read(rows, keeps_text)
+        events = self._reader.read(rows, context.fields, context.default_time)
+        shown = self._reader.shown(events, keeps_text)
         outputs = self._models.of_features(events.features, events.key_hashes)
-        columns = self._columns(events, outputs)
+        columns = self._columns(events, shown, outputs)
         by_row = zip(*columns.values(), strict=True)
         return [dict(zip(columns, values, strict=True)) for values in by_row]
 
-    def _columns(self, events: PlainEvents, outputs: Outputs) -> dict[str, list[Any]]:
+    def scores(self, rows: Rows, context: Context) -> Scores:
+        events = self._reader.read(rows, context.fields, context.default_time)
+        values, versions = self._models.of_features(events.features, events.key_hashes)
+        lacks_model = self._models.lacks_model(versions)
+        without_model = [] if lacks_model is None else np.flatnonzero(lacks_model).tolist()
+        return Scores(values, faults={}, without_model=without_model)
+
+    def _columns(self, events: PlainEvents, shown: Shown, outputs: Outputs) -> dict[str, list[Any]]:
         task = self._task
         predictions = task.point(outputs.values).tolist()
         if task.classes:
             predictions = [task.classes[index] for index in predictions]
         columns = {
-            "id": events.ids,
-            "time": [EPOCH + timedelta(0, 0, time) for time in events.times],
+            "id": shown.ids,
+            "time": [EPOCH + timedelta(0, 0, time) for time in events.times.tolist()],
             "key": events.keys,
             "prediction": predictions,
-            "label": events.labels,
+            "label": shown.labels,
             "model_version": outputs.versions.tolist(),
             "is_late": [False] * len(predictions),
         }
@@ -56,6 +74,6 @@ class RowScorer:
                 for name in ("prediction", *of_task):
                     columns[name][row] = None
 
-        for name, values in events.kept.items():
+        for name, values in shown.kept.items():
             columns[f"kept_{name}" if name in columns else name] = values
         return columns

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,12 @@ from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.checkpoints.weights import weights_reader
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.frames import Data, columns_of, like
-from fourier_beam.operators.events.plain_cells import NotPlainError
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.wanted import needed_to_predict, wanted_by
 from fourier_beam.operators.scoring.context import Context
 from fourier_beam.operators.scoring.ranking import PREDICTION, Order, Ranking, Scores
-from fourier_beam.operators.scoring.rows import RowScorer
+from fourier_beam.operators.scoring.rows import NOT_PLAIN, RowScorer
 from fourier_beam.operators.scoring.shards import ShardModels
 from fourier_beam.operators.scoring.tables import Records, TableScorer
 from fourier_beam.operators.spec import Spec
@@ -192,16 +192,14 @@ class Scorer:
         return self._tables.score(events, late)
 
     def _of_plain_rows(
-        self, rows: list[Any], context: Context | None = None, keeps_text: bool = False
+        self, rows: list[Any], context: Context, keeps_text: bool = False
     ) -> list[Row] | None:
         """None unless the rows are plain."""
         if len(rows) > _MOST_PLAIN_ROWS:
             return None
         try:
-            if context and not context.adds_nothing:
-                rows = list(map(context.merged, rows))
-            return self._rows.predict(rows, keeps_text)
-        except (NotPlainError, ValueError):
+            return self._rows.predict(rows, context, keeps_text)
+        except NOT_PLAIN:
             return None
 
     def _columns(self, data: Data, context: Context) -> Columns:
@@ -220,6 +218,9 @@ class Scorer:
     def _scores(self, candidates: Data, context: Context) -> Scores:
         """Fields on which no prediction depends, such as a label, are not read."""
         needed = self._needed
+        if type(candidates) is list and len(candidates) <= _MOST_PLAIN_ROWS:
+            with suppress(*NOT_PLAIN):
+                return self._rows.scores(candidates, context)
         if isinstance(candidates, list | tuple):
             records, faults = _records(candidates, lambda row: needed.narrowed(context.merged(row)))
             return self._tables.scores_of_records(records, faults)

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fourier_beam import Learner, Scorer, UsageError
+from fourier_beam.operators.events.wanted import wanted_by
+from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*null prediction")
@@ -67,7 +69,8 @@ def rows(times):
 
 def by_plain_path(case, some):
     """The predictions, or None if the rows are not plain."""
-    return scorer(case)._of_plain_rows(some)
+    model = scorer(case)
+    return model._of_plain_rows(some, Context(model.spec, wanted_by(model.spec), None))
 
 
 def by_table_path(case, some):
