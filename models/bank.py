@@ -204,7 +204,7 @@ class ModelBank:
         """
         slot_count = self.state.sizes["slot"]
         times = np.zeros(slot_count, np.int64)
-        numeric = np.zeros((slot_count, max(len(self._settings.numeric or ()), 1)))
+        numeric = np.zeros((slot_count, max(self._settings.numeric_width, 1)))
         blanks = Features.without_tokens(np.arange(slot_count), times, times, numeric)
         preparation = self._preparations[self._members[0].preparation]
         inputs = self._inputs(blanks, _plan_to_predict(blanks), {}, in_turn=False)

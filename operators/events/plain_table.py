@@ -29,6 +29,8 @@ class FewRows:
         if _has_mapping(value_types):
             rows = _flattened(rows)
             value_types = {type(value) for row in rows for value in row.values()}
+        if len(rows) > 1 and records.is_sparse(rows):
+            raise NotPlainError
         if shared:
             rows = [{**shared, **row} for row in rows]
             value_types.update(map(type, shared.values()))

@@ -1,14 +1,18 @@
 """A few dicts are scored without Arrow, and must get what a table of them would."""
 
 import functools
+import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fourier_beam import Learner, Scorer, UsageError
+from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
@@ -45,8 +49,10 @@ any_times = st.one_of(
     st.integers(1_710_000_000_000, 1_720_000_000_000),
 )
 words = st.sampled_from(["a", "B", " c", "d e", "", "3.0", "É", "north", "x,y", "1e+10", "\x1fa"])
+words |= st.sampled_from(["ΟΔΟΣ", "İ", "\u2028é\x85", "1:30.00", "٣.0", "a\n1:30.0"])
 words |= st.sampled_from(["d\u00a0e", "\u200ba", "3.0\u200e", "\u200d b"])
-values = st.one_of(words, words, st.none(), st.booleans(), st.integers(-9, 9), st.floats(-9, 9))
+integers = st.integers(-9, 9) | st.sampled_from([2**53 + 1, -(2**63), 2**64 - 1])
+values = st.one_of(words, words, st.none(), st.booleans(), integers, st.floats(-9, 9))
 
 
 def rows(times):
@@ -95,6 +101,8 @@ def test_rows_get_the_numbers_of_the_batch_path(case):
         if plain is not None:
             assert plain == expected
             compared.append(some)
+            many = some * (MOST_ROWS_ONE_BY_ONE + 1)
+            assert by_plain_path(case, many)[: len(some)] == expected
 
     check()
     assert len(compared) >= 25
@@ -124,3 +132,19 @@ def test_a_key_is_plain_unless_its_spelling_depends_on_arrow(case, column):
             assert by_plain_path(case, some) == by_table_path(case, some), value
     for value in OTHER_KEYS:
         assert by_plain_path(case, [ROW | {column: value}]) is None, value
+
+
+def test_python_and_arrow_agree_on_what_is_white_space():
+    """`Categories` trims with Python, and the parser with Arrow."""
+    characters = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
+    is_trimmed = pc.equal(pc.utf8_trim_whitespace(pa.array(characters)), "")
+    assert pa.array(characters).filter(is_trimmed).to_pylist() == list(
+        filter(str.isspace, characters)
+    )
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_accented_values_stay_plain(count):
+    some = [ROW | {"c": f"Été {n}", "words": f"À {n}", "other": f"ß{n}"} for n in range(count)]
+    for case in ("no-id", "keys-text"):
+        assert by_plain_path(case, some) == by_table_path(case, some)

@@ -11,6 +11,9 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
+from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.wanted import wanted_by
+from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*null prediction")
@@ -19,6 +22,9 @@ CASES = {
     **{name: FEATURES | task for name, task in TASKS.items()},
     "keys-text": FEATURES | {"key": "shop", "text": "words", "timezone": "Asia/Kolkata"},
     "no-id": FEATURES | {"id": None, "keep": "shop", "missing": "b,-9"},
+    "crosses": FEATURES | {"cross": "user.tier:item,c:tags,shop:c:item", "missing": "e,-9"},
+    "vectors": FEATURES
+    | {"numeric": "x,v,w", "vector_length": "v=2", "id": None, "weight": "w", "missing": "-9"},
     "fmlp": FEATURES | {"model": "fmlp", "key": "shop"},
     "forecast": {"task": None, "target": "amount", "horizon": "1d", "series": "shop"},
     "date+hour": FEATURES | {"time": "date+hour"},
@@ -33,6 +39,7 @@ def scorer(case):
     frame["user.tier"] = frame.kind
     frame["item"] = frame.visits
     frame["tags"] = [[first, last] for first, last in zip(frame.c, frame.c[::-1], strict=True)]
+    frame["v"] = [[w, amount / 100] for w, amount in zip(frame.w, frame.amount, strict=True)]
     frame["date"] = frame.ts.dt.strftime("%Y-%m-%d")
     frame["hour"] = frame.ts.dt.hour
     learner = Learner(spec(**CASES[case]))
@@ -49,6 +56,7 @@ USUAL = {
     "shop": ["north", "east", "new"],
     "x": [0.5, -1.25, 2, -9],
     "w": [0, 3],
+    "v": [[1, 0.9], [3.0, 1.25], [-9, 1]],
     "c": ["a", "B", "e", "unseen"],
     "user.tier": ["low", "high"],
     "item": [0, 1, 2, 3, 40],
@@ -59,9 +67,10 @@ USUAL = {
 UNUSUAL = {
     "x": [None, float("nan"), True, "1.5"],
     "c": [None, float("nan"), " a", "É", "a\u200b", "3.0", 3, 2.5, True, "", "a\0b", ["a", "b"]],
+    "v": [None, [], float("nan"), [None, 1.0], [True, float("nan")], "[1, 2]"],
     "item": [None, "2", 2.0, True, 2**70, -1],
     "tags": [None, "a", [1, None]],
-    "words": [None, "é north", 5],
+    "words": [None, "é north", "a\u200bn north", float("nan"), 5],
     "shop": [None, " north", 7],
 }
 
@@ -77,7 +86,7 @@ def request(rng):
     own = rng.sample(list(USUAL), rng.choice([0, 1, 3, 6, len(USUAL)]))
     context = {name: value(name) for name in USUAL if name not in own or rng.random() < 0.3}
     candidates = []
-    for _ in range(rng.choice([1, 2, 7, 40])):
+    for _ in range(rng.choice([1, 5, 17, 40])):
         may_be_absent = set(UNUSUAL) | set(context)
         names = [name for name in own if name not in may_be_absent or rng.random() >= oddness]
         candidates.append({name: value(name) for name in names})
@@ -87,7 +96,7 @@ def request(rng):
 def respelt(record, rng):
     """The same fields, perhaps nested or in capitals."""
     record = dict(record)
-    if "user.tier" in record and rng.random() < 0.2:
+    if "user.tier" in record and rng.random() < 0.6:
         record["user"] = {"tier": record.pop("user.tier")}
     if "c" in record and rng.random() < 0.2:
         record["C"] = record.pop("c")
@@ -110,17 +119,24 @@ def test_rank_and_context_equal_predict_on_the_merged_rows(case):
     model = scorer(case)
     by = "p_high" if model.spec.classes else "prediction"
     rng = random.Random(case)
-    for _ in range(30):
+    plain_sizes = []
+    for _ in range(40):
         context, candidates = request(rng)
         # Only a list is tried as plain rows, so a tuple is scored as a table.
         expected = model.predict(tuple(context | candidate for candidate in candidates))
         if rng.random() < 0.3:
             context = respelt(context, rng)
-            candidates = [respelt(candidate, rng) for candidate in candidates]
+            seeds = rng.choice([[rng.random()] * len(candidates), range(len(candidates))])
+            candidates = list(map(respelt, candidates, map(random.Random, seeds)))
         assert model.predict(candidates, context) == expected
         top_k = rng.choice([1, 3, 10, None])
         ranking = model.rank(context, candidates, top_k, by)
         assert pairs(ranking) == expected_ranking(expected, by)[:top_k]
+        if model._of_plain_rows(candidates, Context(model.spec, wanted_by(model.spec), context)):
+            plain_sizes.append(len(candidates))
+    if case not in ("forecast", "date+hour"):
+        assert sum(size <= MOST_ROWS_ONE_BY_ONE for size in plain_sizes) >= 5
+        assert sum(size > MOST_ROWS_ONE_BY_ONE for size in plain_sizes) >= 5
 
 
 CONTEXT = {"ts": TIME, "user": {"tier": "low"}, "x": 0.5, "w": 1, "tags": ["a", "b"], "c": "e"}
