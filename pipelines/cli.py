@@ -69,8 +69,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = add("predict", "score files by a checkpoint", beam=True)
     predict.add_argument("--checkpoint", required=True, metavar="DIR", help="a run's folder")
-    add_flags(predict, ["input", "output", "overwrite", "keep", "group", "device", "backend"])
-    add_flags(predict, _SPELLING)
+    add_flags(predict, ["input", "output", "overwrite", "keep", "group", "baseline"])
+    add_flags(predict, ["device", "backend", *_SPELLING])
 
     forecast = add("forecast", "write the coming horizon of every series", beam=False)
     forecast.add_argument("--checkpoint", required=True, metavar="DIR", help="a run's folder")
@@ -82,11 +82,20 @@ def build_parser() -> argparse.ArgumentParser:
     add_flags(forecast, ["holidays", *_SPELLING])
 
     serve = add("serve", "answer HTTP requests by a checkpoint", beam=False)
-    _add_checkpoint_flag(serve)
+    serve.add_argument(
+        "--checkpoint",
+        required=True,
+        action="append",
+        metavar="[NAME=]DIR",
+        help="a run's folder, or one checkpoint's JSON file; repeat it for several models",
+    )
     serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
-    serve.add_argument("--port", type=int, default=8080, help="default: %(default)s")
+    serve.add_argument("--port", type=int, help="default: the variable PORT, or else 8080")
     serve.add_argument(
         "--refresh", default="10s", metavar="D", help="between looks for a newer one (default 10s)"
+    )
+    serve.add_argument(
+        "--timeout", default="30s", metavar="D", help="to drop a stalled client (default 30s)"
     )
     serve.add_argument("--workers", type=int, default=1, metavar="N", help="processes (default 1)")
     serve.add_argument(
@@ -94,7 +103,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     export = add("export", "write a checkpoint's model as an ONNX file", beam=False)
-    _add_checkpoint_flag(export)
+    export.add_argument(
+        "--checkpoint",
+        required=True,
+        metavar="DIR",
+        help="a run's folder, or one checkpoint's JSON file",
+    )
     export.add_argument("--output", required=True, metavar="FILE", help="such as model.onnx")
 
     periods = add("periods", "find the periods of a target", beam=False)
@@ -124,15 +138,6 @@ def build_parser() -> argparse.ArgumentParser:
     demo = add("demo", "learn which 2013 New York flights arrive late", beam=True)
     demo.add_argument("--output", metavar="DIR", help="default: fourier-beam-demo, replaced")
     return parser
-
-
-def _add_checkpoint_flag(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--checkpoint",
-        required=True,
-        metavar="DIR",
-        help="a run's folder, or one checkpoint's JSON file",
-    )
 
 
 def _set_up_logging() -> None:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import subprocess
+import threading
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -143,38 +144,61 @@ class LiveJob(Job, Results):
         return pd.read_parquet(self.folder / "labels").sort_values("id", ignore_index=True)
 
 
-def fetch(port, path, body=None):
+def fetch(port, path, body=None, headers=None):
     """The status and the text."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        connection.request("GET" if body is None else "POST", path, data)
+        connection.request("GET" if body is None else "POST", path, data, headers or {})
         return (response := connection.getresponse()).status, response.read().decode()
 
 
-def metric(port, name):
+def samples(port, name):
     families = text_string_to_metric_families(fetch(port, "/metrics")[1])
-    return sum(one.value for family in families for one in family.samples if one.name == name)
+    return [one for family in families for one in family.samples if one.name == name]
+
+
+def metric(port, name, **labels):
+    """The sum of the series that have these labels."""
+    return sum(one.value for one in samples(port, name) if labels.items() <= one.labels.items())
 
 
 class Server:
-    """`fourier-beam serve` on a free port."""
+    """`fourier-beam serve` on a free port. `log` has the lines that it has written since."""
 
     def __init__(self, checkpoint, *flags):
         command = [*COMMAND, "serve", "--checkpoint", str(checkpoint), *flags, "--port=0"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.first_line = self.process.stderr.readline()
         self.port = int(self.first_line.split()[-1])
+        self.log = []
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self):
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log.append(line)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.process.terminate()
-        assert "Traceback" not in self.process.communicate()[1]
+        self.wait()
+        assert not self.said("Traceback"), "".join(self.log)
 
-    def ask(self, path, body=None):
-        status, text = fetch(self.port, path, body)
+    def wait(self):
+        """Its exit status, once its workers have ended too."""
+        self._reader.join(120)
+        assert not self._reader.is_alive(), "the server does not end"
+        return self.process.wait()
+
+    def said(self, words):
+        return [line for line in self.log if words in line]
+
+    def ask(self, path, body=None, headers=None):
+        status, text = fetch(self.port, path, body, headers)
         return status, json.loads(text)
 
-    def metric(self, name):
-        return metric(self.port, name)
+    def metric(self, name, **labels):
+        return metric(self.port, name, **labels)

@@ -1,7 +1,9 @@
 """Finding the newest checkpoint that is sound, and has every shard at one point of the stream."""
 
 import functools
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -50,6 +52,35 @@ class Loaded(NamedTuple, Generic[_Found]):
 
 class Store(CheckpointFiles):
     """Reads checkpoints. The caller says what to `build` of each shard's Snapshot."""
+
+    has_met_damage = False  # Whether any read has passed over a checkpoint that it could not use.
+
+    def fingerprint(self) -> Hashable:
+        """Changes when any shard's newest checkpoint does, or gets the file of its arrays.
+
+        It has the JSON files' contents, since a run that replaces another in its folder may reach
+        the same numbers. A `named` checkpoint does not change with those that come after it.
+        """
+        files = self._files(None)
+        newest: dict[int, int] = {}  # By shard.
+        if self.named:
+            shard, number = self.named
+            newest[shard] = number
+        else:
+            for file in files:
+                if file["kind"] == "json":
+                    shard = int(file["shard"])
+                    newest[shard] = max(newest.get(shard, 0), int(file["number"]))
+
+        digest = hashlib.sha256()
+        for file in files:
+            if newest.get(int(file["shard"])) != int(file["number"]):
+                continue
+            digest.update(file[0].encode())
+            if file["kind"] == "json":
+                with suppress(FileNotFoundError):
+                    digest.update(self.folder.read(self._prefix + file[0]))
+        return digest.digest()
 
     def spec(self) -> Spec:
         """The settings of the newest checkpoint."""
@@ -206,6 +237,7 @@ class Store(CheckpointFiles):
             except (DamagedError, FileNotFoundError) as error:
                 cause = error if isinstance(error, DamagedError) else "one of its files is missing"
                 problems.append(f"checkpoint {self._stem(shard, number)} is damaged: {cause}")
+                self.has_met_damage = True
                 continue
             if problems and warn:
                 log.warning("%s; using %s", problems[0], self._stem(shard, number))

@@ -17,12 +17,15 @@ class FourierModelHandler(ModelHandler):
     """Scores dicts, Beam rows or JSON text on any number of workers, and learns nothing.
 
     A result's `inference` is a dict with the columns of predictions/. For an unusable example, or a
-    key with no model, it has a `prediction` of None and a `reason`.
+    key with no model, it has a `prediction` of None and a `reason`. An example that has fields, but
+    none of the model's features, also gets a `warning`.
 
     Args:
         checkpoint: A run's folder, or one checkpoint's JSON file. A `model_metadata_pcoll` of
             RunInference replaces it.
         refresh: How often each worker looks there for a newer checkpoint. None is never.
+        with_model_id: Add to each `inference` the `model_id` of the checkpoint that made it, as
+            `serve` gives it. A result's own `model_id` is the path, as RunInference expects.
         batching: Passed to ModelHandler, such as `max_batch_size`.
 
     >>> import tempfile
@@ -37,8 +40,18 @@ class FourierModelHandler(ModelHandler):
     (0.5, None)
     """
 
-    def __init__(self, checkpoint: str, *, refresh: str | None = "60s", **batching: Any) -> None:
+    _with_model_id = False  # For a handler that an earlier release pickled.
+
+    def __init__(
+        self,
+        checkpoint: str,
+        *,
+        refresh: str | None = "60s",
+        with_model_id: bool = False,
+        **batching: Any,
+    ) -> None:
         super().__init__(**batching)
+        self._with_model_id = with_model_id
         self._path = str(checkpoint)
         self._seconds = parse_duration(refresh, "refresh") / SECOND if refresh else float("inf")
 
@@ -58,19 +71,25 @@ class FourierModelHandler(ModelHandler):
         inference_args: dict[str, Any] | None = None,
     ) -> Iterable[PredictionResult]:
         model.refresh()
-        found: list[Any] = []
-        unread = {}
-        for index, example in enumerate(batch):
+        loaded = model.loaded
+        rows: list[Any] = []
+        unread = {}  # By place, why an example is no record.
+        for place, example in enumerate(batch):
             try:
-                found.append(record_of(example))
+                rows.append(record_of(example))
             except ValueError as error:
-                found.append({})
-                unread[index] = str(error)
-        for index, (example, inference) in enumerate(
-            zip(batch, model.scorer.answer(found), strict=True)
-        ):
-            if index in unread:
-                inference["reason"] = unread[index]
-            elif "id" in inference and inference["prediction"] is None:
+                rows.append({})
+                unread[place] = str(error)
+
+        inferences = loaded.scorer.answer(rows)
+        for place, reason in unread.items():
+            inferences[place]["reason"] = reason
+        for place in loaded.field_check.of(rows).featureless:
+            inferences[place]["warning"] = loaded.field_check.warning
+            Metrics.counter(NAMESPACE, "featureless").inc()
+        for example, inference in zip(batch, inferences, strict=True):
+            if "id" in inference and inference["prediction"] is None:
                 Metrics.counter(NAMESPACE, "no_model").inc()
+            if self._with_model_id:
+                inference["model_id"] = loaded.scorer.model_id
             yield PredictionResult(example, inference, self._path)

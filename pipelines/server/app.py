@@ -1,159 +1,166 @@
 """The V1 protocol of KServe and TensorFlow Serving, as an ASGI application."""
 
 import asyncio
-import json
-import logging
-import os
-import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
 
 import orjson
 
 from fourier_beam.models.errors import UsageError, log
-from fourier_beam.operators.checkpoints.folder import Folder
-from fourier_beam.operators.events import records
-from fourier_beam.operators.events.columns import Header
 from fourier_beam.operators.scoring.current_model import CurrentModel
-from fourier_beam.operators.spec import Spec
+from fourier_beam.operators.scoring.fields import listed
+from fourier_beam.pipelines.server import bodies
+from fourier_beam.pipelines.server.bodies import PREDICT, RANK, RefusedError, Request
 from fourier_beam.pipelines.server.metrics import ServerMetrics
+from fourier_beam.pipelines.server.model import Answer, ServedModel
 
-MOST_BYTES, MOST_INSTANCES = 4 << 20, 10_000
-SETTINGS = "FOURIER_BEAM_SERVE"  # The variable that takes them to each worker.
-_MODEL = "/v1/models/default"
-_SMALL_BYTES = 32 << 10  # A larger body is answered on another thread, and holds up no other.
-_SWITCH_SECONDS = 0.0005  # How long that thread, or one that loads, may keep Python's lock.
-_JSON, _TEXT = b"application/json", b"text/plain; version=0.0.4; charset=utf-8"
+_MODELS = "/v1/models"
+# A larger request is answered on another thread, and so holds up no other.
+_SMALL_BYTES = 32 << 10
+_SMALL_INSTANCES = 1000
+_PUBLISH_SECONDS = 1
+_JSON = b"application/json"
+_PROMETHEUS_TEXT = b"text/plain; version=0.0.4; charset=utf-8"
+
 Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
 
-class _RefusedError(Exception):
-    """With the status and the reason."""
+class _Response(NamedTuple):
+    status: int
+    body: bytes
+    content_type: bytes = _JSON
+
+
+class _Action(NamedTuple):
+    """What a POST asks for."""
+
+    model: ServedModel
+    verb: str
+    answer: Callable[[Request], Answer]
 
 
 class App:
-    def __init__(self, current: CurrentModel) -> None:
-        self._current = current
+    def __init__(self, models: Mapping[str, CurrentModel]) -> None:
+        """`models` are by their names."""
         self._metrics = ServerMetrics()
-        self._metrics.follow(current)
+        self._models = {name: ServedModel(name, models[name], self._metrics) for name in models}
+        # By path, what takes GET and what takes POST.
+        self._pages: dict[str, Callable[[], _Response]] = {
+            "/": _json_page(lambda: {"status": "alive"}),
+            "/metrics": self._metrics_page,
+            _MODELS: _json_page(lambda: {"models": list(models)}),
+        }
+        self._actions: dict[str, _Action] = {}
+        for name, model in self._models.items():
+            path = f"{_MODELS}/{name}"
+            self._pages[path] = _json_page(model.status)
+            self._pages[f"{path}/metadata"] = _json_page(model.metadata)
+            self._actions[f"{path}:{PREDICT}"] = _Action(model, PREDICT, model.predict)
+            self._actions[f"{path}:{RANK}"] = _Action(model, RANK, model.rank)
 
-    def follow(self, seconds: float) -> None:
-        """Look for a newer checkpoint so often, for as long as the process lives."""
+    def start_threads(self, refresh_seconds: float) -> None:
+        """Each model follows its folder on a thread of its own, so a slow one delays no other."""
+        threading.Thread(target=self._keep_publishing, daemon=True).start()
+        if refresh_seconds:
+            for model in self._models.values():
+                threading.Thread(target=model.follow, args=[refresh_seconds], daemon=True).start()
+
+    def _keep_publishing(self) -> None:
         while True:
-            time.sleep(seconds)
-            try:
-                self._current.refresh()
-            except Exception as error:
-                self._current.failures += 1
-                log.warning("still serving the earlier checkpoint: %s", error)
-            self._metrics.follow(self._current)
+            time.sleep(_PUBLISH_SECONDS)
+            self.publish_field_counts()
 
-    async def __call__(
-        self,
-        scope: Message,
-        receive: Callable[[], Awaitable[Message]],
-        send: Callable[[Message], Awaitable[None]],
-    ) -> None:
-        began, status, kind, path = time.perf_counter(), 200, _JSON, scope["path"]
-        is_predict = path == f"{_MODEL}:predict"
+    def publish_field_counts(self) -> None:
+        for model in self._models.values():
+            model.publish_field_counts()
+
+    def _metrics_page(self) -> _Response:
+        self.publish_field_counts()
+        return _Response(200, self._metrics.text(), _PROMETHEUS_TEXT)
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+        action = self._actions.get(scope["path"])
         try:
-            about = None if is_predict or path == "/metrics" else self._about(path)
-            if scope["method"] != ("POST" if is_predict else "GET"):
-                raise _RefusedError(405, f"{path} takes {'POST' if is_predict else 'GET'}")
-            if is_predict:
-                small = len(data := await _body(scope, receive)) <= _SMALL_BYTES
-                body = (
-                    self._predict(data) if small else await asyncio.to_thread(self._predict, data)
-                )
-            elif path == "/metrics":
-                body, kind = self._metrics.text(), _TEXT
-            else:
-                body = orjson.dumps(about)
-        except _RefusedError as error:
-            status, body = error.args[0], orjson.dumps({"error": error.args[1]})
-        headers = [(b"content-type", kind), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
-        if is_predict:
-            self._metrics.request(status, time.perf_counter() - began)
+            response = await _act(action, scope, receive) if action else self._page(scope)
+        except RefusedError as error:
+            response = _error(error.status, str(error))
+        except UsageError as error:
+            response = _error(400, str(error))
+        except Exception:
+            log.exception("a request to %r failed", scope["path"])
+            response = _error(500, "the server failed; its log has the cause")
 
-    def _about(self, path: str) -> Message:
-        if path == _MODEL:
-            version = str(self._current.version)
-            states = [{"version": version, "state": "AVAILABLE"}]
-            return {
-                "name": "default",
-                "ready": True,
-                "version": version,
-                "model_version_status": states,
-            }
-        if path in (others := {"/": {"status": "alive"}, "/v1/models": {"models": ["default"]}}):
-            return others[path]  # type: ignore[return-value]
-        raise _RefusedError(404, f"no such route; the model is at {_MODEL}")
+        headers = [
+            (b"content-type", response.content_type),
+            (b"content-length", b"%d" % len(response.body)),
+        ]
+        if response.status == 405:
+            headers.append((b"allow", b"POST" if action else b"GET"))
+        if action:
+            action.model.metrics.count_request(response.status, time.perf_counter() - began)
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await send({"type": "http.response.body", "body": response.body})
 
-    def _predict(self, data: bytes) -> bytes:
-        try:
-            instances = orjson.loads(data)["instances"]
-        except orjson.JSONDecodeError as error:
-            raise _RefusedError(400, f"the body is not JSON: {error}") from None
-        except (KeyError, TypeError):
-            instances = None
-        if type(instances) is not list:
-            raise _RefusedError(400, 'the body must be {"instances": [...]}')
-        if len(instances) > MOST_INSTANCES:
-            raise _RefusedError(413, f"over the limit of {MOST_INSTANCES:,} instances")
-        scorer = self._current.scorer
-        for instance in instances:
-            _date(instance, scorer.spec)
-        found = scorer.answer(instances) if instances else []
-        self._metrics.answered(found)
-        return orjson.dumps({"predictions": found}, default=str, option=orjson.OPT_UTC_Z)
+    def _page(self, scope: Message) -> _Response:
+        page = self._pages.get(scope["path"])
+        if page is None:
+            paths = listed([f"{_MODELS}/{name}" for name in self._models])
+            where = "the model is" if len(self._models) == 1 else "the models are"
+            raise RefusedError(404, f"no such route; {where} at {paths}")
+        _require_method(scope, "GET")
+        return page()
 
 
-def _date(instance: Any, spec: Spec) -> None:
-    """One that has no time is scored for now."""
-    if type(instance) is dict and instance.get(spec.time) is None:
-        with suppress(ValueError, UsageError):  # It will get its reason when it is scored.
-            flat = records.flat_record(instance)
-            header = Header([name for name, value in flat.items() if value is not None])
-            if all(header.find(name) is None for name in header.parts(spec.time)):
-                instance[spec.time] = datetime.now(UTC).isoformat()
+def _json_page(content: Callable[[], Answer]) -> Callable[[], _Response]:
+    return lambda: _Response(200, orjson.dumps(content()))
 
 
-async def _body(scope: Message, receive: Callable[[], Awaitable[Message]]) -> bytes:
-    size = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-    parts, read, more = [], 0, True
-    while more and max(size, read) <= MOST_BYTES:
+def _error(status: int, reason: str) -> _Response:
+    return _Response(status, orjson.dumps({"error": reason}))
+
+
+def _require_method(scope: Message, method: str) -> None:
+    if scope["method"] != method:
+        raise RefusedError(405, f"{scope['path']} takes {method}")
+
+
+async def _act(action: _Action, scope: Message, receive: Receive) -> _Response:
+    _require_method(scope, "POST")
+    headers = dict(scope["headers"])
+    bodies.require_size(int(headers.get(b"content-length", 0)))
+    data = await _received(receive)
+    if encoding := headers.get(b"content-encoding"):
+        data = await asyncio.to_thread(bodies.inflated, data, encoding)
+
+    if len(data) > _SMALL_BYTES:
+        request = await asyncio.to_thread(bodies.read_request, data, action.verb)
+    else:
+        request = bodies.read_request(data, action.verb)
+    if len(data) > _SMALL_BYTES or len(request.instances) > _SMALL_INSTANCES:
+        return await asyncio.to_thread(_answered, action, request)
+    return _answered(action, request)
+
+
+def _answered(action: _Action, request: Request) -> _Response:
+    answer = action.answer(request)
+    return _Response(200, orjson.dumps(answer, default=str, option=orjson.OPT_UTC_Z))
+
+
+async def _received(receive: Receive) -> bytes:
+    """The whole body. One that comes in chunks states no length, so it is measured as it comes."""
+    parts = []
+    size = 0
+    while True:
         message = await receive()
-        parts.append(message.get("body", b""))
-        read, more = read + len(parts[-1]), message.get("more_body", False)
-    if max(size, read) > MOST_BYTES:
-        raise _RefusedError(413, f"the body is over the limit of {MOST_BYTES >> 20} MiB")
-    return b"".join(parts)
-
-
-def open_model(path: str, device: str) -> CurrentModel:
-    """Only a path with a scheme needs Beam."""
-    if "://" not in path:
-        return CurrentModel(path, 0, Folder, device)
-    from fourier_beam.operators.storage import open_folder
-
-    return CurrentModel(path, 0, open_folder, device)
-
-
-def following(current: CurrentModel, seconds: float) -> App:
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    app = App(current)
-    if seconds:
-        threading.Thread(target=app.follow, args=(seconds,), daemon=True).start()
-    return app
-
-
-def for_a_worker() -> App:
-    logging.basicConfig(format="fourier-beam: %(message)s")
-    path, seconds, device = json.loads(os.environ[SETTINGS])
-    return following(open_model(path, device), seconds)
+        if message["type"] == "http.disconnect":
+            raise RefusedError(408, "the connection ended before the body did")
+        parts.append(message["body"])
+        size += len(message["body"])
+        bodies.require_size(size)
+        if not message["more_body"]:
+            return b"".join(parts)

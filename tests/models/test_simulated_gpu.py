@@ -242,7 +242,7 @@ def test_a_gpu_that_agrees_is_taken_with_or_without_graphs(
 
 def test_what_serves_takes_a_gpu_only_when_asked(gpu, tmp_path):
     from fourier_beam import FourierModelHandler
-    from fourier_beam.pipelines.server.app import open_model
+    from fourier_beam.pipelines.server.model import open_model
 
     learner = Learner(spec(model="fmlp", hidden="256,256", device="cpu", micro_batch="1d"))
     learner.learn(events(200))

@@ -264,7 +264,8 @@ def test_a_run_ends_with_the_model_of_its_last_checkpoint(run, export):
     folder = run(frame[:700], *FMLP, "--export-onnx").folder
     first_id = Client(folder / "model.onnx").metadata["model_id"]
     run(frame[700:1100], "--resume", "--export-onnx", base=(), output=folder)
-    assert Client(folder / "model.onnx").metadata["model_id"] != first_id
+    last_id = Client(folder / "model.onnx").metadata["model_id"]
+    assert first_id != last_id == Scorer.load(folder).model_id
     assert (folder / "model.onnx").read_bytes() == export(folder).read_bytes()
     assert_agrees(folder / "model.onnx", Scorer.load(folder), frame)
 
