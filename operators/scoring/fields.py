@@ -1,9 +1,10 @@
 """The fields that a model takes, and how those of some rows differ from them."""
 
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress, repeat
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -81,14 +82,22 @@ class Findings(NamedTuple):
 
 
 class _Names(NamedTuple):
-    """Of some flat records. A feature is spelt as in the settings."""
+    """Of some flat records. A known field is spelt as in the settings."""
 
-    features: dict[str, int]  # By feature, the records that name it.
+    known: dict[str, int]  # By field, the records that name it.
     nulls: dict[str, int]  # By feature, those of them in which it is null.
     unknown: dict[str, int]
 
 
-_NO_NAMES = _Names(features={}, nulls={}, unknown={})
+class _Flat(NamedTuple):
+    """Rows with their nested fields under names of the form outer.inner."""
+
+    records: Sequence[_Record]
+    places: Sequence[int]  # Among the rows, of which some may have been no record.
+    has_nulls: bool
+
+
+_NO_NAMES = _Names(known={}, nulls={}, unknown={})
 
 
 class FieldCheck:
@@ -96,59 +105,68 @@ class FieldCheck:
 
     A model takes an absent feature for a missing value and ignores a field that it does not know.
     So a misspelt name gives a wrong prediction and no error, and only this check shows it.
+
+    Every request pays for it, so ordinary rows are only passed over by built-in functions.
     """
 
     def __init__(self, spec: Spec) -> None:
-        self.features = spec.features
-        self.known = sorted(wanted_names(spec))
-        self._is_feature = frozenset(self.features).__contains__
-        self._by_plain_name = {name_as_seen(name): name for name in (*self.known, *self.features)}
+        self._features = spec.features
+        self._feature_set = frozenset(spec.features)
+        # Two settings may spell one column in two ways. The feature's spelling is then taken.
+        names = (*sorted(wanted_names(spec)), *spec.features)
+        self._by_plain_name = {name_as_seen(name): name for name in names}
+        self.known = frozenset(self._by_plain_name.values())
         self._meanings: dict[Any, str | None] = {}  # By spelling, the known field, if any.
-        features = listed([repr(name) for name in self.features])
+        features = listed([repr(name) for name in spec.features])
         self.warning = f"none of its fields is a feature of the model, which has {features}"
 
     def of(self, rows: Sequence[Any], context: _Record | None = None) -> Findings:
         """A row that is no record is passed over, since it gets a reason when it is scored."""
-        by_place = _flat_records(rows)
-        row_count = len(by_place)
-        own = self._names_in(list(by_place.values()))
-        shared = _NO_NAMES
-        if context and row_count:
-            shared = self._names_in(list(_flat_records([context]).values()))
+        flat = _flattened(rows)
+        row_count = len(flat.records)
+        own = self._names_in(flat)
+        shared = self._names_in(_flattened([context])) if context and row_count else _NO_NAMES
 
         missing = dict(own.nulls)
-        for feature in self.features:
-            absent_count = row_count - own.features.get(feature, 0)
-            if absent_count > 0 and (feature not in shared.features or feature in shared.nulls):
+        all_name_a_feature = not self._feature_set.isdisjoint(shared.known)
+        for feature in self._features:
+            absent_count = row_count - own.known.get(feature, 0)
+            if absent_count == 0:
+                all_name_a_feature = True
+            elif absent_count > 0 and (feature not in shared.known or feature in shared.nulls):
                 missing[feature] = missing.get(feature, 0) + absent_count
 
         featureless = []
-        all_have_one = shared.features or row_count in own.features.values()
-        if self.features and not all_have_one:
-            featureless = [
-                place
-                for place, record in by_place.items()
-                if (record or context) and not any(map(self._names_a_feature, record))
-            ]
+        if self._features and not all_name_a_feature:
+            for place, record in zip(flat.places, flat.records, strict=True):
+                if (record or context) and self._feature_set.isdisjoint(map(self._meaning, record)):
+                    featureless.append(place)
         unknown = own.unknown | dict.fromkeys(shared.unknown, row_count)
         return Findings(missing=missing, unknown=unknown, featureless=featureless)
 
-    def _names_in(self, flat: list[_Record]) -> _Names:
-        names = _Names(features={}, nulls={}, unknown={})
-        for spelling, count in Counter(chain.from_iterable(flat)).items():
-            field = self._meaning(spelling)
-            if field is None:
-                names.unknown[str(spelling)] = count
-            elif self._is_feature(field):
-                names.features[field] = names.features.get(field, 0) + count
-        if NoneType in _value_types(flat):
-            nulls = (name for record in flat for name, value in record.items() if value is None)
-            for field in filter(self._is_feature, map(self._meaning, nulls)):
-                names.nulls[str(field)] = names.nulls.get(str(field), 0) + 1
-        return names
+    def _names_in(self, flat: _Flat) -> _Names:
+        counts = _name_counts(flat.records)
+        unknown = {}
+        if not self.known.issuperset(counts):
+            for spelling in [name for name in counts if name not in self.known]:
+                count = counts.pop(spelling)
+                field = self._meaning(spelling)
+                if field is None:
+                    unknown[str(spelling)] = count
+                else:
+                    counts[field] = counts.get(field, 0) + count
+        nulls = self._null_counts(flat.records) if flat.has_nulls else {}
+        return _Names(known=counts, nulls=nulls, unknown=unknown)
 
-    def _names_a_feature(self, spelling: Any) -> bool:
-        return self._is_feature(self._meaning(spelling))
+    def _null_counts(self, flat_records: Sequence[_Record]) -> dict[str, int]:
+        values = chain.from_iterable(record.values() for record in flat_records)
+        is_null = map(operator.is_, values, repeat(None))
+        counts: dict[str, int] = {}
+        for spelling in compress(chain.from_iterable(flat_records), is_null):
+            field = self._meaning(spelling)
+            if field is not None and field in self._feature_set:
+                counts[field] = counts.get(field, 0) + 1
+        return counts
 
     def _meaning(self, spelling: Any) -> str | None:
         if spelling in self._meanings:
@@ -161,17 +179,30 @@ class FieldCheck:
         return field
 
 
-def _value_types(rows: Sequence[_Record]) -> set[type]:
-    return set(map(type, chain.from_iterable([row.values() for row in rows])))
+def _name_counts(flat_records: Sequence[_Record]) -> dict[Any, int]:
+    """By name, the records that have it. Most often, all have the same names."""
+    if len(flat_records) == 1:
+        return dict.fromkeys(flat_records[0], 1)
+    names: set[Any] = set().union(*flat_records)
+    if sum(map(len, flat_records)) == len(names) * len(flat_records):
+        return dict.fromkeys(names, len(flat_records))
+    return Counter(chain.from_iterable(flat_records))
 
 
-def _flat_records(rows: Sequence[Any]) -> dict[int, _Record]:
-    """By place, with nested fields under names of the form outer.inner."""
-    if set(map(type, rows)) == {dict} and dict not in _value_types(rows):
-        return dict(enumerate(rows))
+def _flattened(rows: Sequence[Any]) -> _Flat:
+    try:
+        value_types = set(map(type, chain.from_iterable(map(dict.values, rows))))
+    except TypeError:  # Some row is no dict.
+        return _flattened_one_by_one(rows)
+    if dict in value_types:
+        return _flattened_one_by_one(rows)
+    return _Flat(records=rows, places=range(len(rows)), has_nulls=NoneType in value_types)
+
+
+def _flattened_one_by_one(rows: Sequence[Any]) -> _Flat:
     by_place = {}
     for place, row in enumerate(rows):
         if isinstance(row, Mapping):
             with suppress(ValueError):
                 by_place[place] = records.flat_record(row)
-    return by_place
+    return _Flat(records=list(by_place.values()), places=list(by_place), has_nulls=True)
