@@ -25,6 +25,7 @@ from fourier_beam.pipelines.options import (
 # A limit on the address space also stops threads, and torch has no MemoryError of its own.
 _OUT_OF_MEMORY = "can't start new thread|allocate memory|Failed to launch worker thread"
 _M_ARENA_MAX = -8
+_ARGUMENTS = {"report": "DIR", "compare": "A B [--json]"}  # The other commands take only flags.
 _SPELLING = ("encoding", "time_format", "decimal", "missing")
 
 
@@ -38,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def add(name: str, about: str, beam: bool) -> argparse.ArgumentParser:
         epilog = "Any Beam option, such as --runner, may follow." if beam else None
-        usage = "%(prog)s DIR" if name == "report" else "%(prog)s [flags]"
+        usage = f"%(prog)s {_ARGUMENTS.get(name, '[flags]')}"
         command = commands.add_parser(
             name, help=about, description=about, epilog=epilog, usage=usage
         )
@@ -132,6 +133,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     report = add("report", "write report.html from a run's newest checkpoint", beam=False)
     report.add_argument("folder", metavar="DIR")
+
+    compare = add("compare", "score two runs on the labelled events that both have", beam=False)
+    compare.add_argument("first", metavar="A", help="the output folder of a run, or of predict")
+    compare.add_argument("second", metavar="B", help="another")
+    compare.add_argument("--json", action="store_true", help="print a JSON object")
 
     add("compile", "compile the models into this installation, as for an image", beam=False)
 

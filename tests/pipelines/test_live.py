@@ -159,7 +159,7 @@ def test_labels_from_a_second_subscription_give_the_model_of_label_time(start, c
     assert re.search(r"join rate [01]\.\d", job.out)
 
 
-def test_a_stalled_label_topic_stops_time_and_makes_no_negative(start):
+def test_a_stalled_label_topic_stops_time_and_makes_no_negative(start, cli, tmp_path):
     (frame, known), topic, labels = split(FRAME), Topic(), Topic()
     known, stall = known[known.y == 1], FRAME.ts[1500]
     more = ("--label-input", labels.subscription, "--label-time", "known", "--missing-label", 0)
@@ -173,6 +173,8 @@ def test_a_stalled_label_topic_stops_time_and_makes_no_negative(start):
     job.reaches("watermark", (last_hour + pd.Timedelta("1h")).value // 1000)
     topic.publish([b"broken"])
     job.reaches("rejected_in_input", 1)
+    beside_the_job = json.loads(cli("compare", tmp_path / "live", tmp_path / "live", "--json")[1])
+    assert (beside_the_job["events"], beside_the_job["waiting"]) == (ended, 3000 - ended)
     assert job.stop().counts["learned"] == ended
     labels.send(known[known.known >= stall])
     expected = Learner(spec(label_time="known", label_timeout="1d", missing_label=0))
