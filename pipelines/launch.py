@@ -1,6 +1,8 @@
 """What every run does before it learns, whatever its source and its runner."""
 
+import itertools
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -8,7 +10,7 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
-from fourier_beam.models.config.flags import flag, plain_name, warn_of_months
+from fourier_beam.models.config.flags import flag, flag_text, plain_name, warn_of_months
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.encoding import require_fit
 from fourier_beam.operators.checkpoints.store import Store
@@ -33,7 +35,7 @@ from fourier_beam.pipelines.beam import (
     on_dataflow,
     only_builds,
 )
-from fourier_beam.pipelines.options import Job, over
+from fourier_beam.pipelines.options import FEATURE_SETTINGS, Job, over
 from fourier_beam.pipelines.output import Output
 from fourier_beam.pipelines.own_files import FOLDERS, LOCK_FILE, folders_of
 from fourier_beam.pipelines.sinks import Makers, Publishing, sink_makers
@@ -69,7 +71,9 @@ class Launch:
         store = self._source or (output.store if resumes else None)
         self.stored = stored = store.spec() if store else None
         settings = with_label_source(job, given, stored, new_run=bool(self._source))
-        self.spec = over(stored, settings) if stored else _new_spec(job, settings)
+        self.spec = (
+            over(stored, settings, job.added_features) if stored else _new_spec(job, settings)
+        )
         if stored and self.live and self.spec.takes_all_columns:
             self.spec = self.spec.replace(series_columns=stored.series_columns)
         if stored and self._source:
@@ -185,6 +189,12 @@ class Launch:
 
 def _new_spec(job: Job, settings: dict[str, Any]) -> Spec:
     """--resume starts afresh where there is no checkpoint, and then needs all the settings."""
+    if job.added_features:
+        name = next(iter(job.added_features))
+        raise UsageError(
+            f"{flag(f'add_{name}')} adds to a checkpoint's features; give --init-from, "
+            f"or for a new model {flag(name)}"
+        )
     try:
         return Spec(**settings)
     except UsageError as error:
@@ -240,6 +250,26 @@ def with_label_source(
 
 
 def _warn_of_dropped_features(stored: Spec, spec: Spec) -> None:
-    kept = set(map(plain_name, spec.features))
-    if dropped := [name for name in stored.features if plain_name(name) not in kept]:
-        log.warning("no longer features: %s. To keep them, name them too", ", ".join(dropped))
+    dropped = list(itertools.chain(*_features_only_in(stored, spec).values()))
+    if not dropped:
+        return
+    words = []
+    for name, new in _features_only_in(spec, stored).items():
+        words += [flag(f"add_{name}"), flag_text(new)]
+    remedy = "name them too"
+    if words:
+        remedy = f"name only the new ones, with {shlex.join(words)}"
+    log.warning("no longer features: %s. To keep them, %s", ", ".join(dropped), remedy)
+
+
+def _features_only_in(spec: Spec, other: Spec) -> dict[str, tuple[str, ...]]:
+    """By the setting that names them. A column that has changed its role is in both."""
+    in_other: set[str] = set()
+    for name in FEATURE_SETTINGS:
+        in_other.update(map(plain_name, getattr(other, name) or ()))
+    by_setting = {}
+    for name in FEATURE_SETTINGS:
+        columns = getattr(spec, name) or ()
+        if own := tuple(column for column in columns if plain_name(column) not in in_other):
+            by_setting[name] = own
+    return by_setting

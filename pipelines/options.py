@@ -24,10 +24,16 @@ from fourier_beam.models.cycles.holidays import names_a_file
 from fourier_beam.models.errors import UsageError, log, nearest
 from fourier_beam.operators.spec import Spec
 
+FEATURE_SETTINGS = ("numeric", "categorical", "text", "cross")
+
+
+def _adding(name: str) -> str:
+    return f"with --init-from: as {flag(name)}, but keep the checkpoint's features too"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Settings):
-    """The settings that say where data comes from and goes, and nothing about the model."""
+    """The settings that say where data and a first model come from, and where results go."""
 
     input: tuple[str, ...] = setting(
         "files, globs, folders, projects/P/subscriptions/S or kafka://HOST:PORT/TOPIC",
@@ -43,6 +49,10 @@ class Job(Settings):
     resume: bool = setting("go on from the checkpoint in --output", False, kind=bool)
     overwrite: bool = setting("replace the run in --output", False, kind=bool)
     init_from: str = setting("start a new run from a checkpoint's model", "", show="PATH")
+    add_numeric: Names = setting(_adding("numeric"), (), many=True, show="COLS")
+    add_categorical: Names = setting(_adding("categorical"), (), many=True, show="COLS")
+    add_text: Names = setting(_adding("text"), (), many=True, show="COLS")
+    add_cross: Names = setting(_adding("cross"), (), many=True, show="A:B")
     export_onnx: bool = setting("keep model.onnx in --output up to date", False, kind=bool)
 
     output_topic: str = setting("also publish predictions here", "", show="TOPIC")
@@ -78,6 +88,12 @@ class Job(Settings):
     def timing(self) -> tuple[int, ...]:
         names = ("allowed_lateness", "idle_timeout", "max_ahead")
         return tuple(parse_duration(getattr(self, name), flag(name)) for name in names)
+
+    @property
+    def added_features(self) -> dict[str, Names]:
+        """By the setting that they add to, the names that --add-numeric and the like give."""
+        by_setting = {name: getattr(self, f"add_{name}") for name in FEATURE_SETTINGS}
+        return {name: added for name, added in by_setting.items() if added}
 
     def require_output(self) -> str:
         if not self.output:
@@ -195,14 +211,15 @@ def _job_file(path: str) -> dict[str, Any]:
 _FIRST_DEFAULT = ("default-1", "default", 1)
 
 
-def over(stored: Spec, given: dict[str, Any]) -> Spec:
-    """A checkpoint's settings under the user's. How an input is spelt is judged afresh."""
+def over(stored: Spec, given: dict[str, Any], added: dict[str, Names] | None = None) -> Spec:
+    """A checkpoint's settings under the user's. How an input is spelt is judged afresh.
+
+    `added` is `Job.added_features`.
+    """
     unset: dict[str, Any] = {"time_format": None, "decimal": None}
-    if {"numeric", "categorical", "text"} & given.keys():
-        unset |= {"numeric": (), "categorical": (), "text": ()}
-    settings = unset | given
-    unset["vector_length"] = _vector_lengths(stored, settings.get("numeric", stored.numeric), given)
-    given = {name: value for name, value in given.items() if name != "vector_length"}
+    features = _features(stored, given, added or {})
+    vector_length = _vector_lengths(stored, features["numeric"], given)
+    given = given | features | {"vector_length": vector_length}
     if (given.get("model"), stored.model, stored.versions[stored.model]) == _FIRST_DEFAULT:
         given = given | {"model": "default"}
     changes_task = given.get("task", stored.task) != stored.task
@@ -215,6 +232,20 @@ def over(stored: Spec, given: dict[str, Any]) -> Spec:
         no_wait = {"missing_label": None, "learn_early": False}
         unset |= {"label_delay": "0s"} if given["label_timeout"] else no_wait
     return stored.replace(**unset | given)
+
+
+def _features(stored: Spec, given: dict[str, Any], added: dict[str, Names]) -> dict[str, Any]:
+    """Any of --numeric, --categorical and --text replaces all three. --cross replaces itself."""
+    features = {name: getattr(stored, name) for name in FEATURE_SETTINGS}
+    if {"numeric", "categorical", "text"} & given.keys():
+        features |= {"numeric": (), "categorical": (), "text": ()}
+    features |= {name: given[name] for name in FEATURE_SETTINGS if name in given}
+    for name, columns in added.items():
+        # The same command may resume the run that it began, which has them already.
+        present = features[name] or ()
+        known = set(map(plain_name, present))
+        features[name] = (*present, *(new for new in columns if plain_name(new) not in known))
+    return features
 
 
 def _vector_lengths(stored: Spec, numeric: Names | None, given: dict[str, Any]) -> list[str]:

@@ -128,10 +128,11 @@ def test_the_pages_on_time_and_on_models(follow, flights):
     log = clicks.merge(labels, how="left").fillna({"y": 0}).drop(columns="id")
     names = {"ts": "click_time", "known": "attributed_time", "y": "is_attributed"}
     log.rename(columns=names).to_csv("clicks.csv", index=False)
-    flown, converted, compared = map(follow, commands("time") + commands("model"))
+    flown, converted, compared, crossed = map(follow, commands("time") + commands("model"))
     assert "480 predicted" in follow(*commands("guards"))
     assert "3,000 predicted" in flown
     assert "calendar" in compared
+    assert "480 predicted" in crossed
     assert "3,000 predicted" in converted
     assert Results(Path("conversions")).counts["learned"] > 2500
 
@@ -296,6 +297,24 @@ def test_the_page_on_clicks(follow, start, broker, tmp_path):
     job = job_of([word.replace("$GOOD", good) for word in again]).says("listening")
     follow(spoil)
     job.reaches("withheld", 600).stop()
+
+
+def test_the_page_on_a_challenger(follow):
+    champion, challenger, resumed, compare, serve = commands("challenger")
+    exec(*blocks("challenger", "python"), {})
+    follow(champion)
+    assert "old_score" in follow(challenger)
+    follow(resumed)
+    assert re.sub(r"\d+", "0", follow(compare)) == re.sub(r"\d+", "0", *blocks("challenger", ""))
+    keys = json.loads(follow([*compare, "--json"]))
+    assert [key for key in keys if f"`{key}`" not in PAGES["challenger"].read_text()] == []
+
+    body = re.search(r"curl -d '(.*)' \\\s+localhost:8080(\S+)", PAGES["challenger"].read_text())
+    with Server(*serve[2:-1]) as server:
+        routes = (body[2].replace("challenger", "champion"), body[2])
+        old, new = (server.ask(route, body[1].encode())[1] for route in routes)
+    assert old["model_id"] != new["model_id"]
+    assert old["predictions"][0]["prediction"] < 0.3 < new["predictions"][0]["prediction"]
 
 
 def test_the_page_on_deploying(follow, tmp_path):
