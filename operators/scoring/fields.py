@@ -1,10 +1,9 @@
 """The fields that a model takes, and how those of some rows differ from them."""
 
-import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, compress, repeat
+from itertools import chain
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -106,7 +105,7 @@ class FieldCheck:
     A model takes an absent feature for a missing value and ignores a field that it does not know.
     So a misspelt name gives a wrong prediction and no error, and only this check shows it.
 
-    Every request pays for it, so ordinary rows are only passed over by built-in functions.
+    Every request pays for it, so it works on all the rows at once where they are alike.
     """
 
     def __init__(self, spec: Spec) -> None:
@@ -159,10 +158,9 @@ class FieldCheck:
         return _Names(known=counts, nulls=nulls, unknown=unknown)
 
     def _null_counts(self, flat_records: Sequence[_Record]) -> dict[str, int]:
-        values = chain.from_iterable(record.values() for record in flat_records)
-        is_null = map(operator.is_, values, repeat(None))
+        nulls = [name for record in flat_records for name, value in record.items() if value is None]
         counts: dict[str, int] = {}
-        for spelling in compress(chain.from_iterable(flat_records), is_null):
+        for spelling in nulls:
             field = self._meaning(spelling)
             if field is not None and field in self._feature_set:
                 counts[field] = counts.get(field, 0) + 1

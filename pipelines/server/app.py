@@ -72,14 +72,14 @@ class App:
     def _keep_publishing(self) -> None:
         while True:
             time.sleep(_PUBLISH_SECONDS)
-            self.publish_field_counts()
+            self._publish_field_counts()
 
-    def publish_field_counts(self) -> None:
+    def _publish_field_counts(self) -> None:
         for model in self._models.values():
             model.publish_field_counts()
 
     def _metrics_page(self) -> _Response:
-        self.publish_field_counts()
+        self._publish_field_counts()
         return _Response(200, self._metrics.text(), _PROMETHEUS_TEXT)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

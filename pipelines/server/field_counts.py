@@ -2,10 +2,10 @@
 
 import difflib
 import threading
-from collections import Counter
+from collections.abc import Collection
 
 from fourier_beam.models.errors import log
-from fourier_beam.operators.scoring.fields import FieldCheck, Findings, listed
+from fourier_beam.operators.scoring.fields import Findings, listed
 from fourier_beam.pipelines.server.metrics import ModelMetrics
 
 # Clients choose the unknown names, and each becomes a series in Prometheus and a line in the log.
@@ -15,53 +15,57 @@ _LONGEST_NAME = 100
 
 
 class FieldCounts:
-    """Any thread may `add` to it. The log and the metrics are slow, and wait for `publish`."""
+    """Any thread may `add` to it. Prometheus counts slowly, so the counts wait for `publish`."""
 
     def __init__(self, model_name: str, metrics: ModelMetrics) -> None:
         self._model_name = model_name
         self._metrics = metrics
         self._lock = threading.Lock()
-        # The counts since the last `publish`.
-        self._missing: Counter[str] = Counter()
-        self._unknown: Counter[str] = Counter()
-        self._unknown_names: set[str] = set()  # Those that have a count of their own.
-        self._logged_missing: set[str] = set()
-        self._logged_unknown: set[str] = set()
+        # By name, the counts since the last `publish`. Each name here has been logged.
+        self._missing: dict[str, int] = {}
+        self._unknown: dict[str, int] = {}
 
-    def add(self, findings: Findings) -> None:
+    def add(self, findings: Findings, known: Collection[str]) -> None:
+        """Logs each name the first time. `known` are the fields that a client may have meant."""
         if not findings.missing and not findings.unknown:
             return
         with self._lock:
-            self._missing.update(findings.missing)
-            for name, count in findings.unknown.items():
-                self._unknown[self._counted_as(name)] += count
+            self._add_unknown(findings.unknown, known)
+            self._add_missing(findings.missing)
 
-    def _counted_as(self, name: str) -> str:
-        name = name[:_LONGEST_NAME]
-        if len(self._unknown_names) < MOST_UNKNOWN_NAMES:
-            self._unknown_names.add(name)
-        return name if name in self._unknown_names else OTHER_NAMES
-
-    def publish(self, field_check: FieldCheck) -> None:
-        """Move the counts into the metrics, and log each name the first time that it has one."""
+    def publish(self) -> None:
         with self._lock:
             self._metrics.count_fields(missing=self._missing, unknown=self._unknown)
-            new_missing = [name for name in self._missing if name not in self._logged_missing]
-            new_unknown = [name for name in self._unknown if name not in self._logged_unknown]
-            self._logged_missing.update(new_missing)
-            self._logged_unknown.update(new_unknown)
-            self._missing.clear()
-            self._unknown.clear()
-        for name in new_unknown:
-            self._log_unknown(name, field_check)
-        if new_missing:
+            self._missing = dict.fromkeys(self._missing, 0)
+            self._unknown = dict.fromkeys(self._unknown, 0)
+
+    def _add_missing(self, counts: dict[str, int]) -> None:
+        new_names = []
+        for name, count in counts.items():
+            if name in self._missing:
+                self._missing[name] += count
+            else:
+                self._missing[name] = count
+                new_names.append(repr(name))
+        if new_names:
             log.warning(
                 "model %s was asked about an instance with no value for %s",
                 self._model_name,
-                listed([repr(name) for name in new_missing]),
+                listed(new_names),
             )
 
-    def _log_unknown(self, name: str, field_check: FieldCheck) -> None:
+    def _add_unknown(self, counts: dict[str, int], known: Collection[str]) -> None:
+        for whole_name, count in counts.items():
+            name = whole_name[:_LONGEST_NAME]
+            if name not in self._unknown and len(self._unknown) >= MOST_UNKNOWN_NAMES:
+                name = OTHER_NAMES
+            if name in self._unknown:
+                self._unknown[name] += count
+            else:
+                self._unknown[name] = count
+                self._log_unknown(name, known)
+
+    def _log_unknown(self, name: str, known: Collection[str]) -> None:
         if name == OTHER_NAMES:
             log.warning(
                 "model %s has met %d unknown fields, and counts any more as %s",
@@ -71,6 +75,6 @@ class FieldCounts:
             )
             return
         innermost = name.rpartition(".")[2]  # A known field may have come inside a wrapper.
-        similar = difflib.get_close_matches(innermost.lower(), field_check.known, n=1)
+        similar = difflib.get_close_matches(innermost.lower(), known, n=1)
         hint = f"; did you mean {similar[0]!r}?" if similar else ""
         log.warning("model %s ignores the unknown field %r%s", self._model_name, name, hint)

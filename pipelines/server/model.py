@@ -40,7 +40,7 @@ class ServedModel:
             self.metrics.follow(self._current)
 
     def publish_field_counts(self) -> None:
-        self._field_counts.publish(self._current.loaded.field_check)
+        self._field_counts.publish()
 
     def predict(self, request: Request) -> Answer:
         model = self._current.loaded
@@ -69,7 +69,7 @@ class ServedModel:
     def _review(self, model: LoadedModel, request: Request, unscored_count: int) -> list[int]:
         """Count an answered request's instances and fields. Returns those that need a warning."""
         findings = model.field_check.of(request.instances, request.context)
-        self._field_counts.add(findings)
+        self._field_counts.add(findings, model.field_check.known)
         self.metrics.count_instances(
             total=len(request.instances),
             unscored=unscored_count,

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import uvicorn
@@ -52,7 +53,8 @@ def load_app(settings: ServerSettings) -> "App":
 def serve_here(app: "App", settings: ServerSettings, listener: socket.socket) -> None:
     """Until a signal stops it."""
     config = _config(functools.partial(_started, app, settings), settings)
-    uvicorn.Server(config).run([listener])
+    with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has stopped.
+        uvicorn.Server(config).run([listener])
 
 
 def serve_by_workers(settings: ServerSettings, listener: socket.socket) -> None:

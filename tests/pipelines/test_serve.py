@@ -227,7 +227,7 @@ def test_a_misspelt_field_is_counted_and_logged_once(server):
     assert server.metric("fourier_beam_featureless_instances_total", model="misspelt") == 2
 
     predictions(server, {"instances": [whole | {"a\nb": 1}]}, "/v1/models/misspelt:predict")
-    until(lambda: server.said(r"'a\nb'") and len(server.said("model misspelt")) >= 4)
+    until(lambda: server.said(r"'a\nb'"))
     assert len(server.said("model misspelt")) == 4
     assert server.said("field 'tastes'; did you mean 'taste'?")
     assert server.said("field 'features.shop'; did you mean 'shop'?")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -96,6 +97,8 @@ def test_stalled_clients_are_dropped_and_block_no_stop_but_idle_ones_stay(folder
 
         time.sleep(max(idle_since + 5.5 - time.monotonic(), 0))  # uvicorn's default is 5 s.
         assert client_ports(strict) == idle_ports
+        strict.process.send_signal(signal.SIGINT)
+        assert strict.wait() == 0
 
 
 def workers_of(server):
