@@ -1,5 +1,6 @@
 """A server that nobody watches: clients that stall, signals, and workers that die."""
 
+import gzip
 import json
 import shutil
 import signal
@@ -20,9 +21,9 @@ ALIVE = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n"
 
 
 def post(instances):
-    body = json.dumps({"instances": instances}).encode()
-    head = f"POST {PREDICT} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(body)}\r\n\r\n"
-    return head.encode() + body
+    body = gzip.compress(json.dumps({"instances": instances}).encode())
+    headers = f"Host: test\r\nContent-Encoding: gzip\r\nContent-Length: {len(body)}\r\n"
+    return f"POST {PREDICT} HTTP/1.1\r\n{headers}\r\n".encode() + body
 
 
 # What each kind of stalled client has sent.
@@ -31,8 +32,8 @@ STALLS = {
     "in the headers": post([{"x": 1}])[:50],
     "in the body": post([{"x": 1}])[:-3],
     "in a second request": ALIVE + ALIVE[:-2],
-    # Together, the answers are more than the kernel will hold for a client.
-    "not reading": post([{}] * 10_000) * 6,
+    # Together, the answers are over 100 MB, which no kernel will hold for a client.
+    "not reading": post([{}] * 10_000) * 100,
 }
 
 
