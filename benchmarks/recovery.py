@@ -51,7 +51,7 @@ def later_loss(frame: pd.DataFrame, task: str, model: str, seed: int = 0) -> flo
     learner = Learner(spec.replace(seed=seed))
     with warnings.catch_warnings(action="ignore"):
         learner.learn(frame[frame.day < 24])
-    totals = learner._started().shards[0].evaluator.history().sums[-2:, 0].sum(axis=0)
+    totals = learner._started().shards[0].evaluator.history.blocks().sums[-2:, 0].sum(axis=0)
     return float(learner.spec.objective.metrics(totals)["loss"])
 
 

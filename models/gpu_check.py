@@ -91,7 +91,7 @@ def _events(settings: ModelSettings, slot: int) -> tuple[Features, np.ndarray]:
     size = _MICRO_BATCHES * _MICRO_BATCH_EVENTS
     column_count = len(settings.token_columns)
     # A user's network may take a number as an index, so the numbers are 0 or 1 too.
-    numeric = random.choice([0.0, 1.0], size=(size, max(len(settings.numeric or ()), 1)))
+    numeric = random.choice([0.0, 1.0], size=(size, max(settings.numeric_width, 1)))
     labels = 2 * numeric[:, 0] + random.logistic(size=size) > 1
     columns = np.tile(np.arange(column_count, dtype=np.uint16), size)
     times = np.arange(size) // _MICRO_BATCH_EVENTS * settings.width

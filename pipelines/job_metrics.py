@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.models.errors import UsageError, log
+from fourier_beam.models.tasks.base import LOSS
 from fourier_beam.operators.events.alarms import KINDS
+from fourier_beam.operators.learning.breakdowns import last_hours
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.health import Health
-from fourier_beam.operators.learning.insights import last_hours
+from fourier_beam.operators.learning.metrics.comparison import OURS, THEIRS
+from fourier_beam.operators.learning.scores import blocks_of, comparisons
+from fourier_beam.operators.learning.shard import Shard
 
 _SECONDS = 0.5  # Between readings.
 _COUNTERS = {
@@ -25,6 +30,7 @@ _COUNTERS = {
     "rejected": "Rows in rejected/",
     "late": "Events that came after their micro-batch",
     "joined": "Labels that met their event",
+    "incidents_begun": "Incidents, each of one alarm or more",
 }
 
 
@@ -63,32 +69,75 @@ class JobMetrics:
 
 
 def _families(driver: ShardDriver, lag: float) -> Iterator[Metric]:
-    shards, counts, raised, open_now = driver.shards, Counter[str](), Counter[str](), Counter[str]()
+    yield from _counters(driver.shards)
+    yield from _alarms(driver.shards)
+    yield from _gauges(driver, lag)
+    yield from _scores(driver.shards)
+
+
+def _counters(shards: Sequence[Shard]) -> Iterator[Metric]:
+    counts: Counter[str] = Counter()
     for shard in shards:
-        counts.update(shard.progress.counts(), withheld=shard.progress.withheld)
-        counts.update(joined=shard.progress.joined)
-        raised.update(shard.progress.alarms_by_kind)
-        open_now.update(shard.guard.open_incidents() if shard.guard else {})
+        progress = shard.progress
+        counts.update(progress.counts())
+        counts.update(withheld=progress.withheld, joined=progress.joined)
+        counts.update(incidents_begun=progress.incidents)
     for name, about in _COUNTERS.items():
         yield CounterMetricFamily(f"fourier_beam_{name}", about, counts[name])
-    for family, values in (
-        (CounterMetricFamily("fourier_beam_alarms", "Incidents begun", labels=["kind"]), raised),
-        (GaugeMetricFamily("fourier_beam_incidents", "Incidents open", labels=["kind"]), open_now),
-    ):
-        for kind in KINDS:
-            family.add_metric([kind], values[kind])
-        yield family
-    gauges = {
-        "lag_seconds": ("From publishing to reading", lag),
-        "held_events": ("Events in open micro-batches", sum(len(s.buffer.held) for s in shards)),
-        "model_bytes": ("Size of the models", sum(shard.state.nbytes for shard in shards)),
-    }
+
+
+def _alarms(shards: Sequence[Shard]) -> Iterator[Metric]:
+    raised: Counter[str] = Counter()
+    open_now: Counter[str] = Counter()
+    for shard in shards:
+        raised.update(shard.progress.alarms_by_kind)
+        if shard.guard:
+            open_now.update(shard.guard.open_incidents())
+            open_now["published_loss"] += shard.evaluator.published.has_incident
+    alarms = CounterMetricFamily("fourier_beam_alarms", "Checks that tripped", labels=["kind"])
+    incidents = GaugeMetricFamily("fourier_beam_incidents", "Checks still tripped", labels=["kind"])
+    for kind in KINDS:
+        alarms.add_metric([kind], raised[kind])
+        incidents.add_metric([kind], open_now[kind])
+    yield alarms
+    yield incidents
+
+
+def _gauges(driver: ShardDriver, lag: float) -> Iterator[Metric]:
+    shards = driver.shards
+    held = sum(len(shard.buffer.held) for shard in shards)
+    yield _gauge("lag_seconds", "From publishing to reading", lag)
+    yield _gauge("held_events", "Events in open micro-batches", held)
+    yield _gauge("model_bytes", "Size of the models", sum(shard.state.nbytes for shard in shards))
     if driver.policy:
-        gauges["checkpoint_timestamp_seconds"] = "Of the newest", time.time() - driver.policy.age
-    if (reached := min(shard.progress.watermark for shard in shards)) > BEFORE_ALL:
-        gauges["watermark_timestamp_seconds"] = "Event time that is complete", reached / SECOND
-    figures = last_hours(shards).figures
-    for name in ("loss", "calibration") if (labelled := figures["labelled"] > 0).any() else ():
-        gauges[name] = "In the newest hour with labels", figures[name][labelled][-1]
-    for name, (about, value) in gauges.items():
-        yield GaugeMetricFamily(f"fourier_beam_{name}", about, value)
+        checkpoint_time = time.time() - driver.policy.age
+        yield _gauge("checkpoint_timestamp_seconds", "Of the newest", checkpoint_time)
+    watermark = min(shard.progress.watermark for shard in shards)
+    if watermark > BEFORE_ALL:
+        yield _gauge(
+            "watermark_timestamp_seconds", "Event time that is complete", watermark / SECOND
+        )
+
+
+def _scores(shards: Sequence[Shard]) -> Iterator[Metric]:
+    hours = last_hours(shards)
+    for prefix, figures in (("", hours.figures), ("published_", hours.published)):
+        hours_with_labels = np.flatnonzero(figures["labelled"])
+        if not len(hours_with_labels):
+            continue
+        for name in ("loss", "calibration"):
+            newest = figures[name][hours_with_labels[-1]]
+            yield _gauge(prefix + name, "In the newest hour with labels", newest)
+
+    gains = GaugeMetricFamily(
+        "fourier_beam_gain", "Share of a rival's loss that the model saves", labels=["rival"]
+    )
+    for rival, by_shard in comparisons(shards).items():
+        losses = blocks_of(by_shard).sums[..., LOSS].sum(axis=0)
+        if losses[THEIRS] > 0:
+            gains.add_metric([rival], 1 - losses[OURS] / losses[THEIRS])
+    yield gains
+
+
+def _gauge(name: str, about: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"fourier_beam_{name}", about, value)

@@ -14,10 +14,16 @@ from fourier_beam.models.config.flags import flag, flag_text
 from fourier_beam.models.errors import log
 from fourier_beam.models.tasks.base import EVENTS
 from fourier_beam.operators.events.parser import UNREADABLE_TIME
+from fourier_beam.operators.learning import scores
 from fourier_beam.operators.learning.chunks import Report
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.learning.summary import history, one_sided_warning, wild_warning
+from fourier_beam.operators.learning.summary import (
+    baseline_warning,
+    one_sided_warning,
+    wild_warning,
+)
 from fourier_beam.operators.spec import Spec
+from fourier_beam.pipelines.report.findings import warm_up_note
 from fourier_beam.pipelines.report.kinds import presentation_of
 from fourier_beam.pipelines.report.words import counted, headline_metric, wall_times
 
@@ -38,7 +44,9 @@ def show_inferred(given: Spec, settled: Spec) -> None:
     for name in names:
         if getattr(given, name) is None and (value := getattr(settled, name)):
             words += [flag(name), flag_text(value)]
-    if not given.names_features and not settled.features:
+    if settled.vector_length != given.vector_length:
+        words += ["--vector-length", flag_text(settled.vector_length)]
+    if not (given.names_features or settled.numeric or settled.categorical or settled.text):
         words += ["--numeric", ""]
     if words:
         line = " ".join(shlex.join(words).split())  # Any space in a name matches any other.
@@ -91,7 +99,7 @@ def some_rejected(count: int, summary: Mapping[str, Any], unreadable_time: str |
 
 
 def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], path: str) -> None:
-    if any(shard.evaluator.history().first_cycles.size for shard in shards):
+    if summary["after_warm_up"][spec.model]["labelled"]:
         _show_losses(spec, shards)
     console = _console()
     counts = (
@@ -110,17 +118,19 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
     if alarms := sum(summary["alarms_by_kind"].values()):
         incidents = counted(summary["incidents"], "incident")
         console.print(f"{incidents}, with {counted(alarms, 'alarm')}: see {path}/alarms")
-    presentation = presentation_of(spec, shards, summary)
-    if presentation.has_baseline():
-        console.print(presentation.verdict())
-    for warning in filter(None, (one_sided_warning(spec, shards), wild_warning(spec, shards))):
-        log.warning("%s", warning)
+    if note := warm_up_note(spec, summary):
+        console.print(note)
+    for finding in presentation_of(spec, shards, summary).findings():
+        console.print(finding.text)
+    for check in (one_sided_warning, wild_warning, baseline_warning):
+        if warning := check(spec, shards):
+            log.warning("%s", warning)
     console.print(f"The results are in {path}; open report.html there.")
 
 
 def _show_losses(spec: Spec, shards: Sequence[Shard]) -> None:
     metric, label = headline_metric(spec)
-    starts, sums = history(shards)
+    cycles, sums, _ = scores.history(shards)
     table = Table(box=None, pad_edge=False)
     for title in ("from", "events", *spec.scored_models):
         table.add_column(title, justify="left" if title == "from" else "right")
@@ -129,8 +139,8 @@ def _show_losses(spec: Spec, shards: Sequence[Shard]) -> None:
         values = spec.objective.metrics(part.sum(axis=0).T)[metric]
         table.add_row(title, f"{part[:, 0, EVENTS].sum():,.0f}", *(f"{v:.5g}" for v in values))
 
-    for part in np.array_split(np.arange(len(starts)), min(_TABLE_ROWS, len(starts))):
-        add_row(wall_times(spec.clock, starts[part[:1]])[0], sums[part])
+    for blocks in np.array_split(np.arange(len(cycles)), min(_TABLE_ROWS, len(cycles))):
+        add_row(wall_times(spec.clock, cycles[blocks[:1]])[0], sums[blocks])
     add_row("all", sums)
     console = _console()
     console.print(f"{label} of {spec.target}, predicted before it was learned:")

@@ -13,6 +13,9 @@ _NAME = "labels/classes"
 _MEMORY = 1 - 1e-4  # Each update leaves this share of the counts.
 _EVEN_PRIOR = 0.5  # Without --base-rate, every class starts with this count.
 _PRIOR_LABELS = 5.0  # With it, the rarer class starts with this one.
+# What a log of conversions starts at without --base-rate. Only the rarer outcome is worth a record
+# of its own, and the first labels may be a day away, so even odds would be far off for long.
+_CONVERSION_RATE = 0.01
 
 
 class Prior(NamedTuple):
@@ -32,7 +35,7 @@ class BaseRates:
 
     def run(self, examples: Batch) -> Prior:
         """Take the steps. An update first counts its labels."""
-        return _log_odds(
+        prior = _log_odds(
             examples.steps,
             examples.target,
             examples.weight,
@@ -40,14 +43,19 @@ class BaseRates:
             self._state[_NAME],
             self._outputs,
         )
+        if self._settings.silence_is_negative and self._settings.base_rate is None:
+            prior.log_odds[~prior.is_trained] = np.log(self._odds(_CONVERSION_RATE))
+        return prior
+
+    def _odds(self, rate: float) -> float:
+        # With --learn-early, every event is first learned as a negative.
+        return rate if self._settings.objective.learn_early else rate / (1 - rate)
 
     def _first_counts(self) -> np.ndarray:
         rate = self._settings.base_rate
         if rate is None:
             return np.full(self._classes, _EVEN_PRIOR)
-        # With --learn-early, every event is first learned as a negative.
-        negatives = 1 if self._settings.objective.learn_early else 1 - rate
-        shares = np.array([negatives, rate])
+        shares = np.array([1, self._odds(rate)])
         return shares * (_PRIOR_LABELS / shares.min())
 
 

@@ -14,7 +14,7 @@ HOLIDAY_FEATURES = ("\0holiday", "\0eve", "\0after")
 class Calendar:
     def __init__(self, settings: ModelSettings) -> None:
         self.holidays = settings.holidays if settings.job_kind.holidays_are_features else None
-        self.user_numbers = len(settings.numeric or ())
+        self.user_numbers = settings.numeric_width
         self._origin = settings.clock.origin
         self._periods = tuple(period.length for period in settings.periods)
 

@@ -45,7 +45,7 @@ class MomentPreparation:
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings = settings
         self._task = settings.objective
-        self.features = MomentScaler(state, "features", len(settings.numeric or ()))
+        self.features = MomentScaler(state, "features", settings.numeric_width)
         self._labels = MomentScaler(state, "labels")
         self._weights = MomentScaler(state, "weights")
 
@@ -84,7 +84,7 @@ class RobustPreparation:
     def __init__(self, settings: ModelSettings, state: State) -> None:
         self._settings = settings
         self._task = settings.objective
-        self.features = RobustScaler(state, "features", len(settings.numeric or ()))
+        self.features = RobustScaler(state, "features", settings.numeric_width)
         self.labels = RobustScaler(state, "labels")
         self.weights = RobustScaler(state, "weights")
         self._base_rates = BaseRates(settings, state)

@@ -35,8 +35,8 @@ class FeatureCounts(NamedTuple):
 
     @classmethod
     def of(cls, settings: Problem) -> "FeatureCounts":
-        places = tuning.PLACES_A_COLUMN * len(settings.categorical or ())
-        return cls(len(settings.numeric or ()), min(places, tuning.MOST_CATEGORY_PLACES))
+        places = tuning.PLACES_A_COLUMN * len(settings.token_columns)
+        return cls(settings.numeric_width, min(places, tuning.MOST_CATEGORY_PLACES))
 
     @property
     def terms(self) -> int:

@@ -51,7 +51,7 @@ class Builder:
         self.read = read
         self.loss = settings.objective.loss
         self.outputs = settings.objective.outputs
-        self.inputs = 1 + 2 * len(settings.numeric or ())  # A one, and a score and a flag for each.
+        self.inputs = 1 + 2 * settings.numeric_width  # A one, and a score and a flag for each.
         # What the recipes have built, for the bank.
         self.networks: list[Network | FactorParams] = []
         self.table: CategoryTable | None = None

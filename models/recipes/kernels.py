@@ -44,10 +44,10 @@ class KernelModel:
         settings = build.settings
         self.saved_outputs: dict[str, np.dtype] = {}
         self._width = build.inputs - 1  # A point has no constant.
-        if settings.categorical or settings.text:
+        if settings.token_columns:
             self._width += TOKEN_WIDTH
         # Distances grow with the root of the number of features, so the kernel's reach does too.
-        self._reach = settings.kernel_width * max(len(settings.features), 1) ** 0.5
+        self._reach = settings.kernel_width * max(settings.feature_count, 1) ** 0.5
 
         basis = build.basis(few_harmonics(settings.periods), HARMONIC_SCALE)
         rule = build.rule(_step_rule(basis, build.loss))

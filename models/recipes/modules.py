@@ -1,13 +1,11 @@
 """The models that are torch modules, and so always run on torch: fmlp-vector and production."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.basis import Basis
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.features.batch import Batch, Features
@@ -20,6 +18,7 @@ from fourier_beam.models.networks.production import InputWidths, Production, Wid
 from fourier_beam.models.networks.step_rule import StepRule
 from fourier_beam.models.recipes.builder import PLAIN_RULE, Builder
 from fourier_beam.models.recipes.plain import Plain
+from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role
 
 # Weights that come trained get a lower learning rate.
@@ -67,8 +66,8 @@ class ProductionModel:
     def __init__(self, _: str, build: Builder) -> None:
         settings = build.settings
         self.saved_outputs: dict[str, np.dtype] = {}
-        self._numeric_positions = _positions_in_events(settings.numeric or ())
-        self._categorical_positions = _positions_in_events(settings.categorical or ())
+        self._numeric_positions = _numeric_positions(settings)
+        self._categorical_positions = _categorical_positions(settings)
         # A trained network already gives the target's units.
         self._learns_scaled_labels = not settings.base_weights
 
@@ -142,7 +141,13 @@ def _base_network(build: Builder, widths: InputWidths) -> nn.Module:
     return base
 
 
-def _positions_in_events(names: Sequence[str]) -> list[int]:
-    """Where each of these features is in an event, which keeps them sorted by name."""
-    sorted_names = sorted(names, key=plain_name)
-    return [sorted_names.index(name) for name in names]
+def _numeric_positions(settings: Problem) -> list[int]:
+    """Where each number is in an event, in the order of --numeric."""
+    places = [settings.numeric_places[name] for name in settings.numeric or ()]
+    return [position for place in places for position in range(place.start, place.stop)]
+
+
+def _categorical_positions(settings: Problem) -> list[int]:
+    """Where each token is in an event, in the order of --categorical and then of --cross."""
+    names = [*(settings.categorical or ()), *settings.cross]
+    return [settings.token_columns.index(name) for name in names]

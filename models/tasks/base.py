@@ -56,6 +56,7 @@ class Task:
     bounds: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # Of its values.
     scales_labels: ClassVar[bool] = True  # False where labels are classes.
     has_auc: ClassVar[bool] = False
+    prediction_kind: ClassVar[str] = "a number"  # What a user's own prediction has to be.
     unreadable: ClassVar[str] = "is not a finite number"  # Why a cell is no label.
 
     @property
@@ -106,6 +107,15 @@ class Task:
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each event's loss, as metrics report it."""
         raise NotImplementedError
+
+    def label_statistics(self, labels: np.ndarray) -> np.ndarray:
+        """[statistics, B], from whose means `constant_loss` is worked out."""
+        return np.stack([labels, labels**2])
+
+    def constant_loss(self, means: np.ndarray) -> float:
+        """The mean loss of the best single prediction for some labels."""
+        mean, mean_square = means
+        return max(mean_square - mean**2, 0.0)
 
     def outcomes(self, values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What was predicted and what was observed, whose sums give the calibration."""
@@ -168,3 +178,9 @@ class Task:
 def standardised(values: np.ndarray, mean: np.ndarray | float, scale: np.ndarray) -> np.ndarray:
     """(values − mean) / scale, and zero where nothing has varied yet."""
     return np.divide(values - mean, scale, out=np.zeros(len(values)), where=scale > 0)
+
+
+def entropy(shares: np.ndarray) -> float:
+    """The log loss of predicting each class at its share."""
+    shares = shares[shares > 0]
+    return float(-(shares * np.log(shares)).sum())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fourier_beam.models.losses import LOG_LIMIT, LOGISTIC
-from fourier_beam.models.tasks.base import Task
+from fourier_beam.models.tasks.base import Task, entropy
 
 SUREST = 0.99  # The highest probability under --learn-early, whose odds have no bound.
 
@@ -15,6 +15,7 @@ class Binary(Task):
     bounds = (0.0, 1.0)
     scales_labels = False
     has_auc = True
+    prediction_kind = "a probability from 0 to 1"
     unreadable = "is not true/false, yes/no, 1/0 or 1/-1; see --task"
 
     def labels(self, numbers: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -31,3 +32,10 @@ class Binary(Task):
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         probability_of_label = np.abs(1 - labels - values[:, 0])
         return -np.log(probability_of_label)
+
+    def label_statistics(self, labels: np.ndarray) -> np.ndarray:
+        return labels[None]
+
+    def constant_loss(self, means: np.ndarray) -> float:
+        (rate,) = means
+        return entropy(np.array([1 - rate, rate]))

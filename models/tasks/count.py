@@ -15,6 +15,7 @@ class Count(Task):
     loss_name = "poisson_deviance"
     loss_title = "Poisson deviance"
     bounds = (0.0, np.inf)
+    prediction_kind = "a number from 0 up"
 
     def labels(self, numbers: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return numbers, {"is a negative count": numbers < 0}
@@ -32,3 +33,10 @@ class Count(Task):
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         mean = values[:, 0]
         return 2 * (labels * np.log(np.maximum(labels, _TINY) / mean) + mean - labels)
+
+    def label_statistics(self, labels: np.ndarray) -> np.ndarray:
+        return np.stack([labels, labels * np.log(np.maximum(labels, _TINY))])
+
+    def constant_loss(self, means: np.ndarray) -> float:
+        mean, mean_times_log = means
+        return 2 * (mean_times_log - mean * np.log(max(mean, _TINY)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fourier_beam.models.losses import LOG_LIMIT, SOFTMAX
-from fourier_beam.models.tasks.base import OBSERVED, Task
+from fourier_beam.models.tasks.base import OBSERVED, Task, entropy
 
 
 class Multiclass(Task):
@@ -12,6 +12,7 @@ class Multiclass(Task):
     loss_title = "log loss"
     bounds = (0.0, 1.0)
     scales_labels = False
+    prediction_kind = "one of the --classes"
 
     def link(self, outputs: np.ndarray) -> np.ndarray:
         odds = np.exp(np.maximum(outputs - outputs.max(axis=1, keepdims=True), -LOG_LIMIT))
@@ -28,6 +29,12 @@ class Multiclass(Task):
     def losses(self, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
         probability_of_label = values[np.arange(len(labels)), labels.astype(int)]
         return -np.log(probability_of_label)
+
+    def label_statistics(self, labels: np.ndarray) -> np.ndarray:
+        return (labels == np.arange(self.outputs)[:, None]).astype(float)
+
+    def constant_loss(self, means: np.ndarray) -> float:
+        return entropy(means)
 
     def outcomes(self, values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The confidence in the chosen class, and whether that was right."""

@@ -32,7 +32,7 @@ def of(columns: list[pa.Array], time: np.ndarray, id_hash: np.ndarray) -> pa.Arr
     if not len(rows):
         return pa.nulls(len(time), _FIELD_TYPE)
     texts = pa.concat_arrays([cells.as_text(column.take(rows)) for column in columns])
-    texts = cells.canonical(pc.utf8_trim_whitespace(texts.fill_null("")))
+    texts = cells.whole_numbers(pc.utf8_trim_whitespace(texts.fill_null("")))
     texts = pc.utf8_slice_codeunits(texts, 0, MOST_BYTES)
     # The texts lie column after column, and the lists need them row after row.
     row_order = np.arange(len(texts)).reshape(len(columns), len(rows)).T.ravel()

@@ -1,6 +1,7 @@
 """Micro-batches as the buffer releases them: what to predict, to learn and to score."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,23 @@ from fourier_beam.operators.learning.metrics.scored import Scored
 from fourier_beam.operators.learning.pending import SCORE, PendingLabels
 
 PREDICTION_SUFFIX = "/values"
+# What else is saved of an event whose label is joined. The first is one more than the prediction's
+# `model_version`, since it reads as zero for an event that an earlier release saved.
+SAVED_VERSION = "scores/version"
+SAVED_RUNNING_MEAN = "scores/running_mean"
 
 
 def prediction_name(model: str) -> str:
     """The name under which a model's prediction of an event is saved."""
     return model + PREDICTION_SUFFIX
+
+
+class Made(NamedTuple):
+    """The predictions of a plan, in its order, and what they are judged against."""
+
+    values: dict[str, np.ndarray]  # By model: [B, Task.width].
+    versions: np.ndarray  # [B]
+    running_mean: np.ndarray  # [B, Task.outputs]
 
 
 @dataclass(frozen=True)
@@ -57,54 +70,73 @@ class MicroBatches:
     def is_late(self) -> np.ndarray:
         return (self.predicted_in > self.events.batch_start) | self.events.came_late
 
-    def save_predictions(self, values: dict[str, np.ndarray]) -> None:
-        """Put into `saved` those that it has room for. `values` is [B, K] in the plan's order."""
+    def save_predictions(self, made: Made) -> None:
+        """Put into `saved` all that it has room for."""
+        arrays = {prediction_name(model): values for model, values in made.values.items()}
+        arrays[SAVED_VERSION] = made.versions[:, None] + 1
+        arrays[SAVED_RUNNING_MEAN] = made.running_mean
         rows = self.first_new + self.prediction_order
-        for model, predictions in values.items():
-            if prediction_name(model) in self.saved:
-                self.saved[prediction_name(model)][rows] = predictions
+        for name in arrays.keys() & self.saved.keys():
+            self.saved[name][rows] = arrays[name]
 
     def with_saved(self, rows: np.ndarray) -> Events:
         """Those rows of the pool, with what was saved of them as more columns."""
         return self.pool[rows].with_saved({name: array[rows] for name, array in self.saved.items()})
 
-    def scored(self, values: dict[str, np.ndarray]) -> Scored:
+    def scored(self, made: Made) -> Scored:
         """What the evaluator scores: the new events, and the joined labels that are due.
 
-        They are grouped by key, and in time order within a key. `values` has each model's
-        predictions, [B, K] in the plan's order.
+        They are grouped by key, and in time order within a key.
         """
-        pool = self.pool
         order = self.prediction_order
         is_new = self.is_new[order]
-        if not is_new.all():
-            order = order[is_new]
-            values = {model: predictions[is_new] for model, predictions in values.items()}
-        rows = self.first_new + order
-        times = pool.time[rows]
-        labels = pool.label[rows]
-        is_event = np.ones(len(rows), bool)
-
         joined = self.due_labels.for_use(SCORE)
-        if len(joined.row):
-            # A joined label counts at the time when it is due, against the saved prediction.
-            rows = np.append(rows, joined.row)
-            batch_starts = np.append(self.predicted_in[order], joined.due)
-            by_key_and_time = np.lexsort((batch_starts, pool.slot[rows]))
-            rows = rows[by_key_and_time]
-            times = np.append(times, joined.due)[by_key_and_time]
-            labels = np.append(labels, joined.label)[by_key_and_time]
-            is_event = by_key_and_time < len(order)
-            values = {model: self.saved[prediction_name(model)][rows] for model in values}
+        if not len(joined.row):
+            rows = self.first_new + order
+            times = self.pool.time[rows]
+            labels = self.pool.label[rows]
+            return self._scored(rows, times, labels, np.ones(len(rows), bool), made).take(is_new)
 
-        weights = pool.weight
+        # A joined label counts at the time when it is due, against the saved prediction.
+        order = order[is_new]
+        new_rows = self.first_new + order
+        rows = np.append(new_rows, joined.row)
+        batch_starts = np.append(self.predicted_in[order], joined.due)
+        by_key_and_time = np.lexsort((batch_starts, self.pool.slot[rows]))
+        rows = rows[by_key_and_time]
+        times = np.append(self.pool.time[new_rows], joined.due)[by_key_and_time]
+        labels = np.append(self.pool.label[new_rows], joined.label)[by_key_and_time]
+        is_event = by_key_and_time < len(order)
+        return self._scored(rows, times, labels, is_event, self._as_saved(rows, made))
+
+    def _as_saved(self, rows: np.ndarray, made: Made) -> Made:
+        """For those rows of the pool, with the models of `made`."""
+        saved_versions = self.saved[SAVED_VERSION][rows]
+        is_known = saved_versions > 0
+        return Made(
+            values={model: self.saved[prediction_name(model)][rows] for model in made.values},
+            versions=np.where(is_known, saved_versions - 1, np.nan)[:, 0],
+            running_mean=np.where(is_known, self.saved[SAVED_RUNNING_MEAN][rows], np.nan),
+        )
+
+    def _scored(
+        self,
+        rows: np.ndarray,
+        times: np.ndarray,
+        labels: np.ndarray,
+        is_event: np.ndarray,
+        made: Made,
+    ) -> Scored:
+        weights = self.pool.weight
         return Scored(
             row=rows,
-            slot=pool.slot[rows],
+            slot=self.pool.slot[rows],
             time=times,
-            wall=pool.wall[rows],
+            wall=self.pool.wall[rows],
             label=labels,
             weight=np.ones(len(rows)) if weights is None else weights[rows],
             is_event=is_event,
-            values=values,
+            values=made.values,
+            updates=made.versions,
+            running_mean=made.running_mean,
         )

@@ -11,7 +11,7 @@ from fourier_beam.models.features.batch import SLICE_ROWS
 from fourier_beam.models.features.index import Index
 from fourier_beam.models.state import State
 from fourier_beam.operators.checkpoints.progress import Progress
-from fourier_beam.operators.events import sizes
+from fourier_beam.operators.events import sizes, tables
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rows import Events, Labels, Receipts
 from fourier_beam.operators.events.schema import Schema
@@ -23,11 +23,13 @@ from fourier_beam.operators.learning.series import Series
 from fourier_beam.operators.queues.fragments import Queue
 
 
-class Served(NamedTuple):
-    """The events to predict on arrival."""
+class Arrived(NamedTuple):
+    """Events that have just come, in order and with their slots. The `new` ones are to predict."""
 
     events: Events
-    is_late: np.ndarray  # [B]
+    is_new: np.ndarray  # [B] False for a repeat of an id.
+    new: Events
+    is_late: np.ndarray  # For each of the new ones.
 
 
 class EventBuffer:
@@ -98,15 +100,21 @@ class EventBuffer:
         came_late = events.batch_start < progress.watermark
         self.held.add(events.replace(came_late=came_late, is_served=np.full(len(events), served)))
 
-    def hold_served(self, events: Events) -> Served:
-        """Hold events that are predicted on arrival. Returns those to predict, each id once."""
+    def judge_arrivals(self, events: Events) -> Arrived:
+        """Find the events to predict on arrival, each id once. Call `hold_served` next."""
         events = events.sorted_by(*self._sort_fields)
         events, is_new = self.intake.on_arrival(events, self.held)
-        # Repeats are held too. They are judged again in time order, where one may bring a label.
-        self.hold(Events(events.table.drop_columns("slot")), served=True)
         new_events = events[is_new]
         first_open = np.maximum(self.planner.first_open(new_events.slot), self._progress.watermark)
-        return Served(new_events, is_late=new_events.batch_start < first_open)
+        return Arrived(events, is_new, new_events, is_late=new_events.batch_start < first_open)
+
+    def hold_served(self, arrived: Arrived, values: np.ndarray) -> None:
+        """Hold them with the `values` that were published for the new ones, to be scored later."""
+        published = np.full((len(arrived.events), values.shape[1]), np.nan)
+        published[arrived.is_new] = values
+        # Repeats are held too. They are judged again in time order, where one may bring a label.
+        events = Events(arrived.events.table.drop_columns("slot"))
+        self.hold(events.replace(published=tables.matrix(published)), served=True)
 
     def hold_labels(self, labels: Labels, newest: int) -> None:
         """Keep records of --label-input. `newest` is how far in time that is known to reach."""

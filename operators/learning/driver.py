@@ -228,8 +228,9 @@ class ShardDriver:
         events, rejected = screen_arrivals(shard, chunk, self.budget, self.row_receipts)
         predictions = None
         if events is not None and self.on_arrival:
-            served = shard.buffer.hold_served(events)
-            predictions = self.scorer.score(served.events, served.is_late)
+            arrived = shard.buffer.judge_arrivals(events)
+            predictions, values = self.scorer.score_with_values(arrived.new, arrived.is_late)
+            shard.buffer.hold_served(arrived, values)
         elif events is not None:
             shard.buffer.hold(events)
         yield from self._report(shard, Outputs(predictions=predictions, rejected=rejected))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.models.errors import log
-from fourier_beam.models.tasks.base import OBSERVED, PREDICTED
+from fourier_beam.models.tasks.base import LOSS, OBSERVED, PREDICTED
 from fourier_beam.operators.learning.chunks import Arrivals, Chunk, Stop
+from fourier_beam.operators.learning.metrics.comparison import OURS, THEIRS
 from fourier_beam.operators.learning.policy import CheckpointPolicy
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.summary import iso_seconds
@@ -19,12 +20,20 @@ _RECENT_BLOCKS = 2  # Of the timeline, over which calibration is taken.
 _LARGEST_GAUGE = 1e18  # Beam's gauges are integers of 64 bits.
 
 
+class _Published(NamedTuple):
+    """Of the published predictions that were scored of late."""
+
+    calibration: float | None
+    loss_ratio: float | None  # Their loss, over that of the predictions that were made in order.
+
+
 class _Reading(NamedTuple):
     lag: float  # In seconds: the worst since the last reading.
     checkpoint_age: float  # In seconds.
     held: int
     join_rate: float | None  # Since the last reading. None if no event began to wait for a label.
     calibration: float | None
+    published: _Published | None  # None unless events are predicted on arrival.
 
     def gauges(self) -> dict[str, int]:
         gauges = {
@@ -32,10 +41,13 @@ class _Reading(NamedTuple):
             "checkpoint_age_seconds": round(self.checkpoint_age),
             "held": self.held,
         }
-        if self.join_rate is not None:
-            gauges["join_rate_ppm"] = _parts_per_million(self.join_rate)
-        if self.calibration is not None:
-            gauges["calibration_ppm"] = _parts_per_million(self.calibration)
+        ratios = {"join_rate": self.join_rate, "calibration": self.calibration}
+        if self.published:
+            ratios["published_calibration"] = self.published.calibration
+            ratios["published_loss_ratio"] = self.published.loss_ratio
+        for name, ratio in ratios.items():
+            if ratio is not None:
+                gauges[f"{name}_ppm"] = _parts_per_million(ratio)
         return gauges
 
 
@@ -73,21 +85,37 @@ class Health:
         shard = self._shard
         awaited = shard.progress.awaited - self._awaited_before
         joined = shard.progress.joined - self._joined_before
-        main_model_sums = shard.evaluator.history().sums[:, 0]
+        main_model_sums = shard.evaluator.history.blocks().sums[:, 0]
         recent = main_model_sums[-_RECENT_BLOCKS:].sum(axis=0)
         return _Reading(
             lag=self._worst_lag,
             checkpoint_age=self._policy.age if self._policy else 0.0,
             held=len(shard.buffer.held),
             join_rate=joined / awaited if awaited else None,
-            calibration=recent[PREDICTED] / recent[OBSERVED] if recent[OBSERVED] else None,
+            calibration=_ratio(recent[PREDICTED], recent[OBSERVED]),
+            published=self._read_published(),
+        )
+
+    def _read_published(self) -> _Published | None:
+        blocks = self._shard.evaluator.published.comparison.history.blocks()
+        recent = blocks.sums[-_RECENT_BLOCKS:].sum(axis=0)
+        if not recent.any():
+            return None
+        return _Published(
+            calibration=_ratio(recent[THEIRS, PREDICTED], recent[THEIRS, OBSERVED]),
+            loss_ratio=_ratio(recent[THEIRS, LOSS], recent[OURS, LOSS]),
         )
 
     def _log(self, reading: _Reading) -> None:
         progress = self._shard.progress
+        published = ""
+        if reading.published:
+            calibration = _ratio_text(reading.published.calibration)
+            loss_ratio = _ratio_text(reading.published.loss_ratio)
+            published = f"; as published: calibration {calibration}, loss ratio {loss_ratio}"
         log.info(
             "shard %d: lag %.1fs, checkpoint age %.0fs, join rate %s, rejected %d, calibration %s, "
-            "predicted %d, learned %d, late %d, held %d, trained to %s",
+            "predicted %d, learned %d, late %d, held %d, trained to %s%s",
             self._shard.number,
             reading.lag,
             reading.checkpoint_age,
@@ -99,6 +127,7 @@ class Health:
             progress.late,
             reading.held,
             iso_seconds(progress.watermark) if progress.watermark > BEFORE_ALL else "-",
+            published,
         )
 
 
@@ -109,6 +138,10 @@ def _first_published(chunk: Chunk) -> int | None:
     if chunk.messages:
         return int(chunk.messages.published.min())
     return chunk.bulletin.published if chunk.bulletin else None
+
+
+def _ratio(numerator: float, denominator: float) -> float | None:
+    return numerator / denominator if denominator else None
 
 
 def _parts_per_million(ratio: float) -> int:

@@ -1,18 +1,13 @@
-"""A look inside a run: which features matter, where it does worst, and its last hours."""
+"""A look inside a run: which features matter."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fourier_beam.models.config.flags import plain_name
-from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import DAY, WEEK
 from fourier_beam.models.features.batch import Features
 from fourier_beam.operators.events.rows import Events
-from fourier_beam.operators.learning.metrics.hours import KEPT_HOURS
-from fourier_beam.operators.learning.metrics.scored import BRIEF, brief_figures
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
@@ -21,9 +16,6 @@ from fourier_beam.operators.spec import Spec
 _SHUFFLED_EVENTS = 4096
 _MOST_SHUFFLES = 8
 
-_FEWEST_SEGMENT_LABELS = 30
-_MOST_SEGMENTS = 50
-
 
 def feature_importance(spec: Spec, shards: Sequence[Shard]) -> dict[str, float]:
     """How much each feature matters, largest first.
@@ -31,8 +23,8 @@ def feature_importance(spec: Spec, shards: Sequence[Shard]) -> dict[str, float]:
     That is how far the prediction moves, on average, when each event of the sample takes another
     event's value of the feature.
     """
-    numeric = sorted(spec.numeric or (), key=plain_name)
-    names = [*numeric, *spec.token_columns]
+    numeric = list(spec.numeric_places.values())
+    names = [*spec.numeric_places, *spec.token_columns]
     if not names:
         return {}
     moves = np.zeros(len(names))
@@ -45,7 +37,7 @@ def feature_importance(spec: Spec, shards: Sequence[Shard]) -> dict[str, float]:
             unchanged = shard.bank.predict(events)
             for feature in range(len(names)):
                 if feature < len(numeric):
-                    changed = _with_numbers_of(events, donors, column=feature)
+                    changed = _with_numbers_of(events, donors, places=numeric[feature])
                 else:
                     changed = _with_tokens_of(events, donors, column=feature - len(numeric))
                 moves[feature] += _total_move(spec, unchanged, shard.bank.predict(changed))
@@ -82,10 +74,10 @@ def _total_move(spec: Spec, before: np.ndarray, after: np.ndarray) -> float:
     return moves[:, 0].sum()
 
 
-def _with_numbers_of(events: Features, donors: np.ndarray, column: int) -> Features:
+def _with_numbers_of(events: Features, donors: np.ndarray, places: slice) -> Features:
     """In one numeric column, event i gets the value of event `donors[i]`."""
     numeric = events.numeric.copy()
-    numeric[:, column] = events.numeric[donors, column]
+    numeric[:, places] = events.numeric[donors, places]
     return events._replace(numeric=numeric)
 
 
@@ -114,51 +106,6 @@ def _with_tokens_of(events: Features, donors: np.ndarray, column: int) -> Featur
         shares=events.shares[tokens],
         columns=events.columns[tokens],
     )
-
-
-def segments(shards: Sequence[Shard]) -> dict[str, list[dict[str, Any]]]:
-    """The categories with the highest loss, and each column's known and new categories."""
-    totals: dict[tuple[str, str | bool], np.ndarray] = defaultdict(lambda: np.zeros(len(BRIEF)))
-    for shard in shards:
-        for segment in shard.evaluator.segments.read():
-            totals[segment.column, segment.value] += segment.sums
-
-    categories = []
-    new_and_known = []
-    for (column, value), sums in totals.items():
-        figures = {name: json_number(figure) for name, figure in brief_figures(sums).items()}
-        if figures["loss"] is None:
-            continue
-        if isinstance(value, bool):
-            new_and_known.append(
-                {"column": column, "value": "new" if value else "known", **figures}
-            )
-        elif figures["labelled"] >= _FEWEST_SEGMENT_LABELS:
-            categories.append({"column": column, "value": value, **figures})
-    categories.sort(key=lambda row: (-row["loss"], row["column"], row["value"]))
-    return {"segments": categories[:_MOST_SEGMENTS], "new_and_known": new_and_known}
-
-
-class LastHours(NamedTuple):
-    """Every hour from the first that is kept to the last, even if it had no events."""
-
-    starts: np.ndarray
-    figures: dict[str, np.ndarray]  # As `brief_figures` gives them.
-
-
-def last_hours(shards: Sequence[Shard]) -> LastHours:
-    by_shard = [shard.evaluator.hours.read() for shard in shards]
-    numbers = np.concatenate([hours.numbers for hours in by_shard])
-    sums = np.concatenate([hours.sums for hours in by_shard])
-    # A ring keeps an old hour until a newer one takes its place.
-    is_recent = numbers > numbers.max(initial=BEFORE_ALL) - KEPT_HOURS
-    numbers = numbers[is_recent]
-    sums = sums[is_recent]
-
-    every_hour = np.arange(numbers.min(), numbers.max() + 1) if len(numbers) else numbers
-    totals = np.zeros((len(every_hour), len(BRIEF)))
-    np.add.at(totals, np.searchsorted(every_hour, numbers), sums)
-    return LastHours(every_hour * shards[0].evaluator.hours.length, brief_figures(totals))
 
 
 def json_number(value: Any) -> Any:

@@ -12,6 +12,7 @@ from fourier_beam.models.config.flags import warn_of_months
 from fourier_beam.models.cycles.clock import LATEST
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.autodetect import conventions, infer
+from fourier_beam.operators.autodetect.vector_lengths import VectorLengths
 from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events import rejects, strays, tables
@@ -35,6 +36,7 @@ from fourier_beam.operators.learning.chunks import (
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import Shard, load_shards, past_of
 from fourier_beam.operators.learning.summary import (
+    baseline_warning,
     one_sided_warning,
     summarise,
     too_old_warning,
@@ -209,7 +211,7 @@ class Learner:
         if stray_rows:
             example = stray_rows["raw"][0]
             messages.append(f"set aside {len(stray_rows)} rows {strays.REASON}: {example}")
-        for check in (one_sided_warning, wild_warning):
+        for check in (one_sided_warning, wild_warning, baseline_warning):
             if check in self._warned:
                 continue
             if message := check(self.spec, shards):
@@ -243,7 +245,9 @@ def _settled(spec: Spec, columns: Columns, has_label_records: bool) -> Spec:
     census = infer.Census(spec.replace(id_type=spec.id_type or "text"))
     census.add(columns, np.ones(columns.table.num_rows, bool))
     spec = census.settled().replace(id_type=spec.id_type)
-    return infer.settle_features(spec, [columns])
+    lengths = VectorLengths(spec)
+    lengths.add(columns)
+    return infer.settle_features(lengths.settled(spec), [columns])
 
 
 def _parse(spec: Spec, columns: Columns, labels: Data | None) -> tuple[Events, Labels]:

@@ -86,7 +86,7 @@ def batch_bytes(spec: Problem, rows: int, size: int) -> int:
     """What it takes to sort and learn a micro-batch of so many rows and bytes."""
     if _is_small(rows, size):
         return 0
-    cells_in_slice = len(spec.features) * min(rows, sizes.slice_rows(spec, SLICE_ROWS))
+    cells_in_slice = spec.feature_count * min(rows, sizes.slice_rows(spec, SLICE_ROWS))
     return _EVENT_COPIES * size + _WORK_BYTES * rows + _CELL_WORK_BYTES * cells_in_slice
 
 

@@ -18,7 +18,12 @@ from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import LEARNED, Events
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.tokens import single_tokens
-from fourier_beam.operators.learning.batches import MicroBatches, prediction_name
+from fourier_beam.operators.learning.batches import (
+    SAVED_RUNNING_MEAN,
+    SAVED_VERSION,
+    MicroBatches,
+    prediction_name,
+)
 from fourier_beam.operators.learning.intake import Usable
 from fourier_beam.operators.learning.join import Join
 from fourier_beam.operators.learning.pending import LEARN, PendingLabels
@@ -91,6 +96,9 @@ class Planner:
         models = schema.scored_models if schema.joins else [schema.model]
         prediction_type = np.dtype((float, (schema.objective.width,)))
         self.saved_types = saved_types | {prediction_name(name): prediction_type for name in models}
+        if schema.joins:
+            self.saved_types[SAVED_VERSION] = np.dtype((float, (1,)))
+            self.saved_types[SAVED_RUNNING_MEAN] = np.dtype((float, (schema.objective.outputs,)))
 
     def first_open(self, slots: np.ndarray) -> np.ndarray:
         """For each slot, the first micro-batch that its key can still predict or learn in."""

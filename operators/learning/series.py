@@ -60,7 +60,7 @@ class Series:
         hashes = self._state["series/hashes"][entries]
         batch_starts = schema.clock.start(times)
         ids = combine(hashes, times) & _NOT_NEGATIVE
-        numeric_columns = max(len(schema.numeric or ()), 1)  # As the parser makes them.
+        numeric_columns = max(schema.numeric_width, 1)  # As the parser makes them.
         fields = {
             "time": times,
             "wall": to_wall(schema.timezone, times),

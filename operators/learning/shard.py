@@ -8,7 +8,7 @@ import numpy as np
 
 from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.cycles.clock import AFTER_ALL
-from fourier_beam.models.settings import ModelSettings, Problem
+from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.checkpoints.encoding import Snapshot
 from fourier_beam.operators.checkpoints.folder import Folder
 from fourier_beam.operators.checkpoints.progress import Progress
@@ -66,7 +66,9 @@ class Shard:
         self.guard: Guard | None = None
         if spec.guard != "off":
             self.guard = Guard(spec.only(GuardSettings), self.state, self.bank.counts_categories)
-        self.evaluator = Evaluator(spec.only(Problem), self.state)
+        self.evaluator = Evaluator(
+            spec.only(GuardSettings), self.state, starts_trained=bool(spec.base_weights)
+        )
 
     def queues(self) -> dict[str, Queue[Any]]:
         """The rows that it keeps, by the name that a checkpoint knows them by."""
@@ -98,6 +100,7 @@ class Shard:
         shard = cls(snapshot.spec, snapshot.shard, read=None, progress=snapshot.progress)
         shard.bank.restore(snapshot.arrays)
         snapshot.require_names(shard.state)
+        shard.evaluator.restored_from(frozenset(snapshot.arrays))
         shard.buffer.repeats.restore(snapshot.arrays)
         queues = shard.queues()
         if snapshot.queues:  # It has none if only the weights were read.
@@ -138,7 +141,7 @@ def past_of(shards: Sequence[Shard]) -> Past:
     """What the shards have seen of their stream, by which strays are judged."""
     if not shards:
         return Past()
-    cycles = np.concatenate([shard.evaluator.history().first_cycles for shard in shards])
+    cycles = np.concatenate([shard.evaluator.history.blocks().first_cycles for shard in shards])
     return Past(
         first=int(shards[0].spec.clock.cycle_start(cycles).min(initial=AFTER_ALL)),
         newest=int(max(shard.state["newest"].max() for shard in shards)),

@@ -3,24 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.durations import SECOND
-from fourier_beam.models.settings import COMPANIONS
-from fourier_beam.models.tasks.base import EVENTS, LABELLED, LOSS, OBSERVED, WEIGHT
+from fourier_beam.models.tasks.base import EVENTS, LABELLED, OBSERVED, WEIGHT
 from fourier_beam.operators.events import alarms
-from fourier_beam.operators.learning import insights
+from fourier_beam.operators.learning import breakdowns, insights, scores
 from fourier_beam.operators.learning.backtest import backtest
-from fourier_beam.operators.learning.metrics.cycles import area_under_curve
-from fourier_beam.operators.learning.metrics.gain import periodic_gain
-from fourier_beam.operators.learning.metrics.timeline import regroup
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
 _FEWEST_TO_WARN = 10  # Labels, or wild values.
+_PUBLISHED = (
+    "loss",
+    "predicted",
+    "calibration",
+)  # The timeline also has these as published.
 
 
 def iso(micros: int) -> str:
@@ -30,31 +28,6 @@ def iso(micros: int) -> str:
 def iso_seconds(micros: int) -> str:
     """As in 2024-01-09T12:00:00Z."""
     return iso(micros)[: len("2024-01-09T12:00:00")] + "Z"
-
-
-# Sums over the shards.
-
-
-class History(NamedTuple):
-    """A run's sums over all keys, by block of cycles."""
-
-    first_cycles: np.ndarray  # [blocks]
-    sums: np.ndarray  # [blocks, models, terms]
-
-
-def history(shards: Sequence[Shard]) -> History:
-    by_shard = [shard.evaluator.history() for shard in shards]
-    joined = regroup(
-        cycles=np.concatenate([blocks.first_cycles for blocks in by_shard]),
-        sums=np.concatenate([blocks.sums for blocks in by_shard]),
-        length=max(blocks.length for blocks in by_shard),
-    )
-    return History(joined.first_cycles, joined.sums)
-
-
-def summed(shards: Sequence[Shard], name: str) -> np.ndarray:
-    """The sum of an array of which each shard has one entry."""
-    return np.sum([shard.state[name][0] for shard in shards], axis=0)
 
 
 def _added_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
@@ -67,8 +40,6 @@ def _added_counts(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
 
 def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
     """All of summary.json that the shards know. docs/reference.md explains the entries."""
-    block_sums = history(shards).sums
-    models = _models(spec, shards, block_sums)
     rejected = _added_counts(shard.progress.rejected for shard in shards)
 
     summary: dict[str, Any] = _event_counts(shards)
@@ -84,14 +55,12 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         # Slot 0 belongs to no key.
         "keys": sum(len(shard.progress.keys) - 1 for shard in shards),
         "seconds_ahead": _seconds_ahead(spec, shards),
-        "loss_name": spec.objective.loss_name,
-        "metrics": models[spec.model],
-        "models": models,
-        "periodic_gain": _gain(spec, block_sums),
+        **scores.scores(spec, shards),
         "withheld": sum(shard.progress.withheld for shard in shards),
         **_alarms(shards),
         "feature_importance": insights.feature_importance(spec, shards),
-        **insights.segments(shards),
+        "segments": breakdowns.worst_segments(spec.objective, shards),
+        "new_and_known": breakdowns.new_and_known(shards),
         "timeline": _timeline(shards),
     }
     if spec.job_kind.has_series:
@@ -131,47 +100,6 @@ def _seconds_ahead(spec: Spec, shards: Sequence[Shard]) -> list[float]:
     return [least / SECOND, (least + spec.width) / SECOND]
 
 
-def _models(
-    spec: Spec, shards: Sequence[Shard], block_sums: np.ndarray
-) -> dict[str, dict[str, Any]]:
-    models = model_metrics(spec, block_sums.sum(axis=0), summed(shards, "scores/by_value"))
-    if spec.group:
-        for name, (groups, areas) in zip(models, summed(shards, "scores/groups"), strict=True):
-            models[name] |= group_figures(groups, areas)
-    return models
-
-
-def model_metrics(spec: Spec, sums: np.ndarray, by_value: np.ndarray) -> dict[str, dict[str, Any]]:
-    """The figures of as many of the scored models as the sums have.
-
-    `sums` are [models, terms], and `by_value` [models, CALIBRATION_TERMS, VALUE_BINS].
-    """
-    figures = spec.objective.metrics(sums.T)
-    if spec.objective.has_auc:
-        positives = by_value[:, OBSERVED]
-        negatives = by_value[:, WEIGHT] - positives
-        histograms = np.stack([negatives, positives], axis=1)
-        figures["auc"] = np.array([area_under_curve(histogram) for histogram in histograms])
-    return {
-        model: {name: insights.json_number(by_model[index]) for name, by_model in figures.items()}
-        for index, model in enumerate(spec.scored_models[: len(sums)])
-    }
-
-
-def group_figures(groups: float, areas: float) -> dict[str, Any]:
-    """From the number of groups that have both classes, and the sum of their AUCs."""
-    return {"group_auc": float(areas / groups) if groups else None, "groups": int(groups)}
-
-
-def _gain(spec: Spec, block_sums: np.ndarray) -> dict[str, Any]:
-    """It needs a baseline. The default model brings its own, and others take --compare online."""
-    baseline = COMPANIONS.get(spec.model, "online")
-    if baseline not in spec.scored_models[1:] or not spec.job_kind.has_harmonics:
-        return periodic_gain(np.empty(0), np.empty(0)) | {"baseline": None}
-    losses = dict(zip(spec.scored_models, block_sums[:, :, LOSS].T, strict=True))
-    return periodic_gain(losses[spec.model], losses[baseline]) | {"baseline": baseline}
-
-
 def _alarms(shards: Sequence[Shard]) -> dict[str, Any]:
     by_kind = _added_counts(shard.progress.alarms_by_kind for shard in shards)
     entries = [entry for shard in shards for entry in shard.progress.alarms]
@@ -184,24 +112,31 @@ def _alarms(shards: Sequence[Shard]) -> dict[str, Any]:
 
 
 def _timeline(shards: Sequence[Shard]) -> dict[str, list[Any]]:
-    hours = insights.last_hours(shards)
+    hours = breakdowns.last_hours(shards)
+    figures = hours.figures
+    if hours.published["labelled"].any():
+        figures = figures | {f"published_{name}": hours.published[name] for name in _PUBLISHED}
     timeline: dict[str, list[Any]] = {"start": [iso(start) for start in hours.starts.tolist()]}
-    for name, by_hour in hours.figures.items():
+    for name, by_hour in figures.items():
         timeline[name] = [insights.json_number(figure) for figure in by_hour]
     return timeline
 
 
 def wild_values(spec: Spec, shards: Sequence[Shard]) -> dict[str, int]:
     """By column, the number of values that were too far from its others to be learned."""
+    column_of_number = []
+    for name in spec.numeric_places:
+        column_of_number += [name] * spec.vectors.get(name, 1)
     columns_by_role = {
-        "features": sorted(spec.numeric or (), key=plain_name),
+        "features": column_of_number,
         "labels": [spec.target],
         "weights": [spec.weight or ""],
     }
     totals: Counter[str] = Counter()
     for shard in shards:
         for role, counts in shard.bank.set_aside().items():
-            totals.update(dict(zip(columns_by_role[role], counts.tolist(), strict=True)))
+            for column, count in zip(columns_by_role[role], counts.tolist(), strict=True):
+                totals[column] += count
     return {column: count for column, count in totals.items() if count > 0}
 
 
@@ -232,6 +167,25 @@ def wild_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     return (
         f"{counts[column]:,} values of {column} were far outside its range, and were not "
         "learned; if they are an error code, give it to --missing"
+    )
+
+
+def baseline_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
+    """About a --baseline column that has no prediction for a tenth of the labelled events."""
+    baselines = [shard.evaluator.baseline for shard in shards if shard.evaluator.baseline]
+    if not baselines:
+        return None
+    lacking = sum(baseline.lacking for baseline in baselines)
+    blocks = scores.blocks_of([baseline.comparison for baseline in baselines])
+    return lacking_baseline_warning(spec, lacking, compared=blocks.sums[:, 0, LABELLED].sum())
+
+
+def lacking_baseline_warning(spec: Spec, lacking: int, compared: float) -> str | None:
+    if lacking <= 0.1 * (lacking + compared):
+        return None
+    return (
+        f"--baseline: for {lacking:,} labelled events, {spec.baseline} is empty or is not "
+        f"{spec.objective.prediction_kind}, so they are not compared"
     )
 
 
@@ -268,7 +222,7 @@ def _only_positives_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     """About a binary task whose negatives seem to have no label at all."""
     if not spec.objective.has_auc:
         return None
-    sums = history(shards).sums[:, 0].sum(axis=0)  # Of the main model.
+    sums = scores.whole_run_sums(shards)[0]  # Of the main model.
     many_have_none = _FEWEST_TO_WARN <= sums[LABELLED] < 0.9 * sums[EVENTS]
     are_nearly_all_positive = sums[OBSERVED] >= 0.99 * sums[WEIGHT]
     if not (many_have_none and are_nearly_all_positive):

@@ -7,8 +7,9 @@ from fourier_beam.models.bank import Predicted
 from fourier_beam.models.features.plan import inverse
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import LEARNED
-from fourier_beam.operators.learning.batches import MicroBatches
+from fourier_beam.operators.learning.batches import Made, MicroBatches
 from fourier_beam.operators.learning.chunks import Outputs
+from fourier_beam.operators.learning.metrics.evaluator import Evaluated
 from fourier_beam.operators.learning.metrics.scored import Pool
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.scoring.predictions import label_table, prediction_table
@@ -26,7 +27,9 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
         shard.progress.count_withheld(len(batches.plan.event) - len(plan.event))
 
     predicted = shard.bank.run(batches.features, plan, batches.saved)
-    batches.save_predictions(predicted.values)
+    running_mean = shard.evaluator.running_mean.run(plan, batches.pool.weight)
+    made = Made(predicted.values, predicted.versions, running_mean)
+    batches.save_predictions(made)
     shard.buffer.planner.keep_waiting(batches)
 
     unseen = shard.bank.unseen(batches.saved)
@@ -34,25 +37,22 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
     if shard.guard is not None:
         event_alarms = shard.guard.after(batches, unseen, key_names)
 
-    metrics = _evaluate(shard, batches, predicted, unseen)
+    evaluated = _evaluate(shard, batches, made, unseen)
     return Outputs(
         predictions=_predictions(shard, batches, predicted),
-        metrics=metrics,
+        metrics=evaluated.metrics,
         labels=_joined_labels(shard, batches),
-        alarms=_together(label_alarms, event_alarms),
+        alarms=_together(label_alarms, event_alarms, evaluated.alarms),
     )
 
 
-def _evaluate(
-    shard: Shard, batches: MicroBatches, predicted: Predicted, unseen: np.ndarray
-) -> pa.Table | None:
-    """Score the predictions. Returns the metrics of any cycles that have ended."""
+def _evaluate(shard: Shard, batches: MicroBatches, made: Made, unseen: np.ndarray) -> Evaluated:
     pool = Pool(
         events=batches.pool, new=batches.events, categories=batches.categories, unseen=unseen
     )
-    metrics = shard.evaluator.add(batches.scored(predicted.values), pool, shard.progress.keys)
+    evaluated = shard.evaluator.add(batches.scored(made), pool, shard.progress.keys)
     shard.evaluator.sample.offer(batches.events.only(LEARNED))
-    return metrics
+    return evaluated
 
 
 def _predictions(shard: Shard, batches: MicroBatches, predicted: Predicted) -> pa.Table:

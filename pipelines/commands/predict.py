@@ -14,8 +14,10 @@ from fourier_beam.operators.checkpoints.encoding import require_fit
 from fourier_beam.operators.checkpoints.store import Store
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.formats.reader import Reader
+from fourier_beam.operators.learning.metrics.baseline import task_for_one_value
 from fourier_beam.operators.learning.metrics.holdout import Holdout
-from fourier_beam.operators.learning.summary import group_figures, model_metrics
+from fourier_beam.operators.learning.scores import figures_of, gain_entry, group_figures
+from fourier_beam.operators.learning.summary import lacking_baseline_warning
 from fourier_beam.operators.scoring.scorer import no_model_warning, scorer_of
 from fourier_beam.operators.sinks.job_file import SUMMARY_FILE
 from fourier_beam.operators.sinks.parts import Part, part_name
@@ -71,19 +73,63 @@ class _ScoreFile(beam.DoFn):
         yield from ((_SUMS + name, sums) for name, sums in holdout.sums().items())
 
 
-def _write_summary(counts: dict[str, Any], path: str, spec: Spec) -> None:
-    reasons = Counter(counts)
-    sums, by_value, groups = (reasons.pop(_SUMS + n) for n in ("sums", "by_value", "groups"))
-    predicted, no_model = reasons.pop(_SCORED, 0), reasons.pop(_NO_MODEL, 0)
-    summary = {"events": predicted + reasons.total(), "predicted": predicted, "learned": 0}
-    summary |= {"skipped": 0, "rejected": reasons.total(), "late": 0, "no_model": no_model}
-    by_reason = {"rejected_by_reason": dict(reasons.most_common())}
-    metrics = model_metrics(spec, np.array([sums]), np.array([by_value]))[spec.model]
-    metrics |= group_figures(*np.array(groups)) if spec.group else {}
-    scores = (
-        {"loss_name": spec.objective.loss_name, "metrics": metrics} if metrics["labelled"] else {}
+def _write_summary(totals: dict[str, Any], path: str, spec: Spec) -> None:
+    sums = {
+        name.removeprefix(_SUMS): total for name, total in totals.items() if name.startswith(_SUMS)
+    }
+    reasons = Counter({name: total for name, total in totals.items() if not name.startswith(_SUMS)})
+    predicted = reasons.pop(_SCORED, 0)
+    no_model = reasons.pop(_NO_MODEL, 0)
+    summary = {
+        "events": predicted + reasons.total(),
+        "predicted": predicted,
+        "learned": 0,
+        "skipped": 0,
+        "rejected": reasons.total(),
+        "late": 0,
+        "no_model": no_model,
+        "rejected_by_reason": dict(reasons.most_common()),
+    }
+    Output(path).write_json(
+        SUMMARY_FILE, summary | _scores(spec, sums) | {"settings": spec.to_dict()}
     )
-    Output(path).write_json(SUMMARY_FILE, summary | by_reason | scores)
+
+
+def _scores(spec: Spec, sums: dict[str, np.ndarray]) -> dict[str, Any]:
+    """From `Holdout.sums`. There are none unless some rows have labels."""
+    (metrics,) = figures_of(spec.objective, sums["sums"], sums["by_value"])
+    if not metrics["labelled"]:
+        return {}
+    if spec.group:
+        metrics |= group_figures(*sums["groups"])
+    scores = {"loss_name": spec.objective.loss_name, "metrics": metrics}
+    if spec.baseline:
+        one_block = sums["baseline_sums"][None]
+        gain = gain_entry(task_for_one_value(spec), one_block, sums["baseline_by_value"])
+        lacking = metrics["labelled"] - gain["model"]["labelled"]
+        scores["gains"] = {"baseline": gain | {"column": spec.baseline, "lacking": lacking}}
+    return scores
+
+
+def _show_scores(spec: Spec, summary: dict[str, Any]) -> None:
+    metrics = summary["metrics"]
+    print(f"On the {metrics['labelled']:,} rows with a label: {_in_words(spec, metrics)}")
+    if not spec.baseline:
+        return
+    gain = summary["gains"]["baseline"]
+    compared = gain["model"]["labelled"]
+    if warning := lacking_baseline_warning(spec, gain["lacking"], compared):
+        log.warning("%s", warning)
+    if compared:
+        print(f"On the {compared:,} of them that have {spec.baseline}:")
+        print(f"  the model: {_in_words(spec, gain['model'])}")
+        print(f"  {spec.baseline}: {_in_words(spec, gain['rival'])}")
+
+
+def _in_words(spec: Spec, figures: dict[str, Any]) -> str:
+    titles = words.labels(spec)
+    shown = [(titles[name], value) for name, value in figures.items() if name in titles]
+    return ", ".join(f"{title} {value:.4g}" for title, value in shown if value is not None)
 
 
 def main(arguments: Namespace, beam_flags: list[str]) -> None:
@@ -124,8 +170,6 @@ def main(arguments: Namespace, beam_flags: list[str]) -> None:
         log.warning("%s", terminal.some_rejected(summary["rejected"], summary, unreadable_time))
     if summary["no_model"]:
         log.warning("%s", no_model_warning(spec, summary["no_model"]))
-    if metrics := summary.get("metrics"):
-        shown = [(title, metrics.get(name)) for name, title in words.labels(spec).items()]
-        figures = ", ".join(f"{title} {value:.4g}" for title, value in shown if value is not None)
-        print(f"On the {metrics['labelled']:,} rows with a label: {figures}")
+    if "metrics" in summary:
+        _show_scores(spec, summary)
     print(f"{summary['predicted']:,} predictions are in {output.path}/predictions")

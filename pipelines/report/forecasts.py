@@ -15,8 +15,8 @@ from fourier_beam.models.forecasting.fused.scores import TRACED_SERIES
 from fourier_beam.operators.learning import forecasts
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.metrics import days
+from fourier_beam.operators.learning.scores import summed
 from fourier_beam.operators.learning.shard import Shard
-from fourier_beam.operators.learning.summary import summed
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.report.charts import COLOURS, GREY, Chart, Series, Ticks
 from fourier_beam.pipelines.report.figures import MONTHS

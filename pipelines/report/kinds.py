@@ -10,8 +10,9 @@ from typing import Any
 from fourier_beam.models.cycles.durations import DAY, SECOND, YEAR
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report import figures, forecasts, words
+from fourier_beam.pipelines.report import figures, findings, forecasts, words
 from fourier_beam.pipelines.report.charts import Chart
+from fourier_beam.pipelines.report.findings import Finding
 from fourier_beam.pipelines.report.shapes import period_shapes
 
 
@@ -26,12 +27,8 @@ class Presentation(ABC):
         self.summary = summary
 
     @abstractmethod
-    def has_baseline(self) -> bool:
-        """Whether the run scored anything that the verdict can compare the model with."""
-
-    @abstractmethod
-    def verdict(self) -> str:
-        """How the model did against its baseline."""
+    def findings(self) -> list[Finding]:
+        """How the model did against its rivals, with the most telling first."""
 
     @abstractmethod
     def scope(self) -> str:
@@ -47,15 +44,18 @@ class Presentation(ABC):
 
 
 class EventsPresentation(Presentation):
-    """Its baseline is the same model without time."""
+    """Its rivals are the running mean, --baseline, and the same model without time."""
 
     activity = "Predicting"
 
-    def has_baseline(self) -> bool:
-        return bool(self.summary["periodic_gain"]["baseline"])
-
-    def verdict(self) -> str:
-        return words.cycle_verdict(self.spec, self.summary)
+    def findings(self) -> list[Finding]:
+        found = findings.of_rivals(self.spec, self.summary)
+        found += findings.of_published(self.spec, self.summary)
+        gain = self.summary["periodic_gain"]
+        if gain["baseline"]:
+            verdict = words.cycle_verdict(self.spec, self.summary)
+            found.append(Finding("verdict", verdict, findings.tone_of(gain["verdict"])))
+        return found
 
     def scope(self) -> str:
         nearest, furthest = self.summary["seconds_ahead"]
@@ -64,21 +64,34 @@ class EventsPresentation(Presentation):
         else:
             reach = f"at most {words.span(furthest)}"
         average = ", on average" if self.spec.label_time else ""
-        advice = ""
-        if nearest < DAY / SECOND:
-            advice = ": to score a day-ahead use, run again with --label-delay 24h or --horizon 24h"
-        return (
+        advice = self._day_ahead_advice() if nearest < DAY / SECOND else ""
+        scope = (
             f"These scores are for predictions {reach} ahead of the newest labels{average}. "
             f"Predictions further ahead will be worse{advice}."
         )
+        if not self.summary["periodic_gain"]["baseline"]:
+            scope += " A verdict on the cycle needs --model default, or --compare online."
+        return scope
+
+    def _day_ahead_advice(self) -> str:
+        """It names only flags that this run could take."""
+        spec = self.spec
+        if spec.label_time or spec.joins:  # Their labels bring their own times.
+            return ""
+        advice = ": to score a day-ahead use, run again with --label-delay 24h"
+        if spec.objective.scales_labels:
+            advice += ", or forecast with --horizon 24h"
+        return advice
 
     def charts(self) -> list[Chart]:
         spec = self.spec
         shapes = period_shapes(spec, self.shards)
         charts = [
+            *figures.gain_over_time(spec, self.shards),
             figures.loss_over_time(spec, self.shards),
-            figures.calibration(spec, self.shards, self.summary["metrics"]),
-            *figures.timeline(spec, self.summary),
+            figures.calibration(spec, self.shards, self.summary["after_warm_up"][spec.model]),
+            *figures.recent_loss(spec, self.summary),
+            *figures.recent_means(spec, self.summary),
         ]
         charts += [figures.shape(spec, shape) for shape in shapes]
         for shape in shapes:
@@ -91,14 +104,15 @@ class EventsPresentation(Presentation):
 
 
 class ForecastPresentation(Presentation):
-    """Its baseline is each series' value one season earlier."""
+    """Its rivals are each series' value one season earlier, and --baseline."""
 
     activity = "Forecasting"
 
-    def has_baseline(self) -> bool:
-        return True
+    def findings(self) -> list[Finding]:
+        last_season = Finding("verdict", self._verdict(), "neutral")
+        return [*findings.of_rivals(self.spec, self.summary), last_season]
 
-    def verdict(self) -> str:
+    def _verdict(self) -> str:
         scores = self.summary["forecast"]
         if not (scores["labelled"] and scores["last_season_rmse"]):
             return f"There is too little data to score a forecast {self.spec.horizon} ahead."
@@ -129,8 +143,8 @@ class ForecastPresentation(Presentation):
         if self.summary["forecast"]["labelled"]:
             charts += forecasts.lead_charts(spec, self.summary)
         charts.append(figures.loss_over_time(spec, self.shards))
-        # The timeline's first chart, of the recent loss, is left out.
-        charts += figures.timeline(spec, self.summary)[1:]
+        charts += figures.gain_over_time(spec, self.shards)
+        charts += figures.recent_means(spec, self.summary)
         for shape in period_shapes(spec, self.shards):
             if shape.length != YEAR:  # The year has a chart of its own, by week.
                 charts.append(figures.shape(spec, shape))

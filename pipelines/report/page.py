@@ -2,29 +2,37 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
-from fourier_beam.operators.events.alarms import sentence
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report import charts, words
+from fourier_beam.pipelines.report import charts, findings, words
+from fourier_beam.pipelines.report.incidents import incidents_of
 from fourier_beam.pipelines.report.kinds import presentation_of
+
+
+class _ScoreTable(NamedTuple):
+    name: str  # Its id on the page.
+    note: str
+    titles: dict[str, str]  # Of the columns, by the names of their metrics.
+    rows: list[tuple[str, dict[str, Any]]]  # Who predicted, and the figures.
 
 
 def render(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> str:
     presentation = presentation_of(spec, shards, summary)
-    has_scores = summary["metrics"]["labelled"]
+    has_scores = summary["after_warm_up"][spec.model]["labelled"]
     return _template().render(
         spec=spec,
         summary=summary,
         activity=presentation.activity,
-        verdict=presentation.verdict(),
+        findings=presentation.findings(),
         scope=presentation.scope(),
-        columns=_metric_titles(spec, summary),
+        warm_up=findings.warm_up_note(spec, summary),
+        score_tables=_score_tables(spec, summary),
         charts=presentation.charts() if has_scores else [],
-        alarms=_alarm_rows(spec, summary),
+        incidents=_incident_rows(spec, summary),
         number=words.number,
         box=charts,
         **presentation.series_tables(),
@@ -42,21 +50,49 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html.jinja")
 
 
-def _metric_titles(spec: Spec, summary: dict[str, Any]) -> dict[str, str]:
-    """The columns of the table of models, by the names of their metrics."""
+def _score_tables(spec: Spec, summary: dict[str, Any]) -> list[_ScoreTable]:
+    """The rows of one table are scored on the same events."""
+    rows = list(summary["after_warm_up"].items())
+    labelled = summary["after_warm_up"][spec.model]["labelled"]
+    constant = summary["gains"].get("running_mean")
+    # A run that an earlier release began has compared only its later events.
+    if constant and constant["rival"]["labelled"] == labelled:
+        rows.append(("running mean", constant["rival"]))
+    tables = [_score_table(spec, "models", "", rows)]
+
+    baseline = summary["gains"].get("baseline")
+    if baseline and baseline["rival"]["labelled"]:
+        events = words.counted(baseline["rival"]["labelled"], "labelled event")
+        rows = [(spec.model, baseline["model"]), (baseline["column"], baseline["rival"])]
+        note = f"On the {events} with a {baseline['column']}:"
+        tables.append(_score_table(spec, "baseline-scores", note, rows))
+
+    if published := summary["published"]:
+        events = words.counted(published["labelled"], "labelled event")
+        rows = [("as published", published), ("in order", published["in_order"])]
+        note = f"On the {events} that were predicted on arrival, the warm-up included:"
+        tables.append(_score_table(spec, "published-scores", note, rows))
+    return tables
+
+
+def _score_table(
+    spec: Spec, name: str, note: str, rows: list[tuple[str, dict[str, Any]]]
+) -> _ScoreTable:
+    """It has the metrics of its first row."""
     labels = words.labels(spec)
+    _, first_figures = rows[0]
     titles = {}
-    for name in summary["metrics"]:
-        if name.startswith("coverage"):
-            titles[name] = name.replace("coverage_q", "Coverage of ")
-        elif name in labels and name != "mse":  # RMSE says the same.
-            titles[name] = labels[name]
-    return titles
+    for metric in first_figures:
+        if metric.startswith("coverage"):
+            titles[metric] = metric.replace("coverage_q", "Coverage of ")
+        elif metric in labels and metric != "mse":  # RMSE says the same.
+            titles[metric] = labels[metric]
+    return _ScoreTable(name, note, titles, rows)
 
 
-def _alarm_rows(spec: Spec, summary: dict[str, Any]) -> list[tuple[str, str]]:
-    """Each alarm's time and sentence, newest first."""
+def _incident_rows(spec: Spec, summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """Each incident's time and words, newest first."""
     return [
-        (words.local_time(spec, alarm["start"]), sentence(alarm))
-        for alarm in reversed(summary["alarms"])
+        (words.local_time(spec, incident.start), incident.text)
+        for incident in reversed(incidents_of(summary))
     ]

@@ -67,22 +67,22 @@ def last_season(summary: dict[str, Any]) -> str:
 def cycle_verdict(spec: Spec, summary: dict[str, Any]) -> str:
     """Whether the cycle helps a run on events, by its loss against that of a model without time."""
     gain = summary["periodic_gain"]
-    if not gain["baseline"]:
-        return "No verdict on the cycle: that needs --model default, or --compare online."
     if gain["interval"] is None:
         return "There is too little data to tell whether the cycle helps: few cycles have labels."
-    if gain["gain"] >= 0:
-        direction = "lower"
-        low, high = sorted(gain["interval"])
-    else:
-        direction = "higher"
-        low, high = sorted(-bound for bound in gain["interval"])
-    opening = _opening(gain["verdict"], largest_effect=max(-low, high))
+    opening = _opening(gain["verdict"], largest_effect=max(map(abs, gain["interval"])))
+    return f"{opening}: {spec.objective.loss_title} is {change(gain, 'without time')}."
+
+
+def change(gain: dict[str, Any], other: str) -> str:
+    """A gain of summary.json, as in "3.1% lower than `other` (95% interval 2.0% to 4.2%)"."""
+    is_lower = gain["gain"] >= 0
+    comparison = f"{'lower' if is_lower else 'higher'} than {other}"
+    if gain["interval"] is None:
+        return f"{abs(gain['gain']):,.1%} {comparison}"
+    low, high = sorted(bound if is_lower else -bound for bound in gain["interval"])
     digits = _digits_that_part(low, high)
-    return (
-        f"{opening}: {spec.objective.loss_title} is {abs(gain['gain']):.{digits}%} {direction} "
-        f"than without time (95% interval {low:.{digits}%} to {high:.{digits}%})."
-    )
+    interval = f"95% interval {low:,.{digits}%} to {high:,.{digits}%}"
+    return f"{abs(gain['gain']):,.{digits}%} {comparison} ({interval})"
 
 
 def _opening(verdict: str, largest_effect: float) -> str:

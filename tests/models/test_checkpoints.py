@@ -96,7 +96,8 @@ def test_an_edited_header_is_refused_or_goes_on(part, place, value):
     before, (frame, labels) = shard.progress.predicted, split(events(50, 1, start="2024-03-07"))
     parser = Parser(shard.spec)
     later, rejected = parser.parse(pa.table(frame.assign(id=frame.id + 1000)))
-    if rejected:  # The edit has named another column.
+    # The edit has named another column, or has sent the events to shards that are not opened here.
+    if rejected or shard.spec.shard_count > 1:
         assert part == "settings"
         return
     known = parse_labels(parser, pa.table(labels.assign(id=labels.id + 1000)))[0]

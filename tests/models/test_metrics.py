@@ -43,7 +43,7 @@ def test_regression_metrics_are_weighted():
 def test_the_history_stays_bounded_over_many_cycles():
     learner = Learner(spec(period="10m", micro_batch="5m"))
     learner.learn(FRAME)
-    assert 200 <= len(learner._driver.shards[0].evaluator.history().first_cycles) <= 400
+    assert 200 <= len(learner._driver.shards[0].evaluator.history.blocks().first_cycles) <= 400
     assert learner.summary()["metrics"]["events"] == len(FRAME)
 
 

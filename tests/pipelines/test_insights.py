@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 
-from tests.helpers import events
+from fourier_beam import Learner
+from tests.helpers import TASKS, events, spec
 
 FRAME = events(6000, days=10).dropna(subset="y")
 
@@ -34,10 +36,47 @@ def test_the_worst_segment_comes_first_and_new_categories_stand_apart(run):
     worst, *_ = segments = results.summary["segments"]
     assert (worst["column"], worst["value"]) == ("c", "e")
     assert worst["loss"] == pytest.approx(log_loss(results.predictions.query("c == 'e'")), rel=0.03)
-    assert [row["loss"] for row in segments] == sorted((r["loss"] for r in segments), reverse=True)
+    assert worst["excess_loss"] > 0 > segments[-1]["excess_loss"]
     by_age = {(r["column"], r["value"]): r["labelled"] for r in results.summary["new_and_known"]}
     assert by_age["shop", "new"] == pytest.approx(is_new.sum(), abs=40)
-    assert by_age["shop", "new"] + by_age["shop", "known"] == len(frame)
+    warm_up = results.summary["warm_up"]["labelled"]
+    assert by_age["shop", "new"] + by_age["shop", "known"] == len(frame) - warm_up
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_segment_is_judged_against_its_own_best_constant(task):
+    frame = events(6000, days=10).assign(c=lambda rows: rows.c.str.upper())
+    learner = Learner(spec(keep="c", **TASKS[task]))
+    rows = learner.learn(frame).dropna(subset="label").query("model_version > 0")
+    segments = learner.summary()["segments"]
+    assert {segment["value"] for segment in segments} == set("ABCDE")
+    for segment in segments:
+        labels = rows.label[rows.c == segment["value"]]
+        expected = best_constant_loss(task, labels)
+        assert segment["loss"] - segment["excess_loss"] == pytest.approx(expected, rel=0.04)
+
+
+def best_constant_loss(task, labels):
+    if task in ("binary", "multiclass"):
+        return stats.entropy(labels.value_counts())
+    if task == "count":
+        return 2 * special.rel_entr(labels, labels.mean()).mean()
+    if task == "regression":
+        return labels.var(ddof=0)
+    errors = {level: labels - labels.quantile(level) for level in (0.1, 0.5, 0.9)}
+    return np.mean([np.maximum(q * error, (q - 1) * error).mean() for q, error in errors.items()])
+
+
+def test_the_most_clicked_segment_is_not_the_worst_for_that():
+    rng, frame = np.random.default_rng(0), events(20_000, days=10)
+    # `a` is clicked most, and x tells when. The clicks on `e` are few, but x misleads about them.
+    rates = np.select([frame.c == "a", frame.c == "e"], [0.5, 0.05], 0.1)
+    rates = np.where(frame.c == "e", rates, rates * (1 + 0.8 * np.tanh(frame.x.fillna(0))))
+    learner = Learner(spec(model="linear"))
+    learner.learn(frame.assign(y=rng.random(len(frame)) < rates))
+    segments = learner.summary()["segments"]
+    assert max(segments, key=lambda row: row["loss"])["value"] == "a"
+    assert (segments[0]["value"], segments[-1]["value"]) == ("e", "a")
 
 
 def test_the_timeline_has_each_hour(run):

@@ -2,10 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import FLAGS, TASKS, events, flags
+from fourier_beam import Learner
+from fourier_beam.pipelines.report.shapes import period_shapes
+from tests.helpers import FLAGS, TASKS, events, flags, spec
 from tests.operators.test_guard import flipped
 from tests.panels import FORECASTING, panel
 from tests.servers.fixtures import need
@@ -47,15 +50,16 @@ def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
     assert page.inner_text("#verdict").startswith(f"The cycle helps: log loss is {gain:.1%} lower")
     assert "3h to 4h ahead" in page.inner_text("#horizon")
     assert page.locator("figure h2").all_inner_texts() == [
+        "Gain over time",
         "Log loss over time",
         "Calibration",
-        "Loss of late",
-        "The mean of y of late",
+        "Recent log loss",
+        "Recent mean of y",
         "The shape of the day",
         "The shape of the week",
         "Energy per harmonic",
     ]
-    assert page.locator(".legend").first.locator("span").all_inner_texts() == [
+    assert page.locator(".legend").nth(1).locator("span").all_inner_texts() == [
         "default",
         "online",
         "calendar",
@@ -64,7 +68,7 @@ def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
     assert page.locator("#rejected td").all_inner_texts() == ["w is a negative weight", "7"]
 
     # The stream's logit is a sine of the day, which peaks at 06:00.
-    learned = page.locator("figure").nth(4).locator(".series path").last
+    learned = page.locator("figure").nth(5).locator(".series path").last
     peak = learned.evaluate(
         """path => {
             const at = n => path.getPointAtLength(n / 199 * path.getTotalLength());
@@ -74,7 +78,7 @@ def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
         }"""
     )
     assert peak == pytest.approx(6, abs=2)
-    bars = page.locator("figure").nth(6).locator(".series").last.locator("path")
+    bars = page.locator("figure").nth(7).locator(".series").last.locator("path")
     heights = bars.evaluate_all("bars => bars.map(bar => bar.getBBox().height)")
     assert heights[0] > 10 * max(heights[1:])
 
@@ -82,7 +86,7 @@ def test_it_shows_the_verdict_the_charts_and_the_rejected_rows(run, show):
 def test_an_alarm_is_listed_and_marked_at_its_hour(run, show):
     page = show(run(flipped(), "--micro-batch", "15m").folder)
     assert "2024-01-09 12:00\tthe rate of y is" in page.inner_text("#alarms")
-    chart = page.locator("figure").nth(2)
+    chart = page.locator("figure").nth(3)
     mark, line = (chart.locator(name).first.bounding_box() for name in (".alarm", ".series"))
     assert (mark["x"] - line["x"]) / line["width"] == pytest.approx(0.85, abs=0.02)
     assert page.locator("#importance tr").count() == 2
@@ -93,10 +97,37 @@ def test_every_task_is_drawn_and_fits_a_phone(run, show, task):
     page = show(run(FRAME, *flags(TASKS[task]), "--key", "shop").folder)
     page.set_viewport_size({"width": 380, "height": 700})
     sizes = page.locator(".series").evaluate_all("all => all.map(one => one.getBBox().width)")
-    assert len(sizes) == 15
+    assert len(sizes) == 17
     assert min(sizes) > 100
     assert "nan" not in page.content().lower()
+    assert page.locator(".finding").first.inner_text().startswith("The model beats a constant")
+    # It advises only flags that the task takes.
+    assert ("--horizon" in page.inner_text("#horizon")) == (task not in ("binary", "multiclass"))
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_it_leads_with_the_rivals_and_says_when_one_wins(run, show):
+    noise = np.random.default_rng(0).random(len(FRAME)) < 0.3
+    frame = FRAME.assign(y=noise, c=FRAME.id.map("Ad{}".format), live=np.where(noise, 0.9, 0.1))
+    overfitting = ("--model", "fmlp", "--learning-rate", "1", "--categorical", "shop")
+    results = run(frame.assign(shop=FRAME.shop.str.title()), "--baseline", "live", *overfitting)
+    page = show(results.folder)
+    first, second = page.locator(".finding.bad").all_inner_texts()
+    assert first.startswith("The model loses to live: log loss is")
+    assert second.startswith("The model loses to a constant: log loss is")
+    assert f"{first}\n{second}" in results.out
+    assert page.locator("#baseline-scores tr").last.inner_text().startswith("live\t0.1054")
+    assert "North" in page.inner_text("#segments")
+
+
+def test_the_learned_shape_lies_at_the_level_of_the_labels():
+    frame = events(6000, days=12)
+    # The rate falls at the end, and the newest model with it.
+    frame["y"] = frame.y.mask(frame.id > 4500, 0)
+    learner = Learner(spec())
+    learner.learn(frame)
+    day, _ = period_shapes(learner.spec, learner._driver.shards)
+    assert day.learned.mean() == pytest.approx(day.observed.mean(), rel=0.03)
 
 
 def test_names_and_values_stay_text(run, show):

@@ -31,14 +31,22 @@ class _Arrays(NamedTuple):
 class OpenCycles:
     """A late event counts towards its key's open cycle, since its own has been written.
 
-    `ranked_models` is the number of models if the task has an AUC, and zero otherwise.
+    `ranked_models` is the number of models if they are to have an AUC, and zero otherwise.
+    `prefix` begins the names of the arrays, which then start blank where a checkpoint lacks them.
     """
 
-    def __init__(self, state: State, models: int, terms: int, ranked_models: int) -> None:
+    def __init__(
+        self, state: State, models: int, terms: int, ranked_models: int = 0, prefix: str = ""
+    ) -> None:
         self._state = state
-        state.declare("scores/cycle", "slot", Role.STREAM, np.array(BEFORE_ALL))
-        state.declare("scores/sums", "slot", Role.STREAM, np.zeros((models, terms)))
-        state.declare("scores/counts", "slot", Role.STREAM, np.zeros((ranked_models, 2, _AUC_BINS)))
+        self._names = [(prefix or "scores/") + name for name in ("cycle", "sums", "counts")]
+        blanks = _Arrays(
+            cycle=np.array(BEFORE_ALL),
+            sums=np.zeros((models, terms)),
+            histograms=np.zeros((ranked_models, 2, _AUC_BINS)),
+        )
+        for name, blank in zip(self._names, blanks, strict=True):
+            state.declare(name, "slot", Role.STREAM, blank, optional=bool(prefix))
 
     def add(
         self,
@@ -46,12 +54,14 @@ class OpenCycles:
         cycles: np.ndarray,
         terms: np.ndarray,
         labels: np.ndarray,
-        value_bins: np.ndarray,
+        value_bins: np.ndarray | None = None,
     ) -> CycleSums:
         """Add B events, which are grouped by slot. Returns the cycles that they close.
 
-        `terms` are [models, terms, B], and `value_bins` [ranked models, B].
+        `terms` are [models, terms, B], and `value_bins` [ranked models, B] if there are any.
         """
+        if value_bins is None:
+            value_bins = np.empty((0, len(slots)), np.int64)
         classes = (labels == 1).astype(np.int8)
         auc_bins = value_bins // (VALUE_BINS // _AUC_BINS)
         return CycleSums(*_accumulate(self._arrays(), slots, cycles, terms, classes, auc_bins))
@@ -69,12 +79,13 @@ class OpenCycles:
         auc = [list(map(area_under_curve, arrays.histograms[slot])) for slot in slots]
         return CycleSums(slots, arrays.cycle[slots], arrays.sums[slots], np.array(auc))
 
+    def start_as(self, other: "OpenCycles") -> None:
+        """Take over the sums of another, which has the same models and terms."""
+        self._arrays().cycle[:] = other._arrays().cycle
+        self._arrays().sums[:] = other._arrays().sums
+
     def _arrays(self) -> _Arrays:
-        return _Arrays(
-            cycle=self._state["scores/cycle"],
-            sums=self._state["scores/sums"],
-            histograms=self._state["scores/counts"],
-        )
+        return _Arrays(*(self._state[name] for name in self._names))
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""The verdict: does the model with time beat the same learner without it?"""
+"""Does one series of predictions beat another? The share of the loss saved, and a verdict."""
 
 from typing import Any
 
@@ -9,34 +9,43 @@ _MOST_STRETCHES = 20
 _FEWEST_STRETCHES = 5
 _UPPER_QUANTILE = 0.975  # Of a two-sided interval of 95%.
 # Harmonics also give a learner more ways to follow drift. Gains below this come without any cycle.
-_SMALLEST_GAIN = 0.002
+_SMALLEST_PERIODIC_GAIN = 0.002
+NO_EVIDENCE = "no evidence"
 
 
 def periodic_gain(with_time: np.ndarray, without: np.ndarray) -> dict[str, Any]:
-    """The share of the loss that time saves, with an interval and a verdict.
+    """As `gain_over`, for a model and the same learner without time. Time "helps" or "hurts"."""
+    gain = gain_over(with_time, without, smallest=_SMALLEST_PERIODIC_GAIN)
+    verdicts = {"better": "helps", "worse": "hurts", NO_EVIDENCE: NO_EVIDENCE}
+    return gain | {"verdict": verdicts[gain["verdict"]]}
 
-    The arguments are the two models' losses, summed over each block of cycles in time order.
+
+def gain_over(ours: np.ndarray, theirs: np.ndarray, smallest: float = 0.0) -> dict[str, Any]:
+    """The share of their loss that ours saves, its `interval`, and if ours is "better" or "worse".
+
+    The arguments are the two losses, summed over each block of time, in order. A verdict needs an
+    interval that is further from zero than `smallest`.
 
     Neighbouring events share weather, outages and the model's own errors, so they are not
     independent. The interval is by batch means: long stretches of time count as one draw each.
     """
-    has_labels = without > 0
-    with_time = with_time[has_labels]
-    without = without[has_labels]
-    stretches = min(_MOST_STRETCHES, len(without))
-    if not stretches:
-        return {"verdict": "no evidence", "gain": None, "interval": None}
-    gain = float(1 - with_time.sum() / without.sum())
+    has_loss = (ours > 0) | (theirs > 0)
+    ours = ours[has_loss]
+    theirs = theirs[has_loss]
+    if not theirs.any():  # There is no share of nothing.
+        return {"verdict": "worse" if ours.any() else NO_EVIDENCE, "gain": None, "interval": None}
+    gain = float(1 - ours.sum() / theirs.sum())
+    stretches = min(_MOST_STRETCHES, len(theirs))
     if stretches < _FEWEST_STRETCHES:
-        return {"verdict": "no evidence", "gain": gain, "interval": None}
+        return {"verdict": NO_EVIDENCE, "gain": gain, "interval": None}
 
     # The gain is a ratio of sums, so its error is that of these residuals, which add up to zero.
-    residuals = (1 - gain) * without - with_time
+    residuals = (1 - gain) * theirs - ours
     by_stretch = np.array([part.sum() for part in np.array_split(residuals, stretches)])
     student_t = stdtrit(stretches - 1, _UPPER_QUANTILE)
-    margin = float(student_t * by_stretch.std(ddof=1) * np.sqrt(stretches) / without.sum())
+    margin = float(student_t * by_stretch.std(ddof=1) * np.sqrt(stretches) / theirs.sum())
 
-    verdict = "no evidence"
-    if abs(gain) - margin > _SMALLEST_GAIN:
-        verdict = "helps" if gain > 0 else "hurts"
+    verdict = NO_EVIDENCE
+    if abs(gain) - margin > smallest:
+        verdict = "better" if gain > 0 else "worse"
     return {"verdict": verdict, "gain": gain, "interval": [gain - margin, gain + margin]}

@@ -1,4 +1,4 @@
-"""The main model's last four weeks, hour by hour: fine enough to show one bad hour."""
+"""The last four weeks, hour by hour: fine enough to show one bad hour."""
 
 from typing import NamedTuple
 
@@ -20,20 +20,26 @@ class HourSums(NamedTuple):
     sums: np.ndarray  # [hours, BRIEF]
 
 
+def hour_length(spec: Problem) -> int:
+    """An "hour" is a 24th of a cycle that is under a day, and never less than a micro-batch."""
+    return max(min(spec.cycle_length // _HOURS_IN_CYCLE, HOUR), spec.width)
+
+
 class Hours:
     """A ring of sums, in which hour n has the place n modulo KEPT_HOURS.
 
-    An "hour" lasts `length` microseconds. That is a 24th of the cycle if the cycle is under a day,
-    and never less than a micro-batch.
+    An hour lasts `length` microseconds. `prefix` begins the names of the arrays.
     """
 
-    def __init__(self, spec: Problem, state: State) -> None:
+    def __init__(self, spec: Problem, state: State, prefix: str = "scores/") -> None:
         self._state = state
-        self.length = max(min(spec.cycle_length // _HOURS_IN_CYCLE, HOUR), spec.width)
-        numbers = np.full(KEPT_HOURS, BEFORE_ALL)
-        sums = np.zeros((KEPT_HOURS, len(BRIEF)))
-        state.declare("scores/hour_numbers", "shard", Role.STREAM, numbers, optional=True)
-        state.declare("scores/hours", "shard", Role.STREAM, sums, optional=True)
+        self.length = hour_length(spec)
+        self._names = [f"{prefix}hour_numbers", f"{prefix}hours"]
+        blanks = HourSums(
+            numbers=np.full(KEPT_HOURS, BEFORE_ALL), sums=np.zeros((KEPT_HOURS, len(BRIEF)))
+        )
+        for name, blank in zip(self._names, blanks, strict=True):
+            state.declare(name, "shard", Role.STREAM, blank, optional=True)
 
     def add(self, times: np.ndarray, terms: np.ndarray) -> None:
         """`terms` are [terms, B]."""
@@ -47,7 +53,7 @@ class Hours:
         return HourSums(ring.numbers[is_used], ring.sums[is_used])
 
     def _ring(self) -> HourSums:
-        return HourSums(self._state["scores/hour_numbers"][0], self._state["scores/hours"][0])
+        return HourSums(*(self._state[name][0] for name in self._names))
 
 
 @compiled

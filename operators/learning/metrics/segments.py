@@ -8,6 +8,7 @@ import numpy as np
 from fourier_beam.models.runtime.jit import compiled, helper, read_only
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role, State
+from fourier_beam.models.tasks.base import WEIGHT
 from fourier_beam.operators.events import names
 from fourier_beam.operators.learning.metrics.scored import BRIEF, Pool, Scored
 
@@ -32,6 +33,7 @@ class _Table(NamedTuple):
     spellings: np.ndarray  # [C, places, bytes]
     sums: np.ndarray  # [C, places, BRIEF]
     known_and_new: np.ndarray  # [C, 2, BRIEF]: of the categories that the model knew, and the rest.
+    labels: np.ndarray  # [C, places, 1 + statistics]: the weight, and `Task.label_statistics`.
 
 
 # In a checkpoint, in the order of the fields above.
@@ -40,13 +42,16 @@ _STORED_NAMES = (
     "scores/segment_names",
     "scores/segment_sums",
     "scores/known_and_new",
+    "scores/segment_labels",
 )
 
 
-class Segment(NamedTuple):
+class Category(NamedTuple):
     column: str
-    value: str | bool  # A category, or True for all the new ones and False for all the known ones.
+    token: int
+    name: str  # As one of its events spelt it.
     sums: np.ndarray  # [BRIEF]
+    label_sums: np.ndarray  # As in `_Table.labels`.
 
 
 class Segments:
@@ -61,15 +66,18 @@ class Segments:
         self._state = state
         self._columns = names.named_columns(spec)
         self._has_keys = bool(spec.key)
+        self._task = spec.objective
         if not self._columns:
             return
         columns = len(self._columns)
         places = _SETS * _PLACES_IN_SET
+        statistics = len(self._task.label_statistics(np.empty(0)))
         blanks = _Table(
             entries=np.zeros((columns, places, 2), np.int64),
             spellings=np.zeros((columns, places, _NAME + names.MOST_BYTES), np.uint8),
             sums=np.zeros((columns, places, len(BRIEF))),
             known_and_new=np.zeros((columns, 2, len(BRIEF))),
+            labels=np.zeros((columns, places, 1 + statistics)),
         )
         for name, blank in zip(_STORED_NAMES, blanks, strict=True):
             state.declare(name, "shard", Role.STREAM, blank, optional=True)
@@ -86,6 +94,9 @@ class Segments:
         row_has_names = np.zeros(len(pool.events), bool)
         row_has_names[pool.first_new :] = names.is_named(pool.new)
 
+        statistics = self._task.label_statistics(np.nan_to_num(scored.label))
+        label_terms = np.vstack([terms[WEIGHT], terms[WEIGHT] * statistics])
+
         table = self._table()
         naming_rows = _add_events(
             table,
@@ -95,6 +106,7 @@ class Segments:
             read_only(pool.categories),
             read_only(pool.unseen),
             np.ascontiguousarray(terms[BRIEF].T),
+            np.ascontiguousarray(label_terms.T),
         )
 
         columns, places = np.nonzero(naming_rows != _NO_ROW)
@@ -103,19 +115,24 @@ class Segments:
             table.spellings[columns, places, _HAS_NAME] = 1
             table.spellings[columns, places, _NAME:] = names.read(pool.new, new_rows, columns)
 
-    def read(self) -> Iterator[Segment]:
-        """For each column: the categories whose names are known, the known ones, and the new."""
-        if not self._columns:
-            return
-        table = self._table()
+    def categories(self) -> Iterator[Category]:
+        """Those whose names are known."""
         for index, column in enumerate(self._columns):
-            spellings = table.spellings[index]
-            for place in np.flatnonzero(spellings[:, _HAS_NAME]):
-                yield Segment(
-                    column, names.text(spellings[place, _NAME:]), table.sums[index, place]
+            table = self._table()
+            for place in np.flatnonzero(table.spellings[index, :, _HAS_NAME]):
+                yield Category(
+                    column=column,
+                    token=int(table.entries[index, place, _TOKEN]),
+                    name=names.text(table.spellings[index, place, _NAME:]),
+                    sums=table.sums[index, place],
+                    label_sums=table.labels[index, place],
                 )
-            for is_new in (False, True):
-                yield Segment(column, is_new, table.known_and_new[index, int(is_new)])
+
+    def known_and_new(self) -> dict[str, np.ndarray]:
+        """By column, [2, BRIEF]: the sums of its known categories, and of its new ones."""
+        if not self._columns:
+            return {}
+        return dict(zip(self._columns, self._table().known_and_new, strict=True))
 
     def _table(self) -> _Table:
         return _Table(*(self._state[name][0] for name in _STORED_NAMES))
@@ -130,11 +147,12 @@ def _add_events(
     categories: np.ndarray,
     unseen: np.ndarray,
     terms: np.ndarray,
+    label_terms: np.ndarray,
 ) -> np.ndarray:
-    """Add each event's `terms` [B, BRIEF] to its category in every column, in the given `order`.
+    """Add each event's `terms` [B, BRIEF] and `label_terms` to its category in every column.
 
-    `rows` [B] index `categories` and `unseen`, which are the Pool's. Returns [C, places]: for each
-    entry that lacks its name, a row that has it, or _NO_ROW.
+    Events are taken in the given `order`. `rows` [B] index `categories` and `unseen`, which are the
+    Pool's. Returns [C, places]: for each entry that lacks its name, a row that has it, or _NO_ROW.
     """
     naming_rows = np.full(table.entries.shape[:2], _NO_ROW)
     # One column's table fits in the nearest cache, and those of all columns do not.
@@ -151,6 +169,7 @@ def _add_events(
                 if has_names[i] and not table.spellings[column, place, _HAS_NAME]:
                     naming_rows[column, place] = row
                 _add_terms(table.sums, column, place, terms, i)
+                _add_label_terms(table.labels, column, place, label_terms, i)
     return naming_rows
 
 
@@ -158,6 +177,13 @@ def _add_events(
 def _add_terms(sums: np.ndarray, column: int, place: int, terms: np.ndarray, i: int) -> None:
     """Unsigned indices spare Numba's tests for negative ones."""
     for term in range(_TERMS):
+        sums[np.uint64(column), np.uint64(place), term] += terms[np.uint64(i), term]
+
+
+@helper
+def _add_label_terms(sums: np.ndarray, column: int, place: int, terms: np.ndarray, i: int) -> None:
+    """As `_add_terms`, whose loop is quicker for having a fixed length."""
+    for term in range(terms.shape[1]):
         sums[np.uint64(column), np.uint64(place), term] += terms[np.uint64(i), term]
 
 
@@ -204,5 +230,7 @@ def _evict_rarest(table: _Table, column: int, token: int) -> int:
             rarest = place
     for term in range(table.sums.shape[2]):
         table.sums[column, rarest, term] = 0
+    for term in range(table.labels.shape[2]):
+        table.labels[column, rarest, term] = 0
     table.spellings[column, rarest, _HAS_NAME] = 0
     return rarest

@@ -17,10 +17,12 @@ class Blocks(NamedTuple):
     length: int
 
 
-def regroup(cycles: np.ndarray, sums: np.ndarray, length: int) -> Blocks:
-    """Add up the sums of cycles by block. `length` is doubled until MOST_BLOCKS are enough."""
+def regroup(
+    cycles: np.ndarray, sums: np.ndarray, length: int, most_blocks: int = MOST_BLOCKS
+) -> Blocks:
+    """Add up the sums of cycles by block. `length` is doubled until `most_blocks` are enough."""
     numbers = np.unique(cycles // length)
-    while len(numbers) > MOST_BLOCKS:
+    while len(numbers) > most_blocks:
         length *= 2
         numbers = np.unique(cycles // length)
     block_of_cycle = np.searchsorted(numbers, cycles // length)
@@ -32,30 +34,51 @@ def regroup(cycles: np.ndarray, sums: np.ndarray, length: int) -> Blocks:
     return Blocks(first_cycles, block_sums, length)
 
 
+class _Arrays(NamedTuple):
+    extent: np.ndarray  # The number of blocks in use, and their length in cycles.
+    starts: np.ndarray  # [most blocks]
+    sums: np.ndarray  # [most blocks, models, terms]
+
+
 class Timeline:
-    """Keeps the Blocks of a shard's closed cycles.
+    """Keeps the Blocks of a shard's closed cycles. `prefix` is as for OpenCycles."""
 
-    `timeline/extent` has the number of blocks in use, and their length in cycles.
-    """
-
-    def __init__(self, state: State, models: int, terms: int) -> None:
+    def __init__(
+        self,
+        state: State,
+        models: int,
+        terms: int,
+        prefix: str = "",
+        most_blocks: int = MOST_BLOCKS,
+    ) -> None:
         self._state = state
-        state.declare("timeline/extent", "shard", Role.STREAM, np.array([0, 1]))
-        state.declare("timeline/starts", "shard", Role.STREAM, np.zeros(MOST_BLOCKS, np.int64))
-        state.declare("timeline/sums", "shard", Role.STREAM, np.zeros((MOST_BLOCKS, models, terms)))
+        self._most_blocks = most_blocks
+        self._names = [f"{prefix}timeline/{field}" for field in _Arrays._fields]
+        blanks = _Arrays(
+            extent=np.array([0, 1]),
+            starts=np.zeros(most_blocks, np.int64),
+            sums=np.zeros((most_blocks, models, terms)),
+        )
+        for name, blank in zip(self._names, blanks, strict=True):
+            state.declare(name, "shard", Role.STREAM, blank, optional=bool(prefix))
 
     def joined(self, cycles: np.ndarray, sums: np.ndarray) -> Blocks:
         """The blocks as they would be with these cycles added."""
-        count, length = self._state["timeline/extent"][0].tolist()
-        all_cycles = np.concatenate([self._state["timeline/starts"][0, :count], cycles])
-        all_sums = np.concatenate([self._state["timeline/sums"][0, :count], sums])
-        return regroup(all_cycles, all_sums, length)
+        arrays = self._arrays()
+        count, length = arrays.extent.tolist()
+        all_cycles = np.concatenate([arrays.starts[:count], cycles])
+        all_sums = np.concatenate([arrays.sums[:count], sums])
+        return regroup(all_cycles, all_sums, length, self._most_blocks)
 
     def add(self, cycles: np.ndarray, sums: np.ndarray) -> None:
         if not len(cycles):
             return
         blocks = self.joined(cycles, sums)
         count = len(blocks.first_cycles)
-        self._state["timeline/extent"][0] = count, blocks.length
-        self._state["timeline/starts"][0, :count] = blocks.first_cycles
-        self._state["timeline/sums"][0, :count] = blocks.sums
+        arrays = self._arrays()
+        arrays.extent[:] = count, blocks.length
+        arrays.starts[:count] = blocks.first_cycles
+        arrays.sums[:count] = blocks.sums
+
+    def _arrays(self) -> _Arrays:
+        return _Arrays(*(self._state[name][0] for name in self._names))

@@ -1,0 +1,114 @@
+"""The sentences that lead the report and end a run: is the model better than its rivals?"""
+
+from typing import Any, Literal, NamedTuple
+
+from fourier_beam.models.errors import UsageError
+from fourier_beam.operators.learning.metrics.baseline import task_for_one_value
+from fourier_beam.operators.learning.metrics.published import TOLERATED_RATIO
+from fourier_beam.operators.learning.metrics.running_mean import task_for_means
+from fourier_beam.operators.spec import Spec
+from fourier_beam.pipelines.report import words
+
+Tone = Literal["good", "bad", "neutral"]
+_TONES: dict[str, Tone] = {"better": "good", "helps": "good", "worse": "bad", "hurts": "bad"}
+# --base-rate is suggested if the warm-up raises the whole run's loss by more than this share.
+_COSTLY_WARM_UP = 0.02
+
+
+class Finding(NamedTuple):
+    name: str  # Its id on the page.
+    text: str
+    tone: Tone
+
+
+def tone_of(verdict: str) -> Tone:
+    return _TONES.get(verdict, "neutral")
+
+
+def of_rivals(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
+    """Against --baseline, and against the running mean, where the run has them."""
+    gains = summary["gains"]
+    findings = []
+    if gain := gains.get("baseline"):
+        rival = gain["column"]
+        text = _against(rival, rival, task_for_one_value(spec).loss_title, gain)
+        findings.append(Finding("baseline", text, tone_of(gain["verdict"])))
+    if gain := gains.get("running_mean"):
+        constant = "each class's running share" if spec.classes else "the running mean"
+        text = _against("a constant", constant, task_for_means(spec).loss_title, gain)
+        findings.append(Finding("constant", text, tone_of(gain["verdict"])))
+    return findings
+
+
+def _against(rival: str, predictor: str, loss_title: str, gain: dict[str, Any]) -> str:
+    if not gain["model"]["labelled"]:
+        return f"There is too little data to compare the model with {rival}."
+    if gain["gain"] is None:
+        return f"The model cannot beat {rival}: {predictor} makes no error."
+    change = f"{loss_title} is {words.change(gain, f'with {predictor}')}"
+    if gain["interval"] is None:
+        return f"The run is too short for a verdict against {rival}. So far, {change}."
+    openings = {
+        "better": f"The model beats {rival}",
+        "worse": f"The model loses to {rival}",
+        "no evidence": f"The model is not clearly better or worse than {rival}",
+    }
+    return f"{openings[gain['verdict']]}: {change}."
+
+
+def of_published(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
+    """What was published on arrival, beside the predictions that all other figures score."""
+    published = summary["published"]
+    if not published or published["loss"] is None:
+        return []
+    in_order = published["in_order"]
+    figures = (
+        f"{spec.objective.loss_title} {words.number(published['loss'])} and calibration "
+        f"{words.number(published['calibration'])}, against {words.number(in_order['loss'])} and "
+        f"{words.number(in_order['calibration'])} had each event waited for its turn"
+    )
+    if published["loss"] <= TOLERATED_RATIO * in_order["loss"]:
+        return [Finding("published", f"What was published has {figures}.", "neutral")]
+    text = (
+        f"What was published is worse than the other figures say: it has {figures}. "
+        "The model was behind the events, as it is after a backlog."
+    )
+    return [Finding("published", text, "bad")]
+
+
+def warm_up_note(spec: Spec, summary: dict[str, Any]) -> str:
+    """Empty if no label was of the warm-up."""
+    warm_up = summary["warm_up"]
+    if not warm_up["labelled"]:
+        return ""
+    labels = words.counted(warm_up["labelled"], "labelled event")
+    note = f"The scores leave out the warm-up: {labels}, predicted before any label was learned."
+    if _needs_base_rate(spec, summary):
+        rate = f"{warm_up['mean_label']:.3g}"
+        note += (
+            f" Their mean label was {rate} and their mean prediction "
+            f"{warm_up['mean_prediction']:.3g}; to start nearer, give --base-rate {rate}."
+        )
+    return note
+
+
+def _needs_base_rate(spec: Spec, summary: dict[str, Any]) -> bool:
+    warm_up = summary["warm_up"]
+    if not _takes_base_rate(spec) or warm_up["loss"] is None:
+        return False
+    lowest, highest = spec.objective.bounds
+    suggested = float(f"{warm_up['mean_label']:.3g}")
+    if not lowest < suggested < highest:
+        return False
+    is_far_off = abs(warm_up["mean_prediction"] - suggested) > abs(suggested) / 2
+    later_loss = summary["after_warm_up"][spec.model]["loss"]
+    is_costly = not later_loss or summary["metrics"]["loss"] > (1 + _COSTLY_WARM_UP) * later_loss
+    return is_far_off and is_costly
+
+
+def _takes_base_rate(spec: Spec) -> bool:
+    try:
+        spec.replace(base_rate=0.5)  # Every task that takes the flag takes this value.
+    except UsageError:
+        return False
+    return True
