@@ -1,6 +1,6 @@
-"""Scoring from Python against Vowpal Wabbit, and the server under load: `make serving`.
+"""Scoring and ranking from Python against Vowpal Wabbit, and the server under load: `make serving`.
 
-The second part needs the load generator wrk. The server has one core, and wrk another.
+The last part needs the load generator wrk. The server has one core, and wrk another.
 """
 
 import json
@@ -21,10 +21,14 @@ from typing import Any
 import vowpalwabbit
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks import ranking
 from benchmarks.broker import free_port
 from benchmarks.commands import row
+from benchmarks.ranking import as_requests, spec_of
 from benchmarks.workloads import AD_LOG, FLIGHTS, Workload
-from fourier_beam import Learner, Scorer, Spec
+from fourier_beam import Learner, Scorer
+
+_TRAINING_ROWS = 200_000
 
 _SCRIPT = """
 wrk.method, wrk.body = "POST", [==[%s]==]
@@ -39,18 +43,11 @@ end
 
 def trained(work: Workload, folder: Path) -> tuple[Learner, list[dict[str, Any]]]:
     """And rows as a bidder would send them."""
-    frame = work.part(0)[:200_000]
-    names: dict[str, Any] = {
-        "time": work.time,
-        "target": work.target,
-        "task": "binary",
-        "micro_batch": "15m",
-    }
-    features: dict[str, Any] = {"numeric": work.numeric, "categorical": work.categorical}
-    (learner := Learner(Spec(period="1d,7d", **names, **features))).learn(frame)
+    frame = work.part(0)[:_TRAINING_ROWS]
+    learner = Learner(spec_of(work))
+    learner.learn(frame)
     learner.save(folder)
-    rows = frame[-100:][[work.time, *work.numeric, *work.categorical]]
-    return learner, json.loads(rows.to_json(orient="records", date_format="iso", date_unit="s"))
+    return learner, as_requests(work, frame[-100:])
 
 
 def _microseconds(call: Callable[[], object]) -> float:
@@ -60,7 +57,8 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 def from_python(work: Workload, folder: Path, rows: list[dict[str, Any]]) -> None:
     """Vowpal Wabbit is given its lines ready made."""
-    scorer, peer = Scorer.load(folder), vowpalwabbit.Workspace("--loss_function logistic --quiet")
+    scorer = Scorer.load(folder)
+    peer = vowpalwabbit.Workspace("--loss_function logistic --quiet")
     lines = work.vw_lines(work.part(0)[:20_000], timed=True)
     for line in lines:
         peer.learn(line.strip())
@@ -86,7 +84,7 @@ def under_load(work: Workload, learner: Learner, folder: Path, instance: dict[st
     cores, port, stopped = sorted(os.sched_getaffinity(0)), free_port(), threading.Event()
     address, command = f"http://127.0.0.1:{port}", [sys.executable, "-m", "fourier_beam", "serve"]
     command += [f"--checkpoint={folder}", f"--port={port}", "--refresh=1s"]
-    later = work.part(0)[200_000:]
+    later = work.part(0)[_TRAINING_ROWS:]
 
     def go_on() -> None:
         os.sched_setaffinity(0, cores[-1:])
@@ -130,6 +128,7 @@ def main() -> None:
         row("Stream", "Rows", "Scorer, µs", "VW, µs", "÷ VW")
         for work, folder, _, rows in models:
             from_python(work, folder, rows)
+        ranking.main()
         if not shutil.which("wrk"):
             raise SystemExit("install wrk to measure the server")
         row("Load", "Start-up, s", "Requests/s", "Median, ms", "99th percentile, ms", "Failed")
