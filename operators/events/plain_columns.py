@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.operators.events import cells, crosses, records, spaces, tokens
 from fourier_beam.operators.events.hashing import hash_integers, hash_lowered, hash_text, hash_texts
 from fourier_beam.operators.events.plain_cells import NotPlainError
@@ -19,6 +20,8 @@ from fourier_beam.operators.events.plain_tokens import Categories, Field, TokenF
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.tokens import RowTokens, Tokens
 
+_SEPARATOR = "\0"
+_SEPARATOR_BYTE = ord(_SEPARATOR)
 _TEXT_TYPES = {str, NoneType}
 _INTEGER_TYPES = {int, NoneType}
 
@@ -85,10 +88,10 @@ class ColumnTokenizer:
             else:
                 hashes[items.categories.name] = _one_by_one(items)
         if texts:
-            hashes |= self._named(texts, self._text_hashes(_array(texts, pa.large_string())))
+            hashes |= self._named(texts, self._text_hashes(_text_array(texts)))
         if integers:
             try:
-                hashes |= self._named(integers, hash_integers(_array(integers, pa.int64())))
+                hashes |= self._named(integers, hash_integers(_integer_array(integers)))
             except OverflowError:
                 hashes |= {items.categories.name: _one_by_one(items) for items in integers}
         return hashes
@@ -142,9 +145,46 @@ def _items(categories: Categories, column: Column) -> _Items:
     return _Items(categories, Column.of(joined(lists)), lengths)
 
 
-def _array(columns: list[_Items], kind: pa.DataType) -> pa.Array:
-    """Raises OverflowError or UnicodeError for a value that Arrow cannot hold."""
-    return pa.array(joined(items.column.values for items in columns), kind)
+def _integer_array(columns: list[_Items]) -> pa.Array:
+    """One column after another. Raises OverflowError for a value beyond int64."""
+    return pa.array(joined(items.column.values for items in columns), pa.int64())
+
+
+def _text_array(columns: list[_Items]) -> pa.Array:
+    """One column after another, with an empty text for None.
+
+    Python joins texts, and compiled code splits them again, in a third of the time of `pa.array`.
+    """
+    by_column = []
+    for items in columns:
+        values, types = items.column
+        by_column.append([value or "" for value in values] if NoneType in types else values)
+    count = sum(map(len, by_column))
+    separated = _SEPARATOR.join(map(_SEPARATOR.join, by_column))
+    offsets, data = _split(separated.encode(), count)
+    if not len(offsets):
+        return pa.array(joined(by_column), pa.large_string())
+    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+@compiled
+def _split(separated: bytes, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Arrow's offsets and data for `count` texts. No offsets, if a text has the separator in it."""
+    offsets = np.zeros(count + 1, np.int64)
+    data = np.empty(len(separated), np.uint8)
+    texts = 1
+    size = 0
+    for byte in separated:
+        if byte != _SEPARATOR_BYTE:
+            data[np.uint64(size)] = byte
+            size += 1
+        elif texts == count:
+            return offsets[:0], data
+        else:
+            offsets[texts] = size
+            texts += 1
+    offsets[count] = size
+    return offsets, data
 
 
 def _one_by_one(items: _Items) -> np.ndarray:

@@ -56,19 +56,21 @@ class ShardModels:
     def of_features(self, features: Features, key_hashes: list[int]) -> Outputs:
         """For the rows of one request. It fills in `features.slot`."""
         shard_count = self._spec.shard_count
+        first = key_hashes[0]
+        if key_hashes.count(first) == len(key_hashes):
+            return self._of_shard(first % shard_count, features, np.array([first]))
         hashes = np.array(key_hashes)
-        numbers = {key_hash % shard_count for key_hash in set(key_hashes)}
-        if len(numbers) == 1:
-            return self._of_shard(numbers.pop(), features, hashes)
+        shards = hashes % shard_count
         outputs = self._blank_outputs(len(hashes))
-        for number in numbers:
-            in_shard = hashes % shard_count == number
+        for number in set(shards.tolist()):
+            in_shard = shards == number
             part = self._of_shard(number, features.only(in_shard), hashes[in_shard])
             outputs.values[in_shard] = part.values
             outputs.versions[in_shard] = part.versions
         return outputs
 
     def _of_shard(self, number: int, features: Features, key_hashes: np.ndarray) -> Outputs:
+        """`key_hashes` has one for each event, or one for all."""
         bank = self._banks[number]
         features.slot[:] = bank.keys.find(key_hashes)
         return Outputs(self._quick_form(number)(features), bank.versions(features.slot))

@@ -51,10 +51,11 @@ def basis_rows(block: Block) -> Rows:
 @helper
 def choose_basis(
     waves: np.ndarray, phase: np.ndarray, event: int, previous: int, block: Block, b: int
-) -> None:
+) -> bool:
     """Neighbours often have one time, so an event may share the basis of the `previous` one.
 
-    `block.bases` is a ring, which keeps an evaluation for as long as a block can need it.
+    `block.bases` is a ring, which keeps an evaluation for as long as a block can need it. Returns
+    whether this event needed a new one.
     """
     is_new = previous < 0
     for period in range(phase.shape[1]):
@@ -66,6 +67,7 @@ def choose_basis(
         terms = waves.shape[1]
         evaluate_basis(waves, phase, event, block.bases[newest * terms : (newest + 1) * terms])
     block.basis_starts[b] = newest * waves.shape[1]
+    return is_new
 
 
 @helper
@@ -132,14 +134,20 @@ def hidden_forward(
 
 
 @helper
-def heads_forward(constants: Constants, weights: np.ndarray, base: int, block: Block) -> None:
-    """Finish `block.outputs`, once z is whole."""
+def heads_forward(
+    constants: Constants, weights: np.ndarray, base: int, block: Block, same_time: bool
+) -> None:
+    """Finish `block.outputs`, once z is whole.
+
+    `same_time` says that the block before had these weights and the same time throughout, as the
+    candidates of a request have. Then its `coefficients` still hold.
+    """
     head_units = constants.sizes.head_units
     units = evenly_spaced(block.units, 0, constants.sizes.unit_count)
     basis = basis_rows(block)
     for output in range(len(constants.outputs)):
         coefficients = evenly_spaced(block.coefficients, output * BLOCK * head_units, head_units)
-        series = _series(constants, output, weights, base, basis, units, coefficients)
+        series = _series(constants, output, weights, base, basis, units, coefficients, same_time)
         for b in range(BLOCK):
             block.outputs[b, output] += series[b]
 
@@ -189,6 +197,7 @@ def _series(
     basis: Rows,
     units: Rows,
     coefficients: Rows,
+    has_coefficients: bool,
 ) -> Four:
     """levels · basis + z · (constant + Σ_w basis_w × waves_w). `coefficients` gets the bracket."""
     layout = constants.outputs[output]
@@ -202,6 +211,10 @@ def _series(
     sums = for_all(zeros(weights))
     for term in range(0, layout.level_terms, LANES):
         sums = fma_each(for_all(load(weights, levels + term)), vectors(basis, term), sums)
+    if has_coefficients:
+        for unit in range(layout.first_unit, end_unit, LANES):
+            sums = fma_each(vectors(coefficients, unit), vectors(units, unit), sums)
+        return totals(sums)
     for unit in range(layout.first_unit, end_unit, LANES):
         bracket = for_all(load(weights, constant + unit))
         if unit >= first_wave_unit:

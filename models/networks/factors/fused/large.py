@@ -166,7 +166,8 @@ def _heads(work: _Work, step: _Step, heads: np.ndarray) -> None:
             event = examples.event[first + b]
             choose_basis(constants.waves, examples.phase, event, previous_event, block, b)
             previous_event = event
-        heads_forward(constants, arrays.weights, step.slot * constants.sizes.size, block)
+        base = step.slot * constants.sizes.size
+        heads_forward(constants, arrays.weights, base, block, same_time=False)
         for b in range(size):
             write_heads(constants, examples.prior, first + b, block, b, heads)
         if not step.is_update:

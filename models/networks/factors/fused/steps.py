@@ -84,17 +84,20 @@ def _take_steps(
         learns = steps.is_update[step]
         base = slot * constants.sizes.size
         touched = 0
+        time_start = steps.start[step]  # The first of the examples that have the present time.
         for first in range(steps.start[step], steps.end[step], BLOCK):
             size = min(BLOCK, steps.end[step] - first)
             for b in range(size):
                 example = first + b
                 event = examples.event[example]
-                choose_basis(constants.waves, examples.phase, event, previous_event, block, b)
+                if choose_basis(constants.waves, examples.phase, event, previous_event, block, b):
+                    time_start = example
                 previous_event = event
                 copy_inputs(constants, examples, example, block, b)
                 pool(constants.sizes, arrays, slot, tokens, example, block, b)
             hidden_forward(constants, arrays.weights, base, block, size)
-            heads_forward(constants, arrays.weights, base, block)
+            same_time = time_start <= first - BLOCK
+            heads_forward(constants, arrays.weights, base, block, same_time)
             for b in range(size):
                 write_heads(constants, examples.prior, first + b, block, b, heads)
             if not learns:
