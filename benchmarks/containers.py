@@ -32,7 +32,10 @@ _ADS = (
     *("--time=ts", "--target=clicked"),
     *(f"--numeric={','.join(ad_log.COUNTS)}", f"--categorical={','.join(ad_log.IDS)}"),
 )
-_ONE_ANSWER = "import sys, fourier_beam as f; f.Scorer.load(sys.argv[1]).answer([{sys.argv[2]: 0}])"
+_ONE_ANSWER = (
+    "import sys, fourier_beam as f; "
+    "f.Scorer.load(sys.argv[1]).answer([{sys.argv[2]: '2024-01-01'}])"
+)
 
 
 class Seconds(NamedTuple):

@@ -17,6 +17,7 @@ from fourier_beam.models.config.catalog import RECIPES, TASKS
 from fourier_beam.models.cycles.clock import LATEST
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.operators.events.messages import Message
+from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.learning.chunks import Advance
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.learner import Learner, warm_up
@@ -98,7 +99,9 @@ def _learn_and_score(spec: Spec, events: pa.Table) -> None:
         learner.save(folder)
         scorer = Scorer.load(folder)
     scorer.predict(events)
-    scorer.answer(events[-2:].to_pylist())
+    rows = events[-2 * MOST_ROWS_ONE_BY_ONE :].to_pylist()
+    scorer.answer(rows[-2:])
+    scorer.answer(rows)
 
 
 def _learn_live(spec: Spec, events: pa.Table) -> None:

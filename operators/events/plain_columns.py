@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.runtime.jit import compiled
-from fourier_beam.operators.events import cells, crosses, records, spaces, tokens
-from fourier_beam.operators.events.hashing import hash_integers, hash_lowered, hash_text, hash_texts
+from fourier_beam.operators.events import crosses, records, spaces, tokens
 from fourier_beam.operators.events.plain_cells import NotPlainError
 from fourier_beam.operators.events.plain_table import Column, ManyRows, joined
 from fourier_beam.operators.events.plain_tokens import Categories, Field, TokenFields, pairs_of
@@ -48,8 +47,7 @@ class _Items(NamedTuple):
 class ColumnTokenizer:
     def __init__(self, spec: Schema) -> None:
         self._spec = spec
-        self._missing_hashes = [hash_text(word.lower()) for word in spec.missing]
-        self._hash_of_empty = hash_text("")
+        self._missing = tuple(spec.missing)
 
     def tokens(self, table: ManyRows, fields: TokenFields) -> RowTokens:
         parts = [part for cross in fields.crosses for part in cross.parts]
@@ -88,25 +86,17 @@ class ColumnTokenizer:
             else:
                 hashes[items.categories.name] = _one_by_one(items)
         if texts:
-            hashes |= self._named(texts, self._text_hashes(_text_array(texts)))
+            hashes |= self._together(texts, _text_array(texts))
         if integers:
             try:
-                hashes |= self._named(integers, hash_integers(_integer_array(integers)))
+                hashes |= self._together(integers, _integer_array(integers))
             except OverflowError:
                 hashes |= {items.categories.name: _one_by_one(items) for items in integers}
         return hashes
 
-    def _text_hashes(self, texts: pa.Array) -> np.ndarray:
-        hashes, is_plain = hash_lowered(texts)
-        if not is_plain.all():
-            others = cells.distinct(spaces.as_seen(self._spec, texts.filter(~is_plain)))
-            hashes[~is_plain] = hash_texts(cells.canonical(others.texts))[others.rows]
-        return hashes
-
-    def _named(self, columns: list[_Items], hashes: np.ndarray) -> dict[str, np.ndarray]:
-        """From the hashes of the values of several columns, one after another, to their tokens."""
-        if self._missing_hashes:
-            hashes[np.isin(hashes, self._missing_hashes)] = self._hash_of_empty
+    def _together(self, columns: list[_Items], values: pa.Array) -> dict[str, np.ndarray]:
+        """As `_hashes`. `values` has those of the columns, one column after another."""
+        hashes = tokens.value_hashes(spaces.as_seen(self._spec, values), self._missing)
         counts = [len(items.column.values) for items in columns]
         name_hashes = np.array([items.categories.name_hash for items in columns])
         hashes = combine(name_hashes.repeat(counts), hashes)
@@ -121,10 +111,7 @@ class ColumnTokenizer:
         if table.is_shared(field.name):
             words = field.categories.of_words(table.shared.get(field.name))
             return _Shared(words, tokens.TEXT_POWER)
-        values, types = table.columns[field.name]
-        if float in types:
-            values = [None if records.is_missing(value) else value for value in values]
-            types = set(map(type, values))
+        values, types = _without_nan(table.columns[field.name])
         if not types <= _TEXT_TYPES:
             raise NotPlainError
         texts = spaces.as_seen(self._spec, pa.array(values, pa.string()))
@@ -137,12 +124,19 @@ class ColumnTokenizer:
 def _items(categories: Categories, column: Column) -> _Items:
     """An empty list has one missing item, and among lists a scalar is a list of one."""
     if list not in column.types:
-        return _Items(categories, column, lengths=None)
+        return _Items(categories, _without_nan(column), lengths=None)
     lists = [(value or [None]) if type(value) is list else [value] for value in column.values]
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
     if lengths.max() > tokens.MAX_ITEMS:
         raise NotPlainError
     return _Items(categories, Column.of(joined(lists)), lengths)
+
+
+def _without_nan(column: Column) -> Column:
+    """With None in its place. pandas puts NaN for a missing text."""
+    if float not in column.types:
+        return column
+    return Column.of([None if records.is_missing(value) else value for value in column.values])
 
 
 def _integer_array(columns: list[_Items]) -> pa.Array:
@@ -184,7 +178,7 @@ def _split(separated: bytes, count: int) -> tuple[np.ndarray, np.ndarray]:
             offsets[texts] = size
             texts += 1
     offsets[count] = size
-    return offsets, data
+    return offsets, data[:size]
 
 
 def _one_by_one(items: _Items) -> np.ndarray:

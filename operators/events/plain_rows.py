@@ -29,7 +29,9 @@ from fourier_beam.operators.events.plain_times import TimeReader
 from fourier_beam.operators.events.plain_tokens import tokens_of_few
 from fourier_beam.operators.events.schema import Schema
 
-MOST_ROWS_ONE_BY_ONE = 16
+# More rows than these are read by column, which pays sooner if they share some fields.
+MOST_ROWS_ONE_BY_ONE = 100
+MOST_SHARING_ROWS_ONE_BY_ONE = 24
 _INT64_LIMIT = 2**63
 _key_hash = functools.lru_cache(65_536)(hash_text)
 
@@ -57,10 +59,11 @@ class Shown(NamedTuple):
 class PlainRows:
     """Gives what `Parser` would when it scores, or raises NotPlainError. Threads may share it."""
 
-    def __init__(self, spec: Schema) -> None:
+    def __init__(self, spec: Schema, earliest: int) -> None:
+        """A time before the `earliest` is not plain."""
         self._spec = spec
         self._find_fields = functools.lru_cache(64)(FieldFinder(spec).find)
-        self._times = TimeReader(spec)
+        self._times = TimeReader(spec, earliest)
         self._numbers = NumberReader(spec.missing)
         self._tokenizer = ColumnTokenizer(spec)
         self._stand_in_ids = StandInIds(spec)
@@ -76,7 +79,7 @@ class PlainRows:
         if not self._settings_are_plain or set(map(type, rows)) != {dict}:
             raise NotPlainError
         table: PlainTable
-        if len(rows) <= MOST_ROWS_ONE_BY_ONE:
+        if len(rows) <= (MOST_SHARING_ROWS_ONE_BY_ONE if shared else MOST_ROWS_ONE_BY_ONE):
             table = FewRows(rows, shared)
             fields = self._find_fields(table.names)
             tokens = tokens_of_few(table, fields.tokens)

@@ -13,7 +13,7 @@ from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.times import read_times
 from fourier_beam.operators.events.times.formats import is_custom
 
-_MOST_ONE_BY_ONE = 32  # Arrow reads more times sooner than Python does.
+_MOST_ONE_BY_ONE = 200  # Arrow reads more times sooner than Python does.
 
 
 class RowTimes(NamedTuple):
@@ -25,7 +25,9 @@ class RowTimes(NamedTuple):
 
 
 class TimeReader:
-    def __init__(self, spec: Schema) -> None:
+    def __init__(self, spec: Schema, earliest: int) -> None:
+        """A time before the `earliest` is not plain."""
+        self._earliest = earliest
         self._spec = spec
         self._clock = spec.clock
         self._notation = Notation(spec.decimal, tuple(spec.missing))
@@ -40,7 +42,7 @@ class TimeReader:
         return self._of_values(values, default)
 
     def _of_values(self, values: list[Any], default: Any) -> RowTimes:
-        if default is not None:
+        if default is not None and set(map(type, values)) != {str}:
             values = [default if records.is_missing(value) else value for value in values]
         if len(values) > _MOST_ONE_BY_ONE:
             return self._by_arrow(values)
@@ -56,7 +58,7 @@ class TimeReader:
             raise NotPlainError
         readings = [time_of(value, spec.time_format) for value in values]
         times = [micros for micros, _ in readings]
-        if clock.zone == "UTC":
+        if clock.zone == "UTC" and min(times) >= self._earliest:
             # This is `clock.start`, which for a few times is slower.
             starts = [time - (time - clock.origin) % clock.width for time in times]
             real = np.array(times, np.int64)
@@ -76,5 +78,7 @@ class TimeReader:
         return self._of_real(times.real(spec.timezone))
 
     def _of_real(self, real: np.ndarray) -> RowTimes:
+        if real.min() < self._earliest:
+            raise NotPlainError
         clock = self._clock
         return RowTimes(real, to_wall(clock.zone, real), clock.start(real))

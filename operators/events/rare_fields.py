@@ -6,22 +6,25 @@ cannot just be dropped: rejected/ shows them, and without --id they are part of 
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.operators.events import records
+from fourier_beam.models.config.flags import plain_name
+from fourier_beam.models.features.hashing import combine
+from fourier_beam.operators.events import records, tokens
+from fourier_beam.operators.events.hashing import hash_text, hash_texts
 
 # Each cell is a JSON object. No column of a user's has both this name and this type.
 _COLUMN = pa.field("\0", pa.large_binary())
 
 
-class RareField(NamedTuple):
-    name: str
-    rows: np.ndarray  # Those that have it,
-    values: pa.Array  # and their values.
+class _Cell(NamedTuple):
+    row: int
+    column: str  # Its plain name.
+    value: Any  # A scalar, or one item of a list.
 
 
 def table_of(flat: Sequence[Mapping[Any, Any]], in_columns: Collection[Any]) -> pa.Table:
@@ -50,13 +53,24 @@ def split_off(table: pa.Table) -> tuple[pa.Table, list[dict[str, Any]]]:
     return table, []
 
 
-def each_of(table: pa.Table) -> Iterator[RareField]:
-    """The fields in the table's shared column."""
+def hash_sums(table: pa.Table, is_counted: Callable[[str], bool]) -> np.ndarray:
+    """For each row, the sum of `tokens.cell_hashes` over its fields in the shared column.
+
+    There may be as many fields as values, so all values of one type are hashed in one call.
+    """
     _, by_row = split_off(table)
-    rows_by_name = defaultdict(list)
+    by_type: dict[type, list[_Cell]] = defaultdict(list)
     for row, fields in enumerate(by_row):
-        for name in fields:
-            rows_by_name[name].append(row)
-    for name, rows in rows_by_name.items():
-        values = records.column_of([by_row[row][name] for row in rows])
-        yield RareField(name, np.array(rows), values)
+        for name, value in fields.items():
+            if is_counted(name):
+                column = plain_name(name)
+                for item in value if isinstance(value, list) else [value]:
+                    by_type[type(item)].append(_Cell(row, column, item))
+    sums = np.zeros(table.num_rows, np.int64)
+    for cells in by_type.values():
+        name_hashes = hash_texts(pa.array([cell.column for cell in cells]))
+        value_hashes = tokens.value_hashes(records.column_of([cell.value for cell in cells]), ())
+        is_blank = value_hashes == hash_text("")
+        addends = np.where(is_blank, 0, combine(name_hashes, value_hashes))
+        np.add.at(sums, [cell.row for cell in cells], addends)
+    return sums

@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from fourier_beam.models.errors import UsageError
@@ -19,6 +20,7 @@ MAX_COLUMNS = 10_000
 MAX_NESTING = 16
 
 SCALAR_TYPES = {str, int, float, bool, NoneType}
+_FLOAT_TYPES = (float, np.floating)
 _LIST_TYPES = (list, tuple, set, np.ndarray)
 # A table is sparse if it has this many cells for each value, and more than a few in all.
 _CELLS_A_VALUE = 4
@@ -37,8 +39,10 @@ def is_flat(record: Mapping[Any, Any]) -> bool:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether it is None or NaN, which every reader takes for an empty cell."""
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    """Whether it is None or NaN, or pandas' own word for one of those."""
+    if isinstance(value, _FLOAT_TYPES):
+        return math.isnan(value)
+    return value is None or value is pd.NA or value is pd.NaT
 
 
 def flat_record(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Mapping[str, Any]:
@@ -167,6 +171,8 @@ def _with_floats_as_text(values: list[Any]) -> list[Any]:
 def _texts(value: Any) -> list[str | None]:
     if not isinstance(value, _LIST_TYPES):
         return [_text(value)]
+    if type(value) is list and set(map(type, value)) == {float}:  # As an embedding is.
+        return [None if text == "nan" else text for text in map(repr, value)]
     texts = [_text(item) for item in value]
     if isinstance(value, set):
         texts.sort(key=str)  # The order of a set differs from one process to the next.
@@ -174,7 +180,7 @@ def _texts(value: Any) -> list[str | None]:
 
 
 def _text(value: Any) -> str | None:
-    """A value as valid UTF-8, or None for None and NaN."""
+    """A value as valid UTF-8, or None if it is missing."""
     if is_missing(value):
         return None
     if isinstance(value, bytes):

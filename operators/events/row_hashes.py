@@ -56,7 +56,4 @@ def stand_in_ids(
     for index in columns.unused(spec):
         # A sum does not depend on the order of the columns.
         hashes += tokens.cell_hashes(columns.names[index], columns.at(index))
-    for field in rare_fields.each_of(columns.table):
-        if is_named(field.name):
-            hashes[field.rows] += tokens.cell_hashes(field.name, field.values)
-    return hashes
+    return hashes + rare_fields.hash_sums(columns.table, is_named)

@@ -88,11 +88,16 @@ def _tokens_of_lists(name: str, lists: pa.Array, missing: tuple[str, ...], power
 
 
 def _token_hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
+    return combine(_cached_hash(plain_name(name)), value_hashes(values, missing))
+
+
+def value_hashes(values: pa.Array, missing: tuple[str, ...]) -> np.ndarray:
+    """Of scalars. A token combines the hash of its column's plain name with one of these."""
     if pa.types.is_dictionary(values.type) and len(values.dictionary) < len(values):
-        # The last token is that of null.
+        # The last hash is that of null.
         distinct = pa.concat_arrays([values.dictionary, pa.nulls(1, values.type.value_type)])
         places = values.indices.cast(pa.int32()).fill_null(len(values.dictionary))
-        return _token_hashes(name, distinct, missing).take(places.to_numpy())
+        return value_hashes(distinct, missing).take(places.to_numpy())
     if cells.is_text(values):
         # Most texts need only lower case, which costs nothing while they are hashed.
         hashes, is_plain = hash_lowered(values)
@@ -106,7 +111,7 @@ def _token_hashes(name: str, values: pa.Array, missing: tuple[str, ...]) -> np.n
     if missing:
         is_missing = np.isin(hashes, [_cached_hash(word.lower()) for word in missing])
         hashes[is_missing] = _cached_hash("")
-    return combine(_cached_hash(plain_name(name)), hashes)
+    return hashes
 
 
 def _canonical_hashes(values: pa.Array) -> np.ndarray:

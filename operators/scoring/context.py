@@ -1,5 +1,6 @@
 """The fields that all the rows of one call share, such as the user who is to be shown an item."""
 
+import functools
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -30,13 +31,12 @@ class Context:
     ) -> None:
         self._spec = spec
         self._wanted = wanted
-        self._time_names = time_names(spec)
         self.fields = _flat_context(fields, wanted)
         self.default_time = None
         if dates_rows:
             self.default_time = self.fields.get(spec.time)
             if records.is_missing(self.default_time):
-                self.default_time = datetime.now(UTC).isoformat()
+                self.default_time = datetime.now(UTC)
 
     @property
     def adds_nothing(self) -> bool:
@@ -69,22 +69,21 @@ class Context:
         return Columns(table)
 
     def require_limit(self, row_count: int) -> None:
-        value_count = sum(map(_value_count, self.fields.values()))
+        value_count = sum(map(_value_count, self.fields.values())) if self.fields else 0
         if value_count * row_count > MOST_REPEATED_VALUES:
             raise UsageError(
                 f"the context has {value_count:,} values, and for {row_count:,} rows that is over "
                 f"the limit of {MOST_REPEATED_VALUES:,}; send fewer rows at a time"
             )
 
+    @functools.cached_property
+    def _time_names(self) -> list[str]:
+        """The fields in which a row may give its time: for date+hour, that name and both parts."""
+        time = self._spec.time
+        return [time, *Header([]).parts(time)] if "+" in time else [time]
+
     def _has_time(self, record: Mapping[str, Any]) -> bool:
         return not all(records.is_missing(record.get(name)) for name in self._time_names)
-
-
-def time_names(spec: Schema) -> list[str]:
-    """The fields in which a row may give its time: for date+hour, that name and both parts."""
-    if "+" not in spec.time:
-        return [spec.time]
-    return [spec.time, *Header([]).parts(spec.time)]
 
 
 def _flat_context(fields: Any, wanted: WantedFields) -> Mapping[str, Any]:

@@ -23,7 +23,9 @@ NOT_PLAIN = (NotPlainError, UnicodeError, UsageError)
 class RowScorer:
     """Gives what `TableScorer` would, or raises one of NOT_PLAIN."""
 
-    def __init__(self, spec: Spec, models: ShardModels) -> None:
+    def __init__(self, spec: Spec, models: ShardModels, earliest: int) -> None:
+        """A time before the `earliest` is left for the parser to judge."""
+        self._earliest = earliest
         self._spec = spec
         self._task = spec.objective
         self._models = models
@@ -31,7 +33,7 @@ class RowScorer:
     @functools.cached_property
     def _reader(self) -> PlainRows:
         """Made on first use, since the scorer of a job's own stages never needs it."""
-        return PlainRows(self._spec)
+        return PlainRows(self._spec, self._earliest)
 
     def predict(
         self, rows: Rows, context: Context, keeps_text: bool = False

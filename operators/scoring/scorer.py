@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fourier_beam.models.bank import ModelBank
+from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.errors import UsageError
 from fourier_beam.models.settings import ModelSettings
 from fourier_beam.operators.checkpoints.encoding import Snapshot
@@ -21,6 +22,7 @@ from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.wanted import needed_to_predict, wanted_by
 from fourier_beam.operators.scoring.context import Context
+from fourier_beam.operators.scoring.parser import ScoringParser
 from fourier_beam.operators.scoring.ranking import PREDICTION, Order, Ranking, Scores
 from fourier_beam.operators.scoring.rows import NOT_PLAIN, RowScorer
 from fourier_beam.operators.scoring.shards import ShardModels
@@ -50,7 +52,16 @@ class Scorer:
     7.0
     """
 
-    __slots__ = ("_model_id", "_models", "_needed", "_rows", "_spec", "_tables", "_wanted")
+    __slots__ = (
+        "_model_id",
+        "_models",
+        "_needed",
+        "_newest_event",
+        "_rows",
+        "_spec",
+        "_tables",
+        "_wanted",
+    )
 
     def __init__(
         self,
@@ -58,16 +69,19 @@ class Scorer:
         banks: Mapping[int, ModelBank],
         is_frozen: bool = False,
         model_id: str | None = None,
+        newest_event: int = BEFORE_ALL,
     ) -> None:
         """`banks` are by the number of their shard. Use `load` to make one."""
         self._spec = spec
         self._model_id = model_id
+        self._newest_event = newest_event
         self._wanted = wanted_by(spec)
         self._needed = needed_to_predict(spec)
         self._models = ShardModels(spec, banks, is_frozen)
+        parser = self.parser(spec)
         # Plain dicts take the first way, which is quick. All else takes the second.
-        self._rows = RowScorer(spec, self._models)
-        self._tables = TableScorer(spec, self._models, self._wanted)
+        self._rows = RowScorer(spec, self._models, earliest=parser.doubts_before)
+        self._tables = TableScorer(spec, self._models, self._wanted, parser)
 
     @property
     def version(self) -> int:
@@ -191,6 +205,10 @@ class Scorer:
         """As `score`, and the task's values that its table is made from."""
         return self._tables.score(events, late)
 
+    def parser(self, spec: Spec) -> ScoringParser:
+        """For the product's own stages: it reads rows for `score`, as `spec` spells them."""
+        return ScoringParser(spec, self._newest_event)
+
     def _of_plain_rows(
         self, rows: list[Any], context: Context, keeps_text: bool = False
     ) -> list[Row] | None:
@@ -276,7 +294,9 @@ def scorer_of(store: Store, spec: Spec) -> Scorer:
         if number not in banks:
             read_weights = weights_reader(store.folder.read_anywhere)
             banks[number] = ModelBank(spec.only(ModelSettings), read_weights)
-    return Scorer(spec, banks, is_frozen=True, model_id=loaded.model_id)
+    newest = [header["progress"]["newest_event"] for header in loaded.headers.values()]
+    newest_event = max(newest, default=BEFORE_ALL)
+    return Scorer(spec, banks, is_frozen=True, model_id=loaded.model_id, newest_event=newest_event)
 
 
 def no_model_warning(schema: Schema, rows: int) -> str:

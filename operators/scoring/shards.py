@@ -27,6 +27,7 @@ class ShardModels:
         self._banks = dict(banks)
         self._is_frozen = is_frozen
         self._quick_forms: dict[int, Callable[[Features], np.ndarray]] = {}
+        self._known_slots: dict[int, int] = {}  # By the hash of a key.
 
     @property
     def updates(self) -> int:
@@ -54,26 +55,34 @@ class ShardModels:
         return outputs
 
     def of_features(self, features: Features, key_hashes: list[int]) -> Outputs:
-        """For the rows of one request. It fills in `features.slot`."""
+        """For the rows of one request. It may write to `features.slot`."""
         shard_count = self._spec.shard_count
         first = key_hashes[0]
         if key_hashes.count(first) == len(key_hashes):
-            return self._of_shard(first % shard_count, features, np.array([first]))
+            features.slot.fill(self._slot_of(first))
+            return self._of_shard(first % shard_count, features)
         hashes = np.array(key_hashes)
         shards = hashes % shard_count
         outputs = self._blank_outputs(len(hashes))
         for number in set(shards.tolist()):
             in_shard = shards == number
-            part = self._of_shard(number, features.only(in_shard), hashes[in_shard])
-            outputs.values[in_shard] = part.values
-            outputs.versions[in_shard] = part.versions
+            part = features.only(in_shard)
+            part.slot[:] = self._banks[number].keys.find(hashes[in_shard])
+            outputs.values[in_shard], outputs.versions[in_shard] = self._of_shard(number, part)
         return outputs
 
-    def _of_shard(self, number: int, features: Features, key_hashes: np.ndarray) -> Outputs:
-        """`key_hashes` has one for each event, or one for all."""
-        bank = self._banks[number]
-        features.slot[:] = bank.keys.find(key_hashes)
-        return Outputs(self._quick_form(number)(features), bank.versions(features.slot))
+    def _slot_of(self, key_hash: int) -> int:
+        slot = self._known_slots.get(key_hash)
+        if slot is None:
+            bank = self._banks[key_hash % self._spec.shard_count]
+            slot = int(bank.keys.find(np.array([key_hash]))[0])
+            if slot and self._is_frozen:  # Slot 0 stands for every unknown key.
+                self._known_slots[key_hash] = slot
+        return slot
+
+    def _of_shard(self, number: int, features: Features) -> Outputs:
+        values = self._quick_form(number)(features)
+        return Outputs(values, self._banks[number].versions(features.slot))
 
     def _quick_form(self, number: int) -> Callable[[Features], np.ndarray]:
         if not self._quick_forms:

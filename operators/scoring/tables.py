@@ -31,11 +31,13 @@ class _Parsed(NamedTuple):
 
 
 class TableScorer:
-    def __init__(self, spec: Spec, models: ShardModels, wanted: WantedFields) -> None:
+    def __init__(
+        self, spec: Spec, models: ShardModels, wanted: WantedFields, parser: Parser
+    ) -> None:
         self._spec = spec
         self._models = models
         self._wanted = wanted
-        self._parser = Parser(spec, scoring=True)
+        self._parser = parser
 
     def predict(self, table: pa.Table) -> pa.Table:
         """Raises UsageError if any row is unusable."""

@@ -139,6 +139,13 @@ def test_a_row_with_two_spellings_and_neither_exact_is_rejected_alone():
         assert "'id': '0'" in event
 
 
+def test_rare_fields_of_every_type_give_the_ids_that_they_give_alone(scorer):
+    values = [1, 2**70, 2.5, 3.0, True, None, "", " É", ["a", 1, None], [], float("nan")]
+    rows = [ROWS[n] | {f"Own {n}": values[n % len(values)], f"#{n}": "b"} for n in range(200)]
+    alone = [scorer.predict((row,))[0]["id"] for row in rows[: len(values)]]
+    assert [row["id"] for row in scorer.predict(tuple(rows))][: len(values)] == alone
+
+
 def test_rare_fields_still_make_the_ids_and_are_shown_when_rejected(scorer):
     rows = with_own_fields(ROWS, count=2)
     assert scorer.answer(rows)[:5] == [scorer.answer([row])[0] for row in rows[:5]]

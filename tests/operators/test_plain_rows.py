@@ -101,7 +101,7 @@ def test_rows_get_the_numbers_of_the_batch_path(case):
         if plain is not None:
             assert plain == expected
             compared.append(some)
-            many = some * (MOST_ROWS_ONE_BY_ONE + 1)
+            many = some * (MOST_ROWS_ONE_BY_ONE // len(some) + 1)
             assert by_plain_path(case, many)[: len(some)] == expected
 
     check()
@@ -143,7 +143,7 @@ def test_python_and_arrow_agree_on_what_is_white_space():
     )
 
 
-@pytest.mark.parametrize("count", [1, 100])
+@pytest.mark.parametrize("count", [1, MOST_ROWS_ONE_BY_ONE + 1])
 def test_accented_values_stay_plain(count):
     some = [ROW | {"c": f"Été {n}", "words": f"À {n}", "other": f"ß{n}"} for n in range(count)]
     for case in ("no-id", "keys-text"):

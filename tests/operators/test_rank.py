@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.plain_rows import MOST_SHARING_ROWS_ONE_BY_ONE as FEW
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
@@ -85,8 +85,9 @@ def request(rng):
 
     own = rng.sample(list(USUAL), rng.choice([0, 1, 3, 6, len(USUAL)]))
     context = {name: value(name) for name in USUAL if name not in own or rng.random() < 0.3}
+    context["request"] = 7
     candidates = []
-    for _ in range(rng.choice([1, 5, 17, 40])):
+    for _ in range(rng.choice([1, 5, FEW + 1, FEW + 6])):
         may_be_absent = set(UNUSUAL) | set(context)
         names = [name for name in own if name not in may_be_absent or rng.random() >= oddness]
         candidates.append({name: value(name) for name in names})
@@ -135,8 +136,8 @@ def test_rank_and_context_equal_predict_on_the_merged_rows(case):
         if model._of_plain_rows(candidates, Context(model.spec, wanted_by(model.spec), context)):
             plain_sizes.append(len(candidates))
     if case not in ("forecast", "date+hour"):
-        assert sum(size <= MOST_ROWS_ONE_BY_ONE for size in plain_sizes) >= 5
-        assert sum(size > MOST_ROWS_ONE_BY_ONE for size in plain_sizes) >= 5
+        assert sum(size <= FEW for size in plain_sizes) >= 5
+        assert sum(size > FEW for size in plain_sizes) >= 5
 
 
 CONTEXT = {"ts": TIME, "user": {"tier": "low"}, "x": 0.5, "w": 1, "tags": ["a", "b"], "c": "e"}
@@ -172,6 +173,16 @@ def test_with_no_time_all_are_scored_for_one_present_moment(case, form, monkeypa
     ranking = model.rank(undated, form(ITEMS))
     assert ranking == model.rank(CONTEXT | {"date": "2024-03-20", "hour": 8}, ITEMS)
     assert ranking != model.rank(undated, form(ITEMS))
+
+
+@pytest.mark.parametrize("case", ["binary", "keys-text"])
+def test_hundreds_of_candidates_may_each_have_a_time(case):
+    times = pd.date_range(TIME, periods=300, freq="7min")
+    context = CONTEXT | {"shop": "east"}
+    for spelling in ("%Y-%m-%dT%H:%M", "%d %b %Y %H:%M UTC"):
+        candidates = [{"ts": f"{time:{spelling}}"} for time in times]
+        expected = expected_ranking(scorer(case).predict(tuple(candidates), context))
+        assert pairs(scorer(case).rank(context, candidates, top_k=None)) == expected
 
 
 def test_a_row_keeps_its_time_in_parts_beside_one_that_has_none():

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
+from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
 from tests.helpers import TASKS, events, spec
 
 FRAME = events(900)
@@ -86,3 +88,16 @@ def test_its_id_names_the_checkpoint(tmp_path):
     assert champion.version == challenger.version
     assert champion.model_id != challenger.model_id
     assert Scorer.load(tmp_path / "champion").model_id == champion.model_id
+
+
+@pytest.mark.parametrize("count", [1, MOST_ROWS_ONE_BY_ONE + 1])
+def test_nan_is_a_missing_value_in_every_field(tmp_path, count):
+    learner = Learner(spec(key="shop", text="words"))
+    learner.learn(FRAME.assign(words=FRAME.kind))
+    learner.save(tmp_path)
+    scorer = Scorer.load(tmp_path)
+    expected = scorer.answer([{"ts": "2024-03-20"}] * count)
+    assert expected[0]["prediction"] is not None
+    for missing in (float("nan"), np.float32("nan"), pd.NA, pd.NaT):
+        for name in ("id", "shop", "x", "c", "words", "y"):
+            assert scorer.answer([{"ts": "2024-03-20", name: missing}] * count) == expected

@@ -1,8 +1,8 @@
 """Times out of a column of any type and spelling.
 
 `reading.py` chooses how a column is read. Text goes to `spelt.py`, which knows the common
-spellings, or to `custom.py` if --time-format is a format of strptime. `joined.py` makes one column
-out of several, as for --time date+hour.
+spellings, or to `custom.py` if --time-format is a format of strptime. `compact.py` reads numbers
+such as 20240108. `joined.py` makes one column out of several, as for --time date+hour.
 """
 
 from fourier_beam.operators.events.times.directives import require_whole_reading

@@ -28,6 +28,11 @@ def is_custom(time_format: str | None) -> bool:
     return time_format is not None and time_format not in NAMED_FORMATS
 
 
+def takes_compact_dates(time_format: str | None) -> bool:
+    """Whether 20240108 is a date although the format does not say so."""
+    return time_format is None or time_format in ORDERS
+
+
 def has_minutes_in_digits(time_format: str | None) -> bool:
     """Whether 15 in a column of times of day is 00:15, as 530 is 05:30."""
     return (time_format or "").endswith(" %H%M")

@@ -8,13 +8,21 @@ from fourier_beam.models.cycles.clock import EARLIEST, LATEST
 from fourier_beam.models.cycles.durations import DAY, SECOND
 from fourier_beam.operators.events import cells, spaces
 from fourier_beam.operators.events.cells import Notation
+from fourier_beam.operators.events.times.compact import read_compact
 from fourier_beam.operators.events.times.custom import read_custom
-from fourier_beam.operators.events.times.formats import EPOCH_UNITS, ORDERS, epoch_unit, is_custom
+from fourier_beam.operators.events.times.formats import (
+    EPOCH_UNITS,
+    ORDERS,
+    epoch_unit,
+    is_custom,
+    takes_compact_dates,
+)
 from fourier_beam.operators.events.times.spelt import read_spelt
 from fourier_beam.operators.events.times.values import Times, is_out_of_range
 
 # An ending that Arrow takes for an offset, though no zone has it. It ends a range: 10:00-10:59.
 _FALSE_OFFSET = r":\d\d[+-](1[5-9]|2\d|\d\d:?([125]\d|0[1-9]|3[1-9]|4[0-46-9])$)"
+_TRUTH_WORDS = (*cells.TRUE_WORDS, *cells.FALSE_WORDS)  # They are numbers elsewhere, but no times.
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _MICROS_PER_MILLI = 1000
 _NANOS_PER_MICRO = 1000
@@ -80,9 +88,8 @@ def _read_texts(
         times = read_custom(texts, str(time_format), timezone).or_else(times)
     elif times.bad[:-1].any():  # The last text stands for null, and is always bad.
         numbers = _read_numbers(texts, time_format, notation)
-        if time_format in ORDERS:
-            numbers = numbers._replace(bad=numbers.bad | (numbers.micros < _EARLIEST_AMONG_DATES))
-        times = numbers.or_else(times)
+        is_truth_value = cells.mask(cells.among(lowered, _TRUTH_WORDS))
+        times = numbers._replace(bad=numbers.bad | is_truth_value).or_else(times)
     return times._replace(missing=notation.is_missing(lowered))
 
 
@@ -98,7 +105,10 @@ def _read_timestamps(column: pa.Array) -> Times:
 
 
 def _read_numbers(column: pa.Array, time_format: str | None, notation: Notation) -> Times:
-    """A count of some unit since 1970, which is real time, or a spreadsheet's count of days."""
+    """A count of some unit since 1970, which is real time, or a spreadsheet's count of days.
+
+    Unless the format names one of those, a number such as 20240108 is a date.
+    """
     values, bad = notation.numbers(column)
     missing = np.isnan(values) & ~bad
     values = np.nan_to_num(values)
@@ -109,10 +119,14 @@ def _read_numbers(column: pa.Array, time_format: str | None, notation: Notation)
     else:
         unit = EPOCH_UNITS.get(time_format or "") or epoch_unit(np.abs(values))
         micros = np.rint(values * (unit / _NANOS_PER_MICRO))
-    return Times(
+    if time_format in ORDERS:
+        bad = bad | (~missing & (micros < _EARLIEST_AMONG_DATES))
+    counts = Times(
         # What is out of range stays out of range, and fits in int64.
         micros=np.clip(micros, EARLIEST - 1, LATEST).astype(np.int64),
         zoned=np.full(len(values), time_format != "spreadsheet"),
         missing=missing,
         bad=bad,
     )
+    dates = read_compact(values) if takes_compact_dates(time_format) else None
+    return counts if dates is None else dates.or_else(counts)
