@@ -5,15 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.runtime.jit import compiled, helper, subroutine
-from fourier_beam.operators.learning.guard.checks import (
-    Measurement,
-    Moment,
-    Profiles,
-    Rule,
-    Tolerance,
-    judge,
-)
+from fourier_beam.operators.learning.guard.checks import judge
+from fourier_beam.operators.learning.guard.profiles import Profiles
 from fourier_beam.operators.learning.guard.records import Arrays, record_type
+from fourier_beam.operators.learning.guard.rules import Measurement, Moment, Rule, Tolerance
 
 # The checks of events come first. From FIRST_FEATURE on, each feature has one for missing values,
 # and then each that has categories has one for unseen ones.
@@ -24,13 +19,14 @@ RULE = record_type(Rule)  # Compiled code reads such a record as it would a Rule
 
 class Checklist(NamedTuple):
     rules: np.ndarray  # A RULE for each check.
+    first_unseen_check: int  # From here, one for each column that has categories.
     first_label_check: int  # The checks from this one on are of labels.
     classes: int  # Zero where labels are numbers.
     tolerance: Tolerance
 
 
 class Alarm(NamedTuple):
-    """The start of an incident. Both figures are for a unit of size."""
+    """A check that has tripped. Both figures are for a unit of size."""
 
     slot: int
     check: int
@@ -84,7 +80,8 @@ def run_check(
     rule = checklist.rules[number]
     week = max(rule.week, 0)  # A check with no profile of the week never reads this one.
     profiles = Profiles(cycle=arrays.cycles[slot, number], week=arrays.weeks[slot, week])
-    if judge(check, rule, profiles, checklist.tolerance, moment, measurement):
+    learned = arrays.burstiness[slot, number]
+    if judge(check, learned, rule, profiles, checklist.tolerance, moment, measurement):
         alarm = alarms.records[alarms.length[0]]
         alarms.length[0] += 1
         alarm.slot = slot

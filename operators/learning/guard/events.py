@@ -4,10 +4,14 @@ A micro-batch may be predicted in several steps, and in several calls. So its to
 its labels are learned or a later micro-batch begins, and are judged then.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
 from fourier_beam.models.runtime.jit import compiled, helper
+from fourier_beam.operators.learning.guard import sketches
+from fourier_beam.operators.learning.guard.burstiness import usual_further_rows
 from fourier_beam.operators.learning.guard.checklist import (
     EVENT_VOLUME,
     FIRST_FEATURE,
@@ -20,13 +24,31 @@ from fourier_beam.operators.learning.guard.checklist import (
     no_alarms,
     run_check,
 )
-from fourier_beam.operators.learning.guard.checks import Measurement, Moment
-from fourier_beam.operators.learning.guard.records import ADAPTING, ALARMED, LOSS_SPREAD, Arrays
+from fourier_beam.operators.learning.guard.groupings import FIRST_COLUMN, NO_GROUPING, Bursts
+from fourier_beam.operators.learning.guard.records import (
+    ADAPTING,
+    ALARMED,
+    CURRENT,
+    LOSS_SPREAD,
+    RECENT,
+    Arrays,
+)
+from fourier_beam.operators.learning.guard.rules import Measurement, Moment
 from fourier_beam.operators.learning.guard.spreads import add_value, clipped
 
 _VOLUME_CHECKS = (EVENT_VOLUME, LABEL_VOLUME)
 # A loss enters the spread of losses as at most this many times its clipped value.
 _MOST_TIMES_CLIPPED = 100
+# A new category may be popular, but it does not take this share of the rows of so many bursts.
+_NEARLY_ALL = 0.95
+_MANY_BURSTS = 4
+
+
+class Rows(NamedTuple):
+    """What is known of each event of a pool."""
+
+    flags: np.ndarray  # [events, checks of features]: whether the value is missing, or is unseen
+    identities: np.ndarray  # [events, groupings], as `find_bursts` takes them
 
 
 @compiled
@@ -37,14 +59,14 @@ def judge_events(
     ticks: np.ndarray,
     bins: np.ndarray,
     events: np.ndarray,
-    flags: np.ndarray,
+    rows: Rows,
     losses: np.ndarray,
+    bursts: Bursts,
 ) -> np.ndarray:
     """Returns the records of the alarms.
 
     ticks, bins  [steps]
-    events       [B]: each example's row of `flags`
-    flags        [events, checks of features]: whether the value is missing, or is unseen
+    events       [B]: each example's place in `rows`
     losses       [B]: of the examples that are learned, and NaN where there is none
     """
     alarms = no_alarms()
@@ -59,16 +81,16 @@ def judge_events(
         end = steps.end[step]
         moment = Moment(ticks[step], bins[step])
         if moment.tick > arrays.newest[slot].tick:
-            _close_batch(arrays, checklist, slot, alarms)
+            _close_batch(arrays, checklist, slot, 0.0, alarms)
             _judge_empty_batches(arrays, checklist, slot, moment, alarms)
             _open_batch(arrays, slot, moment)
         if steps.is_update[step]:
+            label_bursts = bursts.of_labels[step]
             arrays.open_totals[slot, LABEL_VOLUME] += end - start
-            _judge_losses(arrays, checklist, slot, moment, losses[start:end], alarms)
-            _close_batch(arrays, checklist, slot, alarms)
+            _judge_losses(arrays, checklist, slot, moment, losses[start:end], label_bursts, alarms)
+            _close_batch(arrays, checklist, slot, label_bursts, alarms)
         else:
-            arrays.open_totals[slot, EVENT_VOLUME] += end - start
-            _count_flags(arrays, slot, events[start:end], flags)
+            _count_events(arrays, checklist, slot, events[start:end], rows, bursts.grouping[step])
     return alarms.records[: alarms.length[0]]
 
 
@@ -81,28 +103,78 @@ def _open_batch(arrays: Arrays, slot: int, moment: Moment) -> None:
 
 
 @helper
-def _count_flags(arrays: Arrays, slot: int, events: np.ndarray, flags: np.ndarray) -> None:
+def _count_events(
+    arrays: Arrays, checklist: Checklist, slot: int, events: np.ndarray, rows: Rows, grouping: int
+) -> None:
+    """Add events to the open totals, and their bursts to each check's sketch.
+
+    For the check of unseen values, the rows of one category are a burst.
+    """
     totals = arrays.open_totals[slot]
+    values = arrays.burst_values[slot]
+    totals[EVENT_VOLUME] += len(events)
     for i in range(len(events)):
-        event = events[i]
-        for column in range(flags.shape[1]):
-            totals[FIRST_FEATURE + column] += flags[event, column]
+        flags = rows.flags[events[i]]
+        identities = rows.identities[events[i]]
+        if grouping != NO_GROUPING:
+            sketches.add(values[EVENT_VOLUME, CURRENT], identities[grouping])
+        for number in range(FIRST_FEATURE, checklist.first_label_check):
+            if not flags[number - FIRST_FEATURE]:
+                continue
+            totals[number] += 1
+            if number >= checklist.first_unseen_check:
+                column = number - checklist.first_unseen_check
+                sketches.add(values[number, CURRENT], identities[FIRST_COLUMN + column])
+            elif grouping != NO_GROUPING:
+                sketches.add(values[number, CURRENT], identities[grouping])
 
 
 @helper
-def _close_batch(arrays: Arrays, checklist: Checklist, slot: int, alarms: AlarmList) -> None:
+def _take_bursts(arrays: Arrays, slot: int, number: int) -> float:
+    """The bursts that a check's open total has begun. With no grouping, each row is one."""
+    values = arrays.burst_values[slot, number]
+    if sketches.is_empty(values[CURRENT]):
+        return arrays.open_totals[slot, number]
+    begins_bin = arrays.checks[slot, number].bin != arrays.newest[slot].bin
+    return sketches.take_new(values[CURRENT], values[RECENT], begins_bin)
+
+
+@helper
+def _fills_the_column(arrays: Arrays, slot: int, unseen_rows: float, categories: float) -> bool:
+    """Whether a few new categories have pushed out all others, as a broken join's default does."""
+    event_count = arrays.open_totals[slot, EVENT_VOLUME]
+    if unseen_rows < _NEARLY_ALL * event_count:
+        return False
+    # This may be the column that tells the bursts, so their number is taken from what is usual.
+    usual_events = min(arrays.checks[slot, EVENT_VOLUME].usual, event_count)
+    usual_bursts = usual_events / (1 + usual_further_rows(arrays.burstiness[slot, EVENT_VOLUME]))
+    return usual_bursts >= _MANY_BURSTS * max(categories, 1.0)
+
+
+@helper
+def _close_batch(
+    arrays: Arrays, checklist: Checklist, slot: int, label_bursts: float, alarms: AlarmList
+) -> None:
     """Judge the volumes and the features of a key's newest micro-batch, if it is still open."""
     newest = arrays.newest[slot]
     if not newest.is_open:
         return
     moment = Moment(newest.tick, newest.bin)
     totals = arrays.open_totals[slot]
-    for number in _VOLUME_CHECKS:
-        volume = Measurement(1.0, totals[number], 1.0)
-        run_check(arrays, checklist, slot, number, moment, volume, alarms)
-    if totals[EVENT_VOLUME] > 0:
+    event_count = totals[EVENT_VOLUME]
+    event_bursts = _take_bursts(arrays, slot, EVENT_VOLUME)
+    event_volume = Measurement(1.0, event_count, 1.0, event_bursts)
+    run_check(arrays, checklist, slot, EVENT_VOLUME, moment, event_volume, alarms)
+    label_volume = Measurement(1.0, totals[LABEL_VOLUME], 1.0, label_bursts)
+    run_check(arrays, checklist, slot, LABEL_VOLUME, moment, label_volume, alarms)
+
+    if event_count > 0:
         for number in range(FIRST_FEATURE, checklist.first_label_check):
-            share = Measurement(totals[EVENT_VOLUME], totals[number], 1.0)
+            bursts = _take_bursts(arrays, slot, number)
+            is_unseen = number >= checklist.first_unseen_check
+            if is_unseen and _fills_the_column(arrays, slot, totals[number], bursts):
+                bursts = totals[number]
+            share = Measurement(event_count, totals[number], 1.0, bursts)
             run_check(arrays, checklist, slot, number, moment, share, alarms)
     for number in range(len(totals)):
         totals[number] = 0
@@ -131,7 +203,7 @@ def _judge_empty_batches(
         if start == end:
             continue
         moment = Moment(tick=newest.tick + 1 + start, bin=min(first_bin + part, now.bin))
-        silence = Measurement(float(end - start), 0.0, 1.0)
+        silence = Measurement(float(end - start), 0.0, 1.0, 0.0)
         for number in _VOLUME_CHECKS:
             # A long outage must not become what is usual.
             if arrays.checks[slot, number].mode != ADAPTING:
@@ -145,6 +217,7 @@ def _judge_losses(
     slot: int,
     moment: Moment,
     losses: np.ndarray,
+    bursts: float,
     alarms: AlarmList,
 ) -> None:
     spread = arrays.spreads[slot, LOSS_SPREAD]
@@ -155,7 +228,7 @@ def _judge_losses(
             size += 1
             total += clipped(spread, losses[i])
     if size > 0:
-        mean = Measurement(size, total, np.sqrt(spread.variance))
+        mean = Measurement(size, total, np.sqrt(spread.variance), bursts)
         run_check(arrays, checklist, slot, LOSS, moment, mean, alarms)
 
     if arrays.checks[slot, LOSS].mode != ALARMED:

@@ -1,22 +1,24 @@
 """The Guard: which checks a shard has, and what becomes of their alarms."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.cycles.clock import EARLIEST, to_wall
 from fourier_beam.models.cycles.durations import DAY
+from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.features.plan import StepPlan
 from fourier_beam.models.state import State
 from fourier_beam.operators.events.alarms import SCHEMA
+from fourier_beam.operators.events.features import missing_numbers
 from fourier_beam.operators.events.tokens import blank_hash
 from fourier_beam.operators.learning.batches import MicroBatches, prediction_name
 from fourier_beam.operators.learning.guard.checklist import RULE, Alarm, Checklist
-from fourier_beam.operators.learning.guard.checks import Rule, Tolerance
-from fourier_beam.operators.learning.guard.events import judge_events
+from fourier_beam.operators.learning.guard.events import Rows, judge_events
 from fourier_beam.operators.learning.guard.families import COUNT, MEAN, SHARE
+from fourier_beam.operators.learning.guard.groupings import FIRST_COLUMN, Bursts, find_bursts
 from fourier_beam.operators.learning.guard.labels import judge_labels
 from fourier_beam.operators.learning.guard.records import (
     ALARMED,
@@ -26,6 +28,8 @@ from fourier_beam.operators.learning.guard.records import (
     Arrays,
     declare_arrays,
 )
+from fourier_beam.operators.learning.guard.rules import Rule, Tolerance
+from fourier_beam.operators.learning.metrics.groups import NO_GROUP
 from fourier_beam.operators.spec import GuardSettings
 
 _MOST_BINS = 24  # Of a cycle.
@@ -35,14 +39,17 @@ _KEYED_THRESHOLD = 6.0
 
 _EVENT_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=EVENT_VOLUME_WEEK)
 _LABEL_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=LABEL_VOLUME_WEEK)
-_LOSS_RULE = Rule(MEAN, least_effect=0.5, least_rise=0.5)
 _MISSING_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.2)
 _UNSEEN_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.6)
-_BINARY_RATE_RULE = Rule(SHARE, least_effect=np.log(2), week=LABEL_WEEK)
-_CLASS_RATE_RULE = Rule(SHARE, least_effect=np.log(2.5))
-_LABEL_MEAN_RULE = Rule(MEAN, least_effect=1.0, week=LABEL_WEEK)
-_LABEL_ZEROS_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.5)
-_LABEL_RANGE_RULE = Rule(SHARE, least_effect=np.log(4), least_rise=0.01)
+
+# Bad labels harm the model, so the checks that can find them are slow to raise their bar.
+_label_rule = partial(Rule, free_calls=10.0)
+_LOSS_RULE = _label_rule(MEAN, least_effect=0.5, least_rise=0.5)
+_BINARY_RATE_RULE = _label_rule(SHARE, least_effect=np.log(2), week=LABEL_WEEK)
+_CLASS_RATE_RULE = _label_rule(SHARE, least_effect=np.log(2.5))
+_LABEL_MEAN_RULE = _label_rule(MEAN, least_effect=1.0, week=LABEL_WEEK)
+_LABEL_ZEROS_RULE = _label_rule(SHARE, least_effect=np.log(4), least_rise=0.5)
+_LABEL_RANGE_RULE = _label_rule(SHARE, least_effect=np.log(4), least_rise=0.01)
 
 
 class _Check(NamedTuple):
@@ -53,6 +60,15 @@ class _Check(NamedTuple):
     rule: Rule
 
 
+class _Begun(NamedTuple):
+    """What `Guard.before` has worked out, and `Guard.after` needs again."""
+
+    ticks: np.ndarray
+    bins: np.ndarray
+    identities: np.ndarray
+    bursts: Bursts
+
+
 def _event_checks(settings: GuardSettings, counts_categories: bool) -> list[_Check]:
     """In the order in which checklist.py numbers them."""
     checks = [
@@ -60,7 +76,7 @@ def _event_checks(settings: GuardSettings, counts_categories: bool) -> list[_Che
         _Check("label_volume", settings.target, _LABEL_VOLUME_RULE),
         _Check("loss", settings.target, _LOSS_RULE),
     ]
-    features = sorted(settings.numeric or (), key=plain_name) + settings.token_columns
+    features = [*settings.numeric_places, *settings.token_columns]
     checks += [_Check("missing", name, _MISSING_RULE) for name in features]
     if counts_categories:
         checks += [_Check("unseen", name, _UNSEEN_RULE) for name in settings.token_columns]
@@ -102,8 +118,10 @@ def _before_downsampling(rate: float, kept_share: float) -> float:
 class Guard:
     """Checks each key's micro-batches against what is usual at their phase of the cycle.
 
-    Call `before` with micro-batches that are about to be learned, and `after` once they have been
-    predicted. Labels are judged in the first, so that suspect ones can be kept out of the model.
+    Call `before` with micro-batches that are about to be learned, and `after` with the same ones
+    once they have been predicted. Labels are judged in the first, so that suspect ones can be kept
+    out of the model.
+
     Like the models, the guard knows a label only once it is due, and its alarms do not depend on
     how the stream is cut into calls.
 
@@ -122,6 +140,7 @@ class Guard:
         task = settings.objective
         self._checklist = Checklist(
             rules=np.array([tuple(check.rule) for check in self._checks], RULE),
+            first_unseen_check=sum(check.kind != "unseen" for check in event_checks),
             first_label_check=len(event_checks),
             classes=0 if task.scales_labels else max(task.outputs, 2),
             tolerance=_tolerance(settings),
@@ -131,15 +150,23 @@ class Guard:
             state,
             checks=len(self._checks),
             event_checks=len(event_checks),
+            groupings=FIRST_COLUMN + len(settings.token_columns),
             bins=self._bins_in_cycle,
         )
+        self._begun: _Begun | None = None
 
     def before(self, batches: MicroBatches, keys: list[str]) -> tuple[StepPlan, pa.Table | None]:
         """The plan that the models are to run, and the alarms about labels. `keys` are by slot."""
         plan = batches.plan
         ticks, bins = self._ticks_and_bins(plan)
+        arrays = Arrays.of(self._state)
+        identities = self._identities(batches)
+        has_group = bool(self._settings.group)
+        bursts = find_bursts(arrays, plan.steps, ticks, bins, plan.event, identities, has_group)
+        self._begun = _Begun(ticks, bins, identities, bursts)
+
         alarms, is_suspect = judge_labels(
-            Arrays.of(self._state), self._checklist, plan.steps, ticks, bins, plan.label
+            arrays, self._checklist, plan.steps, ticks, bins, plan.label, bursts.of_labels
         )
         withholds = self._settings.guard == "hold"
         if withholds and is_suspect.any():
@@ -149,21 +176,24 @@ class Guard:
     def after(self, batches: MicroBatches, unseen: np.ndarray, keys: list[str]) -> pa.Table | None:
         """The other alarms. `unseen` [B, C] says which categories of the pool's events were new."""
         plan = batches.plan
-        ticks, bins = self._ticks_and_bins(plan)
+        begun = self._begun
+        assert begun is not None
+        self._begun = None
         alarms = judge_events(
             Arrays.of(self._state),
             self._checklist,
             plan.steps,
-            ticks,
-            bins,
+            begun.ticks,
+            begun.bins,
             plan.event,
-            self._feature_flags(batches, unseen),
+            Rows(self._feature_flags(batches, unseen), begun.identities),
             self._losses(batches),
+            begun.bursts,
         )
         return self._table(alarms, keys, is_withheld=False)
 
     def open_incidents(self) -> dict[str, int]:
-        """By kind, the incidents that have neither ended nor outlasted the patience."""
+        """By kind, the checks in alarm that have neither recovered nor outlasted the patience."""
         is_alarmed = Arrays.of(self._state).checks["mode"] == ALARMED
         by_kind = dict.fromkeys((check.kind for check in self._checks), 0)
         for check, count in zip(self._checks, is_alarmed.sum(axis=0).tolist(), strict=True):
@@ -177,11 +207,28 @@ class Guard:
         wall_ticks = (to_wall(self._clock.zone, plan.batch_start) - EARLIEST) // width
         return ticks, wall_ticks * self._bins_in_cycle // self._checklist.tolerance.cycle
 
+    def _identities(self, batches: MicroBatches) -> np.ndarray:
+        """[pool, groupings]: each event's request, and then its categories.
+
+        The request stands in for a cell that is blank or has several tokens.
+        """
+        pool = batches.pool
+        requests = combine(pool.time, 0)
+        if self._settings.group and pool.has("group"):
+            # An event that waits from before --group was given has none.
+            groups = pool.table["group"].fill_null(NO_GROUP).to_numpy()
+            requests = np.where(groups == NO_GROUP, requests, groups)
+
+        categories = batches.categories
+        is_category = (categories != 0) & (categories != self._blank_hashes)
+        identities = np.repeat(requests[:, None], FIRST_COLUMN + categories.shape[1], axis=1)
+        np.copyto(identities[:, FIRST_COLUMN:], categories, where=is_category)
+        return identities
+
     def _feature_flags(self, batches: MicroBatches, unseen: np.ndarray) -> np.ndarray:
         """For each event of the pool, a column for each check of a feature."""
-        numeric = batches.pool.numeric[:, : len(self._settings.numeric or ())]
         is_blank = batches.categories == self._blank_hashes
-        flags = [np.isnan(numeric), is_blank]
+        flags = [missing_numbers(self._settings, batches.pool.numeric), is_blank]
         if unseen.size:
             flags.append(unseen & ~is_blank)
         return np.hstack(flags)

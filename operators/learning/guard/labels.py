@@ -1,5 +1,7 @@
 """Measures the labels of each update in a plan, and gives them to the checks of labels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fourier_beam.models.features.batch import Steps
@@ -12,8 +14,8 @@ from fourier_beam.operators.learning.guard.checklist import (
     no_alarms,
     run_check,
 )
-from fourier_beam.operators.learning.guard.checks import Measurement, Moment
 from fourier_beam.operators.learning.guard.records import ADAPTING, ALARMED, LABEL_SPREAD, Arrays
+from fourier_beam.operators.learning.guard.rules import Measurement, Moment
 from fourier_beam.operators.learning.guard.spreads import add_value, clipped, is_outside
 
 # Labels that are numbers have three checks, counted from `Checklist.first_label_check`.
@@ -26,6 +28,11 @@ _ABSURD_RANGES = 30.0
 _ABSURD_EXTRA = 4.0
 
 
+class _Update(NamedTuple):
+    labels: np.ndarray
+    bursts: float  # Those that begin among them.
+
+
 @compiled
 def judge_labels(
     arrays: Arrays,
@@ -34,10 +41,11 @@ def judge_labels(
     ticks: np.ndarray,
     bins: np.ndarray,
     labels: np.ndarray,
+    bursts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the records of the alarms, and for each step whether its labels are suspect.
 
-    `ticks` and `bins` have an entry for each step, and `labels` for each example.
+    `ticks`, `bins` and `bursts` have an entry for each step, and `labels` for each example.
     """
     alarms = no_alarms()
     most_alarms = len(checklist.rules) - checklist.first_label_check  # In one step.
@@ -50,13 +58,13 @@ def judge_labels(
             alarms = enlarged(alarms, most_alarms)
         slot = steps.slot[step]
         moment = Moment(ticks[step], bins[step])
-        step_labels = labels[steps.start[step] : steps.end[step]]
+        update = _Update(labels[steps.start[step] : steps.end[step]], bursts[step])
         if checklist.classes:
             is_suspect[step] = _judge_classes(
-                arrays, checklist, slot, moment, step_labels, class_counts, alarms
+                arrays, checklist, slot, moment, update, class_counts, alarms
             )
         else:
-            is_suspect[step] = _judge_numbers(arrays, checklist, slot, moment, step_labels, alarms)
+            is_suspect[step] = _judge_numbers(arrays, checklist, slot, moment, update, alarms)
     return alarms.records[: alarms.length[0]], is_suspect
 
 
@@ -66,7 +74,7 @@ def _judge_classes(
     checklist: Checklist,
     slot: int,
     moment: Moment,
-    labels: np.ndarray,
+    update: _Update,
     class_counts: np.ndarray,
     alarms: AlarmList,
 ) -> bool:
@@ -74,6 +82,7 @@ def _judge_classes(
 
     `class_counts` is space to work in.
     """
+    labels = update.labels
     for i in range(len(class_counts)):
         class_counts[i] = 0
     for i in range(len(labels)):
@@ -84,7 +93,7 @@ def _judge_classes(
     is_suspect = False
     for checked_class in range(first_class, checklist.classes):
         number = checklist.first_label_check + checked_class - first_class
-        share = Measurement(float(len(labels)), class_counts[checked_class], 1.0)
+        share = Measurement(float(len(labels)), class_counts[checked_class], 1.0, update.bursts)
         run_check(arrays, checklist, slot, number, moment, share, alarms)
         if arrays.checks[slot, number].mode == ALARMED:
             is_suspect = True
@@ -97,10 +106,11 @@ def _judge_numbers(
     checklist: Checklist,
     slot: int,
     moment: Moment,
-    labels: np.ndarray,
+    update: _Update,
     alarms: AlarmList,
 ) -> bool:
     """Check the labels' mean, share of zeros and share of wild ones. Are they suspect?"""
+    labels = update.labels
     spread = arrays.spreads[slot, LABEL_SPREAD]
     tame_sum = 0.0
     zeros = 0.0
@@ -119,11 +129,13 @@ def _judge_numbers(
     first = checklist.first_label_check
     size = float(len(labels))
     if wild < size:
-        mean = Measurement(size - wild, tame_sum, np.sqrt(spread.variance))
+        mean = Measurement(size - wild, tame_sum, np.sqrt(spread.variance), update.bursts)
         run_check(arrays, checklist, slot, first + _MEAN_CHECK, moment, mean, alarms)
-    zero_share = Measurement(size, zeros, 1.0)
+    zero_share = Measurement(size, zeros, 1.0, update.bursts)
     run_check(arrays, checklist, slot, first + _ZEROS_CHECK, moment, zero_share, alarms)
-    wild_share = Measurement(size + absurd_extra, wild + absurd_extra, 1.0)
+    wild_share = Measurement(
+        size + absurd_extra, wild + absurd_extra, 1.0, update.bursts + absurd_extra
+    )
     run_check(arrays, checklist, slot, first + _RANGE_CHECK, moment, wild_share, alarms)
 
     range_mode = arrays.checks[slot, first + _RANGE_CHECK].mode

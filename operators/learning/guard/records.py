@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.state import Role, State
+from fourier_beam.operators.learning.guard.sketches import WORDS
 
 # The modes of a check.
 QUIET = 0  # All is as usual.
@@ -26,6 +27,12 @@ _CYCLES_IN_WEEK = 7
 # The rows of `Arrays.spreads`.
 LABEL_SPREAD, LOSS_SPREAD = range(2)
 _SPREADS = 2
+
+# Sketches of values: in the open micro-batch, in the last few, in one of some hours ago, and in the
+# one that will take its place. A check has the first two, and a grouping all four.
+CURRENT, RECENT, PAST, NEXT_PAST = range(4)
+_CHECK_SKETCHES = 2
+_GROUPING_SKETCHES = 4
 
 
 class CheckState:
@@ -63,6 +70,47 @@ class CheckState:
     recovery: float  # The log likelihood ratio that it has ended.
 
 
+class Burstiness:
+    """What one check of one key knows of its bursts. burstiness.py and bars.py explain it."""
+
+    # Fading sums over the micro-batches. Each row is paired with the others of its burst.
+    rows: float
+    bursts: float
+    pairs: float
+    # Of the totals, in units of one row's: their variance beyond sampling noise, and what that
+    # would be if the rows of a burst were all alike.
+    excess_variance: float
+    pair_variance: float
+    # For a check of volume: weighted sums of the variance beyond Poisson's, and of Poisson's.
+    dispersion_sum: float
+    dispersion_weight: float
+    pool_bursts: float  # Those in the check's pool.
+    close_call: (
+        float  # 1 or -1 if the pool has come close to an alarm, above or below the expected.
+    )
+    # Fading counts of the close calls and the narrow alarms.
+    calls_above: float
+    calls_below: float
+
+
+class Grouping:
+    """How well one way to group a key's rows explains them. groupings.py explains the terms."""
+
+    things_per_row: float  # The mean over the micro-batches,
+    batches: float  # and their number.
+    familiar_rows: float  # Those of the open micro-batch whose value is in the PAST sketch.
+
+
+class GroupedBatch:
+    """The newest micro-batch that a key's groupings have had."""
+
+    tick: int
+    bin: int
+    begins_bin: int  # 1 if the one before it was in another bin.
+    rows: int
+    past_bin: int  # The bin of the NEXT_PAST sketches.
+
+
 class ProfileBin:
     """Fading sums over the visits to one bin of the cycle, or of the week. Stored as float32."""
 
@@ -94,6 +142,9 @@ def record_type(fields: type, number_type: type | None = None) -> np.dtype:
 
 
 _CHECK_STATE = record_type(CheckState)
+_BURSTINESS = record_type(Burstiness)
+_GROUPING = record_type(Grouping)
+_GROUPED_BATCH = record_type(GroupedBatch)
 _PROFILE_BIN = record_type(ProfileBin, np.float32)
 _SPREAD = record_type(Spread)
 _NEWEST_BATCH = record_type(NewestBatch)
@@ -108,6 +159,11 @@ class Arrays(NamedTuple):
     spreads: np.ndarray  # [slots, 2] of Spread
     newest: np.ndarray  # [slots] of NewestBatch
     open_totals: np.ndarray  # [slots, checks of events]: the newest micro-batch's totals so far
+    burstiness: np.ndarray  # [slots, checks] of Burstiness
+    burst_values: np.ndarray  # [slots, checks of events, 2, WORDS]: the bursts that a check counts
+    groupings: np.ndarray  # [slots, groupings] of Grouping
+    grouping_values: np.ndarray  # [slots, groupings, 4, WORDS]
+    grouped: np.ndarray  # [slots] of GroupedBatch
 
     @classmethod
     def of(cls, state: State) -> "Arrays":
@@ -118,10 +174,17 @@ class Arrays(NamedTuple):
             spreads=state["guard/scales"].view(_SPREAD)[..., 0],
             newest=state["guard/clocks"].view(_NEWEST_BATCH)[..., 0],
             open_totals=state["guard/open"],
+            burstiness=state["guard/burstiness"].view(_BURSTINESS)[..., 0],
+            burst_values=state["guard/burst_values"],
+            groupings=state["guard/groupings"].view(_GROUPING)[..., 0],
+            grouping_values=state["guard/grouping_values"],
+            grouped=state["guard/grouped"].view(_GROUPED_BATCH)[..., 0],
         )
 
 
-def declare_arrays(state: State, checks: int, event_checks: int, bins: int) -> frozenset[str]:
+def declare_arrays(
+    state: State, checks: int, event_checks: int, groupings: int, bins: int
+) -> frozenset[str]:
     """Declare the arrays behind `Arrays`, for a cycle of so many bins. Returns their names."""
     week_bins = bins * _CYCLES_IN_WEEK
     blanks: dict[str, np.ndarray] = {
@@ -131,6 +194,11 @@ def declare_arrays(state: State, checks: int, event_checks: int, bins: int) -> f
         "guard/scales": np.zeros((_SPREADS, _field_count(Spread))),
         "guard/open": np.zeros(event_checks),
         "guard/clocks": np.zeros(_field_count(NewestBatch), np.int64),
+        "guard/burstiness": np.zeros((checks, _field_count(Burstiness))),
+        "guard/burst_values": np.zeros((event_checks, _CHECK_SKETCHES, WORDS), np.int64),
+        "guard/groupings": np.zeros((groupings, _field_count(Grouping))),
+        "guard/grouping_values": np.zeros((groupings, _GROUPING_SKETCHES, WORDS), np.int64),
+        "guard/grouped": np.zeros(_field_count(GroupedBatch), np.int64),
     }
     for name, blank in blanks.items():
         state.declare(name, "slot", Role.STREAM, blank, optional=True)
