@@ -116,6 +116,13 @@ def test_the_page_on_kafka(follow, start, kafka):
     assert len(predictions.rows()) == 100
 
 
+def test_the_page_on_scores(follow):
+    clicks_of(3000, 9).assign(old_ctr=0.3).to_csv("clicks.csv", index=False)
+    printed = follow(*commands("scores"))
+    (shown,) = blocks("scores", "")
+    assert re.sub(r"\d+", "0", shown) in re.sub(r"\d+", "0", printed)
+
+
 def test_the_page_on_files(follow):
     air_quality(Path("AirQualityUCI.csv"))
     assert "720 predicted" in follow(*commands("files"))

@@ -7,6 +7,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 520, 260
 LEFT, RIGHT, TOP, BOTTOM = 56, 500, 12, 218
+_CHARACTER_WIDTH = 6.5
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = (
     "#0072b2",
@@ -59,6 +60,11 @@ class Chart:
 
     def across(self, x: float) -> float:
         return round(float(np.interp(x, self._x, (LEFT, RIGHT))), 1)
+
+    def anchor(self, x: float, label: str) -> str:
+        """Where a tick's label is held, so that a long one at the right stays in the picture."""
+        right_end = self.across(x) + _CHARACTER_WIDTH * len(label) / 2
+        return "end" if right_end > WIDTH else "middle"
 
     def down(self, y: float) -> float:
         return round(float(np.interp(y, self._y, (BOTTOM, TOP))), 1)

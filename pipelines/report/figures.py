@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from fourier_beam.pipelines.report.shapes import PeriodShape
 _MOST_POINTS = 52  # Of a line over the whole run.
 _CALIBRATION_GROUPS = 12
 _MOST_HARMONIC_TICKS = 8
+_PUBLISHED = "as published"
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 MONTHS = [(n / 4, name) for n, name in enumerate(("Jan", "Apr", "Jul", "Oct", "Jan"))]
 _NAMES = {HOUR: "the hour", DAY: "the day", WEEK: "the week", MONTH: "the month", YEAR: "the year"}
@@ -124,22 +125,29 @@ def _in_equal_groups(by_value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 # The last weeks, in short intervals and with the incidents.
 
 
+class _Line(NamedTuple):
+    figure: str  # In the timeline of summary.json.
+    name: str
+    colour: str
+
+
 def recent_loss(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
-    title = f"Recent {spec.objective.loss_title}"
-    colours = {"loss": COLOURS[0], "published_loss": COLOURS[4]}
-    return _recent(title, colours, spec, summary)
+    lines = [_Line("loss", "loss", COLOURS[0]), _Line("published_loss", _PUBLISHED, COLOURS[4])]
+    return _recent(f"Recent {spec.objective.loss_title}", lines, spec, summary)
 
 
 def recent_means(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
     title = "Recent confidence and accuracy" if spec.classes else f"Recent mean of {spec.target}"
-    colours = {"predicted": COLOURS[0], "published_predicted": COLOURS[4], "observed": GREY}
-    return _recent(title, colours, spec, summary)
+    lines = [
+        _Line("predicted", "confidence" if spec.classes else "predicted", COLOURS[0]),
+        _Line("published_predicted", _PUBLISHED, COLOURS[4]),
+        _Line("observed", "accuracy" if spec.classes else "observed", GREY),
+    ]
+    return _recent(title, lines, spec, summary)
 
 
-def _recent(
-    title: str, colours: dict[str, str], spec: Spec, summary: dict[str, Any]
-) -> list[Chart]:
-    """A line for each figure of `colours` that the timeline has. No chart if that is empty."""
+def _recent(title: str, wanted: list[_Line], spec: Spec, summary: dict[str, Any]) -> list[Chart]:
+    """Those of the lines that the timeline has. No chart if that is empty."""
     timeline = summary["timeline"]
     starts = timeline["start"]
     if not starts:
@@ -147,11 +155,13 @@ def _recent(
     first = _micros(starts[0])
     interval = _micros(starts[1]) - first if len(starts) > 1 else spec.width
     places = np.arange(len(starts))
+    is_warm_up = _is_warm_up(summary)
     lines = []
-    for figure, colour in colours.items():
-        if figure in timeline:
-            name = "as published" if figure.startswith("published") else figure
-            lines.append(Series(name, places, np.array(timeline[figure], float), colour))
+    for line in wanted:
+        if line.figure in timeline:
+            values = np.array(timeline[line.figure], float)
+            values[is_warm_up] = np.nan
+            lines.append(Series(line.name, places, values, line.colour))
 
     labelled_places = np.unique(np.linspace(0, len(starts) - 1, 3).astype(int)).tolist()
     ticks = [(place, words.local_time(spec, starts[place])) for place in labelled_places]
@@ -161,6 +171,14 @@ def _recent(
     ]
     note = f"In steps of {format_duration(interval)}. A red line is an incident."
     return [Chart(title, note, "", lines, ticks, marks)]
+
+
+def _is_warm_up(summary: dict[str, Any]) -> np.ndarray:
+    """The intervals that hold the run's first labels, as many as the warm-up had."""
+    labelled = np.array(summary["timeline"]["labelled"])
+    from_each_on = labelled[::-1].cumsum()[::-1]
+    before_each = summary["metrics"]["labelled"] - from_each_on
+    return before_each < summary["warm_up"]["labelled"]
 
 
 def _micros(text: str) -> int:
@@ -193,13 +211,13 @@ def shape(spec: Spec, period: PeriodShape) -> Chart:
         Series("predicted at the time", phase, period.predicted, COLOURS[1], "dashed"),
         Series("observed", phase, period.observed, GREY, "dots"),
     ]
-    quantity = f"The share of {spec.classes[0]} in" if spec.classes else "The mean of"
+    quantity = f"The share of “{spec.classes[0]}” in" if spec.classes else "The mean of"
     note = f"{quantity} {spec.target}, on the {spec.timezone_column or spec.timezone} clock."
     if period.learned is not None:
         series.insert(0, Series("learned", phase, period.learned, COLOURS[0]))
         note += (
             " “Learned” is time's own effect: the newest model on one sample of events, "
-            "drawn at the run's mean level."
+            "without drift and at the run's mean level."
         )
     title = f"The shape of {_name(period.length)}"
     return Chart(title, note, "", series, _phase_ticks(spec, period.length))

@@ -30,30 +30,38 @@ def of_rivals(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
     gains = summary["gains"]
     findings = []
     if gain := gains.get("baseline"):
-        rival = gain["column"]
-        text = _against(rival, rival, task_for_one_value(spec).loss_title, gain)
-        findings.append(Finding("baseline", text, tone_of(gain["verdict"])))
+        column = f"“{gain['column']}”"
+        loss_title = task_for_one_value(spec).loss_title
+        findings.append(_against("baseline", column, column, loss_title, gain))
     if gain := gains.get("running_mean"):
         constant = "each class's running share" if spec.classes else "the running mean"
-        text = _against("a constant", constant, task_for_means(spec).loss_title, gain)
-        findings.append(Finding("constant", text, tone_of(gain["verdict"])))
+        loss_title = task_for_means(spec).loss_title
+        findings.append(_against("constant", "a constant", constant, loss_title, gain))
     return findings
 
 
-def _against(rival: str, predictor: str, loss_title: str, gain: dict[str, Any]) -> str:
+def _against(
+    name: str, rival: str, predictor: str, loss_title: str, gain: dict[str, Any]
+) -> Finding:
+    """`rival` and `predictor` name the same, in the verdict and in the figures."""
     if not gain["model"]["labelled"]:
-        return f"There is too little data to compare the model with {rival}."
+        return Finding(name, f"There is too little data to compare with {rival}.", "neutral")
     if gain["gain"] is None:
-        return f"The model cannot beat {rival}: {predictor} makes no error."
-    change = f"{loss_title} is {words.change(gain, f'with {predictor}')}"
-    if gain["interval"] is None:
-        return f"The run is too short for a verdict against {rival}. So far, {change}."
-    openings = {
-        "better": f"The model beats {rival}",
-        "worse": f"The model loses to {rival}",
-        "no evidence": f"The model is not clearly better or worse than {rival}",
-    }
-    return f"{openings[gain['verdict']]}: {change}."
+        return Finding(name, f"The model cannot beat {rival}, which makes no error.", "bad")
+    is_behind = gain["gain"] < 0
+    if gain["verdict"] == "better":
+        opening = f"The model beats {rival}"
+    elif gain["verdict"] == "worse":
+        opening = f"The model loses to {rival}"
+    elif gain["interval"] is None:
+        opening = f"The run is too short for a verdict against {rival}"
+    elif is_behind:
+        opening = f"The model does not beat {rival}"
+    else:
+        opening = f"The model is not clearly better than {rival}"
+    change = words.change(gain, f"with {predictor}")
+    tone = "bad" if is_behind else tone_of(gain["verdict"])
+    return Finding(name, f"{opening}: {loss_title} is {change}.", tone)
 
 
 def of_published(spec: Spec, summary: dict[str, Any]) -> list[Finding]:

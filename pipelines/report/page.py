@@ -58,13 +58,16 @@ def _score_tables(spec: Spec, summary: dict[str, Any]) -> list[_ScoreTable]:
     # A run that an earlier release began has compared only its later events.
     if constant and constant["rival"]["labelled"] == labelled:
         rows.append(("running mean", constant["rival"]))
-    tables = [_score_table(spec, "models", "", rows)]
+    note = ""
+    if "forecast" in summary:
+        note = f"On all labels, with each series' first {summary['forecast']['season']}:"
+    tables = [_score_table(spec, "models", note, rows)]
 
     baseline = summary["gains"].get("baseline")
     if baseline and baseline["rival"]["labelled"]:
         events = words.counted(baseline["rival"]["labelled"], "labelled event")
         rows = [(spec.model, baseline["model"]), (baseline["column"], baseline["rival"])]
-        note = f"On the {events} with a {baseline['column']}:"
+        note = f"On the {events} that have a prediction in “{baseline['column']}”:"
         tables.append(_score_table(spec, "baseline-scores", note, rows))
 
     if published := summary["published"]:

@@ -16,6 +16,7 @@ _LABELS = {
     "auc": "AUC",
     "group_auc": "AUC within a group",
     "accuracy": "Accuracy",
+    "error_rate": "Error rate",
     "rmse": "RMSE",
     "mae": "MAE",
     "calibration": "Predicted ÷ observed",

@@ -8,17 +8,25 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} does not answer."
+      # One incident may trip several checks, but raises only one of these two alerts.
       - alert: FourierBeamBadLabels
-        expr: fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range)"} > 0
+        expr: topk by (job, instance) (1, fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range)"} > 0)
         labels: {severity: page}
         annotations:
           summary: "The labels look wrong ({{ $labels.kind }}); see alarms/."
       - alert: FourierBeamStreamChanged
-        expr: fourier_beam_incidents{kind!~"label_(rate|mean|zeros|range)"} > 0
+        expr: >-
+          max without (kind) (fourier_beam_incidents{kind!="published_loss"}) > 0
+          unless max without (kind) (fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range)"}) > 0
         for: 15m
         labels: {severity: ticket}
         annotations:
-          summary: "The stream is not as usual ({{ $labels.kind }}); see alarms/."
+          summary: The stream is not as usual; see alarms/.
+      - alert: FourierBeamPublishesWorse
+        expr: fourier_beam_incidents{kind="published_loss"} > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: The model is behind the events, and what it publishes has over 10% more loss.
       # The guard follows event time, which stands still while nothing comes.
       - alert: FourierBeamSilent
         expr: increase(fourier_beam_predicted_total[30m]) == 0
@@ -46,7 +54,7 @@ groups:
         annotations:
           summary: The server has loaded no checkpoint for an hour.
       - alert: FourierBeamSlowAnswers
-        expr: histogram_quantile(0.99, sum by (le) (rate(fourier_beam_request_seconds_bucket[5m]))) > 0.01
+        expr: histogram_quantile(0.99, sum by (le, model) (rate(fourier_beam_request_seconds_bucket[5m]))) > 0.01
         for: 10m
         labels: {severity: ticket}
         annotations:
@@ -57,3 +65,9 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Over 1% of instances get a reason and no prediction.
+      - alert: FourierBeamFeatureless
+        expr: rate(fourier_beam_featureless_instances_total[5m]) > 0.01 * rate(fourier_beam_instances_total[5m])
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: Over 1% of instances have none of the model's features; see the server's log.

@@ -16,7 +16,9 @@ RULES = Path(__file__).parents[2] / "templates" / "prometheus" / "alerts.yml"
 def test_bad_labels_and_silence_page_someone(tmp_path):
     need("promtool")
     series = {
-        'fourier_beam_incidents{kind="label_rate"}': "0x9 1x9 0x60",
+        'fourier_beam_incidents{kind="label_rate"}': "0x9 1x19 0x50",
+        'fourier_beam_incidents{kind="loss"}': "0x9 1x39 0x30",
+        'fourier_beam_incidents{kind="published_loss"}': "0x59 1x20",
         "fourier_beam_predicted_total": "0+100x30 3000x50",
     }
 
@@ -31,11 +33,23 @@ def test_bad_labels_and_silence_page_someone(tmp_path):
         "exp_labels": {"severity": "page"},
         "exp_annotations": {"summary": "No event has been predicted for half an hour."},
     }
+    changed = {
+        "exp_labels": {"severity": "ticket"},
+        "exp_annotations": {"summary": "The stream is not as usual; see alarms/."},
+    }
+    behind = "The model is behind the events, and what it publishes has over 10% more loss."
+    worse = {
+        "exp_labels": {"kind": "published_loss", "severity": "ticket"},
+        "exp_annotations": {"summary": behind},
+    }
     case = {
         "input_series": [{"series": name, "values": own} for name, own in series.items()],
         "alert_rule_test": [
             fires("FourierBeamBadLabels", 5),
             fires("FourierBeamBadLabels", 12, bad),
+            fires("FourierBeamStreamChanged", 28),
+            fires("FourierBeamStreamChanged", 47, changed),
+            fires("FourierBeamPublishesWorse", 62, worse),
             fires("FourierBeamSilent", 40),
             fires("FourierBeamSilent", 70, silent),
         ],
@@ -55,6 +69,6 @@ def test_every_metric_of_the_rules_is_exported(start, broker):
         server.ask("/v1/models/default:predict", {"instances": [{"x": 1}]})
         exported = fetch(port, "/metrics")[1] + fetch(server.port, "/metrics")[1]
     names = set(re.findall(r"fourier_beam_\w+", RULES.read_text()))
-    assert len(names) == 8
+    assert len(names) == 9
     assert names <= set(re.findall(r"^fourier_beam_\w+", exported, re.M))
     job.stop()

@@ -107,14 +107,15 @@ def test_every_task_is_drawn_and_fits_a_phone(run, show, task):
 
 
 def test_it_leads_with_the_rivals_and_says_when_one_wins(run, show):
-    noise = np.random.default_rng(0).random(len(FRAME)) < 0.3
-    frame = FRAME.assign(y=noise, c=FRAME.id.map("Ad{}".format), live=np.where(noise, 0.9, 0.1))
-    overfitting = ("--model", "fmlp", "--learning-rate", "1", "--categorical", "shop")
-    results = run(frame.assign(shop=FRAME.shop.str.title()), "--baseline", "live", *overfitting)
+    # What is clicked on one day is not on the next, and labels take a day.
+    clicked = (FRAME.shop == "north") == (FRAME.ts.dt.day_of_year % 2 == 0)
+    frame = FRAME.assign(y=clicked, live=np.where(clicked, 0.9, 0.1), shop=FRAME.shop.str.title())
+    misled = ("--model", "online", "--label-delay", "1d", "--categorical", "shop")
+    results = run(frame, "--baseline", "live", *misled)
     page = show(results.folder)
     first, second = page.locator(".finding.bad").all_inner_texts()
-    assert first.startswith("The model loses to live: log loss is")
-    assert second.startswith("The model loses to a constant: log loss is")
+    assert first.startswith("The model loses to “live”: log loss is")
+    assert second.startswith("The model does not beat a constant: log loss is")
     assert f"{first}\n{second}" in results.out
     assert page.locator("#baseline-scores tr").last.inner_text().startswith("live\t0.1054")
     assert "North" in page.inner_text("#segments")

@@ -48,4 +48,5 @@ def gain_over(ours: np.ndarray, theirs: np.ndarray, smallest: float = 0.0) -> di
     verdict = NO_EVIDENCE
     if abs(gain) - margin > smallest:
         verdict = "better" if gain > 0 else "worse"
-    return {"verdict": verdict, "gain": gain, "interval": [gain - margin, gain + margin]}
+    interval = [gain - margin, min(gain + margin, 1.0)]  # No loss is below zero.
+    return {"verdict": verdict, "gain": gain, "interval": interval}
