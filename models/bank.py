@@ -186,12 +186,16 @@ class ModelBank:
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""
         model = self.main_model
-        follows_calendar = any(period.follows_calendar for period in self._settings.periods)
-        needs_python = self.spreads or self._calendar.holidays or follows_calendar
-        if needs_python or not hasattr(model, "frozen"):
+        if self.spreads or not hasattr(model, "frozen"):
             return self.predict
         by_slot, scaler = self.scaling()
-        return model.frozen(by_slot, scaler.columns) or self.predict
+        predict = model.frozen(by_slot, scaler.columns)
+        if predict is None:
+            return self.predict
+        follows_calendar = any(period.follows_calendar for period in self._settings.periods)
+        if self._calendar.holidays or follows_calendar:
+            return functools.partial(_by_calendar, self._calendar, predict)
+        return predict
 
     @property
     def main_model(self) -> Model:
@@ -310,6 +314,14 @@ class ModelBank:
         if plan.steps.is_update.any():
             return self._buckets.add(key_hashes, events, self.most_categories)
         return self._buckets.find(key_hashes, events)
+
+
+def _by_calendar(
+    calendar: Calendar, predict: Callable[..., np.ndarray], events: Features
+) -> np.ndarray:
+    """Compiled code knows no holidays or months, so a frozen model is given its phases."""
+    events = calendar.with_holiday_features(events)
+    return predict(events, phase=calendar.phases(events))
 
 
 def gpu_verdict(settings: ModelSettings) -> "Verdict":

@@ -17,7 +17,7 @@ from fourier_beam.models.config.catalog import RECIPES, TASKS
 from fourier_beam.models.cycles.clock import LATEST
 from fourier_beam.models.cycles.durations import SECOND
 from fourier_beam.operators.events.messages import Message
-from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.learning.chunks import Advance
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.learner import Learner, warm_up
@@ -81,6 +81,7 @@ def _variations() -> Iterator[dict[str, Any]]:
     yield {"id": None, "numeric": "", "label_delay": "2h", "downsample": 0.5, "guard": "hold"}
     yield {"categorical": "", "timezone": "Europe/Paris", "period": "1d,1mo"}
     yield {"label_time": "known", "label_timeout": "1d", "missing_label": 0, "learn_early": True}
+    yield {"cross": "shop:category,category:categories"}
     yield {"hash_bits": 4, "compare": "fmlp"}  # Its table of categories overflows.
     yield {"hidden": "512,512"}  # Torch takes its hidden layers.
     yield {"backend": "torch", "compare": "fmlp"}  # As on a GPU.
@@ -99,7 +100,7 @@ def _learn_and_score(spec: Spec, events: pa.Table) -> None:
         learner.save(folder)
         scorer = Scorer.load(folder)
     scorer.predict(events)
-    rows = events[-2 * MOST_ROWS_ONE_BY_ONE :].to_pylist()
+    rows = events[-(MOST_ROWS_ONE_BY_ONE + 1) :].to_pylist()
     scorer.answer(rows[-2:])
     scorer.answer(rows)
 

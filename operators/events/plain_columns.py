@@ -70,7 +70,7 @@ class ColumnTokenizer:
                 varying[categories.name] = _items(categories, table.columns[name])
         hashes = self._hashes(list(varying.values()))
         for name, items in varying.items():
-            by_name[name] = _with_rows(hashes[name], items.lengths)
+            by_name[name] = _with_rows(hashes[name], items.lengths, tokens.LIST_POWER)
         return by_name
 
     def _hashes(self, columns: list[_Items]) -> dict[str, np.ndarray]:
@@ -111,14 +111,11 @@ class ColumnTokenizer:
         if table.is_shared(field.name):
             words = field.categories.of_words(table.shared.get(field.name))
             return _Shared(words, tokens.TEXT_POWER)
-        values, types = _without_nan(table.columns[field.name])
-        if not types <= _TEXT_TYPES:
-            raise NotPlainError
-        texts = spaces.as_seen(self._spec, pa.array(values, pa.string()))
-        column = tokens.words(field.categories.name, texts)
-        if np.bincount(column.rows).max() > tokens.MAX_ITEMS:
-            raise NotPlainError
-        return column
+        lists = list(map(field.categories.words_in, table.values(field.name)))
+        items = _items(field.categories, Column(lists, {list}))
+        hashes = tokens.value_hashes(_text_array([items]), missing=())
+        hashes = combine(field.categories.name_hash, hashes)
+        return _with_rows(hashes, items.lengths, tokens.TEXT_POWER)
 
 
 def _items(categories: Categories, column: Column) -> _Items:
@@ -188,11 +185,11 @@ def _one_by_one(items: _Items) -> np.ndarray:
     return np.fromiter(map(items.categories.__getitem__, values), np.int64, len(values))
 
 
-def _with_rows(hashes: np.ndarray, lengths: np.ndarray | None) -> _ColumnTokens:
+def _with_rows(hashes: np.ndarray, lengths: np.ndarray | None, power: float) -> _ColumnTokens:
     if lengths is None:
         return hashes
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    return Tokens(rows, hashes, shares=(lengths**-tokens.LIST_POWER)[rows])
+    return Tokens(rows, hashes, shares=(lengths**-power)[rows])
 
 
 def _crossed(

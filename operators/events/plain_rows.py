@@ -24,14 +24,11 @@ from fourier_beam.operators.events.plain_columns import ColumnTokenizer
 from fourier_beam.operators.events.plain_fields import FieldFinder, Fields
 from fourier_beam.operators.events.plain_ids import StandInIds, unused_sums
 from fourier_beam.operators.events.plain_numbers import NumberReader
-from fourier_beam.operators.events.plain_table import FewRows, ManyRows, PlainTable, Record, Rows
+from fourier_beam.operators.events.plain_table import FewRows, PlainTable
 from fourier_beam.operators.events.plain_times import TimeReader
 from fourier_beam.operators.events.plain_tokens import tokens_of_few
 from fourier_beam.operators.events.schema import Schema
 
-# More rows than these are read by column, which pays sooner if they share some fields.
-MOST_ROWS_ONE_BY_ONE = 100
-MOST_SHARING_ROWS_ONE_BY_ONE = 24
 _INT64_LIMIT = 2**63
 _key_hash = functools.lru_cache(65_536)(hash_text)
 
@@ -74,18 +71,14 @@ class PlainRows:
             or "production" in spec.trained_models
         )
 
-    def read(self, rows: Rows, shared: Record, default_time: Any = None) -> PlainEvents:
-        """`shared` is flat, and has the fields of the rows that lack their own."""
-        if not self._settings_are_plain or set(map(type, rows)) != {dict}:
+    def read(self, table: PlainTable, default_time: Any = None) -> PlainEvents:
+        """A row that has no time gets the `default_time`, if there is one."""
+        if not self._settings_are_plain:
             raise NotPlainError
-        table: PlainTable
-        if len(rows) <= (MOST_SHARING_ROWS_ONE_BY_ONE if shared else MOST_ROWS_ONE_BY_ONE):
-            table = FewRows(rows, shared)
-            fields = self._find_fields(table.names)
+        fields = self._find_fields(table.names)
+        if isinstance(table, FewRows):
             tokens = tokens_of_few(table, fields.tokens)
         else:
-            table = ManyRows(rows, shared)
-            fields = self._find_fields(table.names)
             tokens = self._tokenizer.tokens(table, fields.tokens)
         times = self._times.of_table(table, fields.time, default_time)
         numeric = self._numbers.of_table(table, fields.numbers)

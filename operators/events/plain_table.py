@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 from fourier_beam.operators.events import records
 from fourier_beam.operators.events.plain_cells import NotPlainError
 
+# More rows than these are read by column, which pays sooner if they share some fields.
+MOST_ROWS_ONE_BY_ONE = 100
+MOST_SHARING_ROWS_ONE_BY_ONE = 24
+
 Record = Mapping[str, Any]
 Rows = Sequence[Record]
 
@@ -49,12 +53,25 @@ class FewRows:
 class ManyRows:
     """`columns` has the fields that any row has. Of the others, `shared` has the one value."""
 
-    def __init__(self, rows: Rows, shared: Record) -> None:
-        columns = _uniform_columns(rows)
-        self.columns = _ragged_columns(rows, shared) if columns is None else columns
+    def __init__(self, size: int, columns: dict[str, Column], shared: Record) -> None:
+        self.size = size
+        self.columns = columns
         self.shared = shared
-        self.size = len(rows)
-        self.names = tuple({**shared, **self.columns})
+        self.names = tuple({**shared, **columns})
+
+    @classmethod
+    def of_rows(cls, rows: Rows, shared: Record) -> "ManyRows":
+        columns = _uniform_columns(rows)
+        if columns is None:
+            columns = _ragged_columns(rows, shared)
+        return cls(len(rows), columns, shared)
+
+    @classmethod
+    def of_lists(cls, size: int, lists: dict[str, list[Any]], shared: Record) -> "ManyRows":
+        columns = {name: Column.of(values) for name, values in lists.items()}
+        if any(_has_mapping(column.types) for column in columns.values()):
+            raise NotPlainError
+        return cls(size, columns, shared)
 
     def values(self, name: str) -> list[Any]:
         if self.is_shared(name):
@@ -67,6 +84,15 @@ class ManyRows:
 
 
 PlainTable = FewRows | ManyRows
+
+
+def table_of(rows: Rows, shared: Record) -> PlainTable:
+    """`shared` is flat, and has the fields of the rows that lack their own."""
+    if set(map(type, rows)) != {dict}:
+        raise NotPlainError
+    if len(rows) <= (MOST_SHARING_ROWS_ONE_BY_ONE if shared else MOST_ROWS_ONE_BY_ONE):
+        return FewRows(rows, shared)
+    return ManyRows.of_rows(rows, shared)
 
 
 def joined(lists: Iterable[Iterable[Any]]) -> list[Any]:

@@ -6,20 +6,17 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.features.hashing import mix
 from fourier_beam.models.runtime.jit import compiled
-from fourier_beam.operators.events import crosses, records, tokens
+from fourier_beam.operators.events import characters, crosses, records, tokens
 from fourier_beam.operators.events.hashing import hash_plain, hash_text
 from fourier_beam.operators.events.invisible import plain_text
-from fourier_beam.operators.events.letter_case import lowered
 from fourier_beam.operators.events.plain_cells import NotPlainError
 from fourier_beam.operators.events.plain_table import FewRows, Record
 from fourier_beam.operators.events.tokens import RowTokens
 
-_BETWEEN_WORDS = re.compile(r"[^a-z0-9]+")
 _NEEDLESS_ZEROS = re.compile(r"(-?\d+|.*:\d\d)\.0+", re.ASCII)  # As in `cells.canonical`.
 # A column remembers the hashes of so many values, each of so many characters at most.
 _MOST_REMEMBERED = 4096
@@ -59,7 +56,7 @@ class Categories(dict[Any, int]):
         """Raises UnicodeError for a text that is not valid Unicode."""
         if not self._exact_spaces:
             text = plain_text(text)
-        text = lowered(text.strip())
+        text = characters.lowered(text.strip())
         if ".0" in text and (match := _NEEDLESS_ZEROS.fullmatch(text)):
             text = match[1]
         if text in self._missing_words:
@@ -74,19 +71,15 @@ class Categories(dict[Any, int]):
             raise NotPlainError
         return [self[_scalar(item)] for item in value or [None]]
 
+    def words_in(self, value: Any) -> list[str]:
+        if type(value) is not str:
+            if records.is_missing(value):
+                return []
+            raise NotPlainError
+        return characters.words(value if self._exact_spaces else plain_text(value))
+
     def of_words(self, value: Any) -> list[int]:
-        text = "" if records.is_missing(value) else value
-        if type(text) is not str:
-            raise NotPlainError
-        if text.isascii():
-            return self.of_cell(_BETWEEN_WORDS.sub(" ", text.lower()).split())
-        # Only Arrow's own pattern is sure to agree with Arrow on what a letter is.
-        if not self._exact_spaces:
-            text = plain_text(text)
-        hashes: list[int] = tokens.words(self.name, pa.array([text])).hashes.tolist()
-        if len(hashes) > tokens.MAX_ITEMS:
-            raise NotPlainError
-        return hashes
+        return self.of_cell(self.words_in(value))
 
 
 def _scalar(value: Any) -> Any:

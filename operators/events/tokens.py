@@ -25,7 +25,7 @@ MAX_ITEMS = 10_000  # The categories or words of one cell.
 LIST_POWER = 1.0
 TEXT_POWER = 0.5
 
-_BETWEEN_WORDS = r"[^\pL\pM\pN\p{So}]+"  # All but letters, accents, digits and emoji.
+BETWEEN_WORDS = r"[^\pL\pM\pN\p{So}]+"  # All but letters, accents, digits and emoji.
 _cached_hash = functools.lru_cache(4096)(hash_text)
 
 
@@ -75,7 +75,7 @@ def categories(name: str, column: pa.Array, missing: tuple[str, ...]) -> Tokens:
 
 def words(name: str, column: pa.Array) -> Tokens:
     """The tokens of a text column: one for each run of letters and digits."""
-    spaced = pc.replace_substring_regex(cells.as_text(column), _BETWEEN_WORDS, " ")
+    spaced = pc.replace_substring_regex(cells.as_text(column), BETWEEN_WORDS, " ")
     spaced = pc.utf8_trim_whitespace(spaced.fill_null(""))
     return _tokens_of_lists(name, pc.split_pattern(spaced, " "), (), TEXT_POWER)
 

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from fourier_beam.models.errors import UsageError
+from fourier_beam.operators.events.columns import Header
+from fourier_beam.operators.events.frames import Data
 from fourier_beam.operators.events.plain_cells import NotPlainError
+from fourier_beam.operators.events.plain_frames import lists_of
 from fourier_beam.operators.events.plain_rows import PlainEvents, PlainRows, Shown
-from fourier_beam.operators.events.plain_table import Rows
+from fourier_beam.operators.events.plain_table import ManyRows, PlainTable, Rows, table_of
 from fourier_beam.operators.events.times.values import EPOCH
 from fourier_beam.operators.scoring.context import Context
 from fourier_beam.operators.scoring.ranking import Scores
@@ -39,19 +42,40 @@ class RowScorer:
         self, rows: Rows, context: Context, keeps_text: bool = False
     ) -> list[dict[str, Any]]:
         """The rows of `prediction_table`. With `keeps_text`, kept values are shown as text."""
-        events = self._reader.read(rows, context.fields, context.default_time)
+        events = self._reader.read(table_of(rows, context.fields), context.default_time)
         shown = self._reader.shown(events, keeps_text)
         outputs = self._models.of_features(events.features, events.key_hashes)
         columns = self._columns(events, shown, outputs)
         by_row = zip(*columns.values(), strict=True)
         return [dict(zip(columns, values, strict=True)) for values in by_row]
 
-    def scores(self, rows: Rows, context: Context) -> Scores:
-        events = self._reader.read(rows, context.fields, context.default_time)
+    def scores(self, candidates: Data, context: Context) -> Scores:
+        table: PlainTable
+        default_time = context.default_time
+        if isinstance(candidates, list | tuple):
+            table = table_of(candidates, context.fields)
+        else:
+            table = self._table_of_frame(candidates, context)
+            if Header(list(map(str, table.columns))).has(self._spec.time):
+                default_time = None  # A frame that has times must have one in every row.
+        events = self._reader.read(table, default_time)
         values, versions = self._models.of_features(events.features, events.key_hashes)
         lacks_model = self._models.lacks_model(versions)
         without_model = [] if lacks_model is None else np.flatnonzero(lacks_model).tolist()
         return Scores(values, faults={}, without_model=without_model)
+
+    def _table_of_frame(self, frame: Data, context: Context) -> ManyRows:
+        """Unlike a dict, a frame must have every feature that the context lacks."""
+        table = ManyRows.of_lists(len(frame), lists_of(frame), context.fields)
+        header = Header(list(map(str, table.names)))
+        if not all(map(header.has, self._required_names)):
+            raise NotPlainError
+        return table
+
+    @functools.cached_property
+    def _required_names(self) -> list[str]:
+        spec = self._spec
+        return [*spec.features, *(Header([]).key_parts(spec.key) if spec.key else ())]
 
     def _columns(self, events: PlainEvents, shown: Shown, outputs: Outputs) -> dict[str, list[Any]]:
         task = self._task

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -236,7 +236,7 @@ class Scorer:
     def _scores(self, candidates: Data, context: Context) -> Scores:
         """Fields on which no prediction depends, such as a label, are not read."""
         needed = self._needed
-        if type(candidates) is list and len(candidates) <= _MOST_PLAIN_ROWS:
+        if isinstance(candidates, Sized) and len(candidates) <= _MOST_PLAIN_ROWS:
             with suppress(*NOT_PLAIN):
                 return self._rows.scores(candidates, context)
         if isinstance(candidates, list | tuple):

@@ -9,7 +9,7 @@ import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
 from fourier_beam.operators.events.cells import Notation
-from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.events.times import read_times
 from tests.helpers import events, spec
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
@@ -62,7 +62,7 @@ def rows(times):
             "id": st.integers(0, 5),
             "X": st.one_of(st.floats(-9, 9), st.integers(-9, 9), st.none(), st.just(float("nan"))),
             "c": values | st.lists(words, max_size=3),
-            "words": words | st.none() | st.text("ab ,.N3", max_size=9),
+            "words": words | st.none() | st.text("ab ,.N3", max_size=9) | st.text(max_size=6),
             "w": st.integers(0, 3),
             "y": st.sampled_from([0, 1, True, None]),
             "amount": st.floats(0, 200),

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.operators.events.plain_rows import MOST_SHARING_ROWS_ONE_BY_ONE as FEW
+from fourier_beam.operators.events.plain_table import MOST_SHARING_ROWS_ONE_BY_ONE as FEW
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec
@@ -25,6 +25,7 @@ CASES = {
     "crosses": FEATURES | {"cross": "user.tier:item,c:tags,shop:c:item", "missing": "e,-9"},
     "vectors": FEATURES
     | {"numeric": "x,v,w", "vector_length": "v=2", "id": None, "weight": "w", "missing": "-9"},
+    "calendar": FEATURES | {"holidays": "US", "period": "1d,7d,1mo", "weight": "w"},
     "fmlp": FEATURES | {"model": "fmlp", "key": "shop"},
     "forecast": {"task": None, "target": "amount", "horizon": "1d", "series": "shop"},
     "date+hour": FEATURES | {"time": "date+hour"},
@@ -50,7 +51,7 @@ def scorer(case):
 
 
 USUAL = {
-    "ts": [TIME, "2024-03-21 19:30:00+01:00", 1_711_000_000],
+    "ts": [TIME, "2024-07-04 19:30:00+01:00", 1_711_000_000],
     "date": ["2024-03-20", "2024-03-23"],
     "hour": [3, 20],
     "shop": ["north", "east", "new"],
@@ -144,6 +145,20 @@ CONTEXT = {"ts": TIME, "user": {"tier": "low"}, "x": 0.5, "w": 1, "tags": ["a", 
 ITEMS = [{"C": c, "item": item} for c in "abc" for item in range(4)]
 
 
+def test_a_frame_of_any_types_is_ranked_by_the_predictions_of_a_table():
+    model = scorer("crosses")
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"item": rng.integers(0, 9, 30), "c": rng.choice(["a", "É", None], 30)})
+    frame["x"] = rng.choice([0.1, 2.0, np.nan], 30)
+    context = CONTEXT | {"shop": "east"}
+    changes = [{}, {"item": float}, {"item": "Int8"}, {"item": bool}, {"x": "float32"}]
+    frames = [frame.astype(types) for types in [*changes, {"c": object}, {"c": "category"}]]
+    frames += [frame.set_index("item"), frame.assign(tags=[["a", "c"], []] * 15)]
+    for candidates in [*frames, *map(pa.table, frames)]:
+        predictions = pa.table(model.predict(candidates, context)).to_pylist()
+        assert pairs(model.rank(context, candidates, None)) == expected_ranking(predictions)
+
+
 @pytest.mark.parametrize("form", [pd.DataFrame, pa.Table.from_pylist])
 def test_a_frame_of_candidates_is_ranked_as_dicts_are(form):
     model = scorer("binary")
@@ -155,6 +170,8 @@ def test_a_frame_of_candidates_is_ranked_as_dicts_are(form):
     assert model.rank(CONTEXT, form(ITEMS)[:0]) == model.rank(CONTEXT, []) == []
     with pytest.raises(UsageError, match="no column 'x'"):
         model.rank({"ts": TIME}, form(ITEMS))
+    with pytest.raises(UsageError, match="Index 1: ts is missing"):
+        model.rank(CONTEXT, form([{"item": 1, "ts": TIME}, {"item": 2, "ts": None}]))
 
 
 @pytest.mark.parametrize("case", ["binary", "date+hour"])

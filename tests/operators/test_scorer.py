@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.operators.events.plain_rows import MOST_ROWS_ONE_BY_ONE
+from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE
 from tests.helpers import TASKS, events, spec
 
 FRAME = events(900)

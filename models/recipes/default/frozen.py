@@ -28,6 +28,8 @@ from fourier_beam.models.recipes.default.tuning import FIRST_TIMELESS_HEAD
 from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import ModelSettings
 
+_NO_PHASE = np.empty((0, 0))
+
 
 class _FrozenClock(NamedTuple):
     """In microseconds."""
@@ -67,6 +69,7 @@ class _FrozenEvents(NamedTuple):
     hashes: np.ndarray
     shares: np.ndarray
     columns: np.ndarray
+    phase: np.ndarray  # It has no rows unless it was given.
 
 
 class FrozenDefault:
@@ -98,8 +101,11 @@ class FrozenDefault:
         vars(self).update(state)
         self._boxed_model = _boxed(self._model)
 
-    def predict(self, events: Features) -> np.ndarray:
-        """As `ModelBank.predict`. The arrays must be contiguous and writable."""
+    def predict(self, events: Features, phase: np.ndarray | None = None) -> np.ndarray:
+        """As `ModelBank.predict`. The arrays must be contiguous and writable.
+
+        `phase` [B, periods] is needed only where the times alone do not give it.
+        """
         fields = _FrozenEvents(
             slot=events.slot,
             wall=events.wall,
@@ -109,6 +115,7 @@ class FrozenDefault:
             hashes=events.hashes,
             shares=events.shares,
             columns=events.columns,
+            phase=_NO_PHASE if phase is None else np.ascontiguousarray(phase),
         )
         values = self._task.link(_predict(self._boxed_model, fields))
         if self._bounds:
@@ -244,9 +251,12 @@ def _steps_by_slot(slot: np.ndarray) -> Steps:
 def _times(clock: _FrozenClock, events: _FrozenEvents) -> tuple[np.ndarray, np.ndarray]:
     """Each event's tick, and its phase in each period."""
     ticks = np.empty(len(events.slot), np.int64)
-    phase = np.empty((len(events.slot), len(clock.periods)))
     for event in range(len(events.slot)):
         ticks[event] = (events.batch_start[event] - EARLIEST) // clock.micro_batch
+    if len(events.phase):
+        return ticks, events.phase
+    phase = np.empty((len(events.slot), len(clock.periods)))
+    for event in range(len(events.slot)):
         for period, length in enumerate(clock.periods):
             phase[event, period] = (events.wall[event] - clock.origin) % length / length
     return ticks, phase
