@@ -54,6 +54,14 @@ class Client:
         token = mix(text_hash(name), text_hash("" if text in self.missing else text))
         return token - 2**64 * (token >> 63)
 
+    def numbers(self, frame, column):
+        """[rows, the places that the column takes]"""
+        length = json.loads(self.metadata["vector_lengths"]).get(column)
+        if length is None:
+            return frame[[column]].to_numpy(float)
+        vectors = [[np.nan] * length if cell is None else cell for cell in frame[column]]
+        return np.array(vectors, float).reshape(len(frame), length)
+
     def predict(self, frame):
         """Its times are on the model's wall clock."""
         wall = pd.DatetimeIndex(frame[self.metadata["time"]])
@@ -66,10 +74,11 @@ class Client:
             walls = pd.DatetimeIndex([time.tz_localize(None) for time in in_own_zones])
         columns = json.loads(self.metadata["categorical"])
         tokens = [[self.token(name, value) for value in frame[name]] for name in columns]
+        numbers = [self.numbers(frame, name) for name in json.loads(self.metadata["numeric"])]
         inputs = {
             "time": real.as_unit("us").asi8,
             "wall_time": walls.as_unit("us").asi8,
-            "numeric": frame[json.loads(self.metadata["numeric"])].to_numpy(np.float32),
+            "numeric": np.hstack([np.empty((len(frame), 0)), *numbers]).astype(np.float32),
             "categories": np.array(tokens, np.int64).reshape(len(columns), len(frame)).T.copy(),
         }
         return self.session.run(["prediction"], inputs)[0]

@@ -29,7 +29,12 @@ FMLP = ("--model", "fmlp")  # It is the quickest to trace.
 ZONE = "America/New_York"
 ID_COLUMNS = [f"id{number}" for number in range(12)]
 CASES = {
-    "wide": {"hidden": "80,7", "categorical": ["c", "User Id", *ID_COLUMNS]},
+    "wide": {
+        "hidden": "80,7",
+        "categorical": ["c", "User Id", *ID_COLUMNS],
+        "numeric": "x,vector,w",
+        "cross": "c:shop,user_id:id1:c",
+    },
     "multiclass": {**TASKS["multiclass"], "basis": "gaussian", "numeric": ()},
     "count-calendar": {**TASKS["count"], "period": "1d,7d,1mo", "holidays": "US", "timezone": ZONE},
     "quantile-evicting": {**TASKS["quantile"], "hash_bits": 5, "missing": ["?", "-200"]},
@@ -40,7 +45,13 @@ CASES = {
         "timezone": ZONE,
         "timezone_column": "zone",
     },
-    "fmlp": {"model": "fmlp", "hidden": "20,7", "hash_bits": 6, "compare": "default"},
+    "fmlp": {
+        "model": "fmlp",
+        "hidden": "20,7",
+        "hash_bits": 6,
+        "compare": "default",
+        "cross": "shop:c",
+    },
     "fmlp-averaged": {
         "model": "fmlp",
         "average": True,
@@ -55,6 +66,9 @@ def stream(size, days, seed=0, start="2024-02-12"):
     frame = events(size, days, seed, start)
     users = np.random.default_rng(seed).zipf(1.2, size)
     frame = frame.assign(**{name: frame.id % (3 + n) for n, name in enumerate(ID_COLUMNS)})
+    frame["vector"] = [
+        None if x > 2 else [x, w / 2, -x] for x, w in zip(frame.x, frame.w, strict=True)
+    ]
     frame["zone"] = np.where(frame.id % 3, ZONE, "Asia/Kolkata")
     return frame.assign(**{"User Id": users, "shop": frame.shop.replace("east", "?")})
 
@@ -133,12 +147,13 @@ def test_the_java_example_builds_and_gives_what_a_scorer_gives(export, tmp_path)
     frame["band"] = np.take(floats, frame.id, mode="wrap")
     zones = {"timezone": ZONE, "timezone_column": "zone"}
     settings = spec(categorical="shop,Straße,User Id,band", missing=["?"], model="fmlp", **zones)
+    settings = settings.replace(numeric="x,vector", cross="shop:c")
     learner = Learner(settings)
     learner.learn(frame[:2500])
     learner.save(tmp_path / "saved")
     model = export(tmp_path / "saved")
 
-    rows = frame[2400:][["ts", "zone", "x", "shop", "Straße", "User Id", "band"]]
+    rows = frame[2400:][["ts", "zone", "x", "vector", "c", "shop", "Straße", "User Id", "band"]]
     lines = rows.to_json(orient="records", lines=True, date_format="iso", force_ascii=False)
     lines += '{"ts": "2024-07-01T12:00:00Z", "Straße": "ZÜRICH OST"}\n'
     lines += '{"TS": "2024-07-01 12:00:00", "user_id": 1, "Band": 1.0E-5}\n'
