@@ -51,6 +51,8 @@ _PAIRS = """
         a.time, a.event, a.place,
         coalesce(a.label, b.label) AS label,
         coalesce(a.weight, b.weight, 1) AS weight,
+        a.is_guess AS first_is_guess,
+        b.is_guess AS second_is_guess,
         CASE
             WHEN a.is_waiting OR b.is_waiting THEN 'waiting'
             WHEN a.label IS NULL AND b.label IS NULL THEN 'unlabelled'
@@ -116,7 +118,7 @@ class Matches:
         self._database.execute(f"CREATE TABLE {run}_labels (own BIGINT, label DOUBLE)")
         self._database.execute(
             f"CREATE TABLE {run}_predictions (own BIGINT, label DOUBLE, event BIGINT, time BIGINT, "
-            f"silence DOUBLE, is_waiting BOOLEAN, weight DOUBLE, {values})"
+            f"silence DOUBLE, is_waiting BOOLEAN, is_guess BOOLEAN, weight DOUBLE, {values})"
         )
         self._insert(f"{run}_labels", rows.labels())
         self._insert(f"{run}_predictions", rows.predictions())
@@ -135,6 +137,14 @@ class Matches:
     def fates(self) -> Fates:
         counts = self._database.execute("SELECT fate, count(*) FROM pairs GROUP BY fate").fetchall()
         return Fates(**dict(counts))
+
+    def guesses(self) -> tuple[int, int]:
+        """For each run, the scored events that it predicted before it had learned any label."""
+        ((first, second),) = self._database.execute(
+            "SELECT count_if(first_is_guess), count_if(second_is_guess) FROM pairs "
+            "WHERE fate = 'scored'"
+        ).fetchall()
+        return first, second
 
     def span(self, run: str) -> tuple[int, int] | None:
         """The times of the first and the last prediction of the run `first` or `second`."""

@@ -17,6 +17,7 @@ from fourier_beam.pipelines.comparison.runs import Run, require_comparable, shar
 
 # If the runs disagree on more of the labels than this, their ids do not name the same events.
 _MOST_OTHER_LABELS = 0.1
+_MOST_FURTHER_GUESSES = 0.01  # As a share of the events. More than the other run's get a warning.
 _SECONDS_BEFORE_RETRIES = (0.2, 2.0)  # In which a live job may finish merging its parts.
 
 
@@ -28,6 +29,9 @@ class Outcome:
     difference: Difference
     first_time: int  # Of the events that were scored.
     last_time: int
+    guesses: tuple[
+        int, int
+    ]  # Those of them that each run predicted before it had learned anything.
 
     @property
     def better(self) -> Run | None:
@@ -67,6 +71,13 @@ class Outcome:
             )
         elif (first.spec.weight or second.spec.weight) and not self.terms.is_weighted:
             yield "the runs differ in --weight, so each event counts once"
+        fewest_guesses = min(self.guesses)
+        for run, guesses in zip(self.runs, self.guesses, strict=True):
+            if guesses - fewest_guesses > _MOST_FURTHER_GUESSES * self.fates.scored:
+                yield (
+                    f"{run.path} predicted {guesses:,} of these events before it had learned "
+                    "anything, which counts against it; start it with --init-from, or on history"
+                )
         cycle = first.spec.cycle_length
         if self.last_time - self.first_time < cycle - first.spec.width:
             yield (
@@ -91,6 +102,7 @@ def _compare(first_path: str, second_path: str) -> Outcome:
     with Matches.of(RunRows(first, terms), RunRows(second, terms), terms) as matches:
         fates = matches.fates()
         _require_events(runs, terms, fates, matches)
+        guesses = matches.guesses()
         sums = LossSums(fates.scored)
         for pairs in matches.scored():
             both_values = (pairs.first_values, pairs.second_values)
@@ -98,7 +110,15 @@ def _compare(first_path: str, second_path: str) -> Outcome:
             sums.add(pairs.time, pairs.weight, np.array(losses))
     if not sums.weight:
         raise UsageError("the events that both runs have all have a weight of zero")
-    return Outcome(runs, terms, fates, sums.difference(), sums.first_time, sums.last_time)
+    return Outcome(
+        runs=runs,
+        terms=terms,
+        fates=fates,
+        difference=sums.difference(),
+        first_time=sums.first_time,
+        last_time=sums.last_time,
+        guesses=guesses,
+    )
 
 
 def _require_events(runs: tuple[Run, Run], terms: Terms, fates: Fates, matches: Matches) -> None:

@@ -85,6 +85,7 @@ class RunRows:
     time        in microseconds
     silence     the label that the event has if labels/ has none for it, or null
     is_waiting  whether its wait for a label is still open, under --missing-label
+    is_guess    whether its model had yet to learn a label
     weight      or null
     value_N     the task's values
     """
@@ -103,7 +104,7 @@ class RunRows:
 
     def predictions(self) -> Iterator[pa.Table]:
         """Without the rows that have no prediction, or no id to be matched by."""
-        names = ["id", "time", "key", "label", *self._value_columns]
+        names = ["id", "time", "key", "label", "model_version", *self._value_columns]
         if self._terms.same_series:
             names.append("series")
         if self._weight_column:
@@ -167,6 +168,7 @@ class RunRows:
             "time": _times(block),
             "silence": pa.array(silence, from_pandas=True),
             "is_waiting": is_waiting,
+            "is_guess": pc.equal(block["model_version"], 0),
             "weight": self._weights(block),
         }
         for index, name in enumerate(self._value_columns):

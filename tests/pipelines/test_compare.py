@@ -84,7 +84,7 @@ def test_only_common_events_count_and_a_run_is_no_better_than_itself(start_run, 
     early = start_run(FRAME[:600])
     late = start_run(FRAME[200:], **BLIND, key="shop")
     labels = FRAME[200:600].set_index("id").y.dropna()
-    result = compare(early, late)
+    result = compare(early, late, warning=f"{late.folder} predicted")
     assert (result["events"], result["unlabelled"]) == (len(labels), 400 - len(labels))
     assert result["losses"] == pytest.approx([log_loss(early, labels), log_loss(late, labels)])
     out = cli("compare", late.folder, f"{early.folder}/")[1]
