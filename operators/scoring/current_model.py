@@ -13,6 +13,7 @@ from fourier_beam.operators.scoring.fields import FieldCheck, feature_changes
 from fourier_beam.operators.scoring.scorer import Scorer, for_requests, scorer_of
 
 _LONGEST_RETRY_SECONDS = 600
+_TRIAL_ROWS = 500
 
 
 class LoadedModel(NamedTuple):
@@ -86,10 +87,7 @@ class CurrentModel:
     def _load(self, store: Store) -> LoadedModel:
         spec = for_requests(store.spec(), device=self._device)
         scorer = scorer_of(store, spec)
-        trial: dict[str, Any] = {spec.time: "2024-01-01"}
-        if spec.key:
-            trial[spec.key] = "-"
-        scorer.answer([trial])
+        _try_out(scorer)
         return LoadedModel(
             scorer=scorer,
             field_check=FieldCheck(spec),
@@ -115,3 +113,15 @@ class CurrentModel:
         self.failures += 1
         now = time.monotonic()
         self._retry_at = now + min(now - self._changed_at, _LONGEST_RETRY_SECONDS)
+
+
+def _try_out(scorer: Scorer) -> None:
+    """One row and many take different code, and no request should wait while that compiles."""
+    spec = scorer.spec
+    row: dict[str, Any] = {spec.time: "2024-01-01"}
+    if spec.key:
+        row[spec.key] = "-"
+    scorer.answer([row])
+    if spec.categorical:
+        column = spec.categorical[0]
+        scorer.answer([row | {column: f"trial {number}"} for number in range(_TRIAL_ROWS)])
