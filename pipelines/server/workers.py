@@ -128,6 +128,8 @@ class _Supervisor(Multiprocess):
     def keep_subprocess_alive(self) -> None:
         workers = list(self.processes)
         for worker in workers:
+            # While the parent has this end open too, a ping to a worker that dies must time out.
+            worker.child_conn.close()
             is_starting = worker not in self._serving and worker.exitcode is None
             if is_starting and worker.is_ready(timeout=1):
                 self._serving.add(worker)
