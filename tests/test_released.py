@@ -12,13 +12,12 @@ from fourier_beam import Learner
 from fourier_beam.operators.checkpoints.migrations import FORMAT_VERSION
 
 COUNTS = ("events", "predicted", "learned")
+ARCHIVES = [
+    f"format-{n + 1}-{kind}" for n in range(FORMAT_VERSION) for kind in ("default", "keyed")
+]
 
 
-@pytest.fixture(
-    params=[
-        f"format-{n + 1}-{kind}" for n in range(FORMAT_VERSION) for kind in ("default", "keyed")
-    ]
-)
+@pytest.fixture(params=[*ARCHIVES, "format-4-crossed"])
 def folder(request, tmp_path):
     """A new format needs its archives: see released/freeze.py."""
     shutil.unpack_archive(
@@ -36,6 +35,11 @@ def assert_as_released(folder, predictions, summary):
     released = json.loads((folder / "expected.json").read_text())
     assert [summary[name] for name in COUNTS] == [released[name] for name in COUNTS]
     assert summary["metrics"]["loss"] == pytest.approx(released["metrics"]["loss"], abs=1e-4)
+    for rival, gain in released.get("gains", {}).items():
+        assert summary["gains"][rival]["gain"] == pytest.approx(gain["gain"], abs=1e-3)
+    # What came before the checkpoint is still in the headline.
+    labelled = summary["after_warm_up"][summary["settings"]["model"]]["labelled"]
+    assert labelled + summary["warm_up"]["labelled"] == released["metrics"]["labelled"]
 
 
 def test_the_command_resumes_it(folder, run):

@@ -12,7 +12,6 @@ import numpy as np
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.operators.checkpoints.encoding import require_fit
 from fourier_beam.operators.checkpoints.store import Store
-from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.formats.reader import Reader
 from fourier_beam.operators.learning.metrics.baseline import task_for_one_value
 from fourier_beam.operators.learning.metrics.holdout import Holdout
@@ -55,7 +54,8 @@ class _ScoreFile(beam.DoFn):
         counts: Counter[str] = Counter()
         # Labels that a run joined can only be in the rows here.
         spec = self._spec.replace(labels_in_rows=True) if self._spec.joins else self._spec
-        holdout, parser = Holdout(spec), Parser(spec, scoring=True)
+        holdout = Holdout(spec)
+        parser = self._scorer.parser(spec)
         for (events, rejected), _ in parsed_blocks(reader, parser, self._as_text):
             if len(events):
                 scored, values = self._scorer.score_with_values(events)

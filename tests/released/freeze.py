@@ -27,6 +27,10 @@ RUNS = {
 }
 # Its weights would make the archive large, so it has one lead.
 RUNS["forecast"] = "--horizon 1h --series shop --task regression --holidays DE"
+RUNS["crossed"] = (
+    "--cross c:shop --numeric place --baseline old --label-timeout 12h --missing-label 0 "
+    "--label-input first-labels.csv"
+)
 SIZE, CUT = 240, 180
 
 
@@ -58,6 +62,9 @@ def freeze(name, flags):
     frame, kept = events(), Path("kept")
     labels, early = frame[["id", "y", "label_time"]], frame.label_time <= frame.ts[CUT - 1]
     joins = "--label-input" in flags
+    if "--baseline" in flags:
+        frame["old"] = (frame.id % 9 + 1) / 10
+        frame["place"] = [f"[{row % 3}, {row % 5}]" for row in frame.id]
     frame = frame.drop(columns=["label_time", *["y"] * joins])
     frame[:CUT].to_csv("first.csv", index=False)
     labels[early].to_csv("first-labels.csv", index=False)

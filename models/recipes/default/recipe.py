@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fourier_beam.models.features.batch import Features
 from fourier_beam.models.features.inputs import ModelInputs
 from fourier_beam.models.features.preparation import Prepared
 from fourier_beam.models.features.table import COUNTS, LONGEST_STEP, Piece
@@ -101,9 +100,7 @@ class Default:
                 self._trainer = FactorTrainer(self.parts.network)
         return self._trainer
 
-    def frozen(
-        self, by_slot: Prepared, scales: np.ndarray
-    ) -> Callable[[Features], np.ndarray] | None:
+    def frozen(self, by_slot: Prepared, scales: np.ndarray) -> Callable[..., np.ndarray] | None:
         """See `ModelBank.frozen`. There is such a form only where the fused form runs."""
         if self.parts.network.device is not None:
             return None
