@@ -138,12 +138,15 @@ async def _act(action: _Action, scope: Message, receive: Receive) -> _Response:
         data = await asyncio.to_thread(bodies.inflated, data, encoding)
 
     if len(data) > _SMALL_BYTES:
-        request = await asyncio.to_thread(bodies.read_request, data, action.verb)
-    else:
-        request = bodies.read_request(data, action.verb)
-    if len(data) > _SMALL_BYTES or len(request.instances) > _SMALL_INSTANCES:
+        return await asyncio.to_thread(_read_and_answered, action, data)
+    request = bodies.read_request(data, action.verb)
+    if len(request.instances) > _SMALL_INSTANCES:
         return await asyncio.to_thread(_answered, action, request)
     return _answered(action, request)
+
+
+def _read_and_answered(action: _Action, data: bytes) -> _Response:
+    return _answered(action, bodies.read_request(data, action.verb))
 
 
 def _answered(action: _Action, request: Request) -> _Response:
