@@ -38,13 +38,15 @@ def settle(spec: Spec, listener: Listener, stored: Spec | None = None) -> Spec |
     stopped first.
     """
     lengths = VectorLengths(spec, stored)
-    if spec.task and not spec.has_open_id_type and not lengths.unseen:
+    # Few columns hold vectors, so a job does not wait for an event just to see their lengths.
+    needs_an_event = not spec.task or spec.has_open_id_type
+    if not needs_an_event and not lengths.unseen:
         return spec
     evidence = _Evidence(spec, lengths)
     # This parser is here only to say at once why no message has an event.
     with_a_task = spec.replace(task=spec.task or "regression")
     parser = MessageParser(with_a_task, "--input", _ANY_TIME, labels=False)
-    while evidence.awaits_an_event:
+    while needs_an_event and evidence.awaits_an_event:
         if listener.ending:
             return None
         events, *labels = listener.peek()

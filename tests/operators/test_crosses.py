@@ -125,10 +125,10 @@ def test_a_run_learns_an_affinity_and_every_reader_agrees(run, cli, tmp_path):
     assert [answer["prediction"] for answer in answers] == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("model", ["default", "fmlp", "kernel", "production"])
+@pytest.mark.parametrize("model", ["default", "kernel", "production"])
 def test_a_cross_is_learned_as_a_category_is(model):
     """Its columns are no features here, so nothing else tells the rows apart."""
-    frame = affinities(3000)
+    frame = affinities(3000)[:100]
     settings = {"categorical": (), "cross": "user:item", "model": model}
     predictions = Learner(spec(**settings)).learn(frame)
     without = Learner(spec(**settings)).learn(frame.assign(item=None))

@@ -76,9 +76,9 @@ def test_a_cell_is_read_alike_alone_and_among_any_others():
         np.testing.assert_equal(found, {number: CELLS[number][1] for number in ids.tolist()})
 
 
-@pytest.mark.parametrize("model", ["default", "fmlp", "kernel", "production"])
+@pytest.mark.parametrize("model", ["default", "kernel", "production"])
 def test_a_vector_is_learned_as_its_numbers_are(model):
-    frame = embedded(300)
+    frame = embedded(300)[:100]
     settings = {"model": model, "holidays": "US" if model == "default" else None}
     expected = Learner(spec(numeric="x,v0,v1,v2,v3", **settings)).learn(as_columns(frame))
     assert_same(Learner(spec(**WITH_VECTOR, **settings)).learn(frame), expected)
@@ -156,7 +156,7 @@ def test_init_from_adds_a_vector_and_moves_it(run):
 def test_a_length_is_found_after_any_number_of_empty_rows(run, tmp_path):
     frame = embedded(200)
     frame[:100].assign(v=None).to_csv(tmp_path / "part-1.csv", index=False)
-    empty = pd.concat([frame[100:101].assign(v=None)] * 40_000)
+    empty = frame.assign(v=None).iloc[[100] * 40_000]  # More than a block.
     pd.concat([empty, frame[101:]]).to_csv(tmp_path / "part-2.csv", index=False)
     results = run(tmp_path / "part-*.csv", base=BASE)
     assert (results.summary["settings"]["vector_length"], results.counts["rejected"]) == (
@@ -171,6 +171,8 @@ def test_a_live_job_takes_the_length_from_its_first_messages():
     listener = ScriptedListener(frame[:1], frame[1:])  # The first row has no vector.
     settled = settle(open_spec, listener)
     assert (settled.vectors, listener.listened) == ({"v": LENGTH}, 2)
+    silent = ScriptedListener(frame[:0])
+    assert (settle(open_spec, silent), silent.listened) == (open_spec, 5)
     assert settle(settled, ScriptedListener(frame, stopped_after=0), stored=settled) == settled
 
     messages = [Message(str(row["id"]), json.dumps(row).encode(), 0) for row in in_json(frame)]

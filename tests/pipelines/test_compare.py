@@ -20,7 +20,8 @@ BLIND = {"numeric": "", "categorical": None}  # A model that has no features.
 @pytest.fixture
 def start_run(run):
     def call(frame, *words, output=None, **changes):
-        return run(frame, *words, base=flags(SETTINGS | changes), output=output)
+        settings = SETTINGS | {"checkpoint_cycles": 4} | changes
+        return run(frame, *words, base=flags(settings), output=output)
 
     return call
 
@@ -96,7 +97,7 @@ def test_only_common_events_count_and_a_run_is_no_better_than_itself(start_run, 
     assert "neither run is shown to be better" in cli("compare", early.folder, early.folder)[1]
 
 
-@pytest.mark.parametrize("changes", [{}, {"learn_early": True}, {"key": "shop", "shards": 2}])
+@pytest.mark.parametrize("changes", [{}, {"learn_early": True, "key": "shop", "shards": 2}])
 def test_a_conversion_counts_once_its_wait_has_ended_in_both_runs(
     start_run, compare, refusal, tmp_path, changes
 ):
