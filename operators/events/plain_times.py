@@ -1,5 +1,6 @@
 """The times of dicts, as `Parser` reads them from a column."""
 
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class TimeReader:
         return self._of_real(np.where(is_zoned, times, to_real(clock.zone, np.array(times))))
 
     def _may_mean_missing(self, time: Any) -> bool:
-        return not isinstance(time, str) or time in self._spec.missing
+        return not isinstance(time, str | datetime) or str(time) in self._spec.missing
 
     def _by_arrow(self, values: list[Any]) -> RowTimes:
         spec = self._spec
@@ -75,7 +76,8 @@ class TimeReader:
         times = read_times(column, spec.time_format, self._notation, spec.timezone)
         if times.missing.any() or times.bad.any():
             raise NotPlainError
-        return self._of_real(times.real(spec.timezone))
+        # Arrow's array is read-only, for which Numba would compile its users once more.
+        return self._of_real(times.real(spec.timezone).copy())
 
     def _of_real(self, real: np.ndarray) -> RowTimes:
         if real.min() < self._earliest:

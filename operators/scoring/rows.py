@@ -50,6 +50,7 @@ class RowScorer:
         return [dict(zip(columns, values, strict=True)) for values in by_row]
 
     def scores(self, candidates: Data, context: Context) -> Scores:
+        """Unlike `predict`, it reads no label, id or kept field."""
         table: PlainTable
         default_time = context.default_time
         if isinstance(candidates, list | tuple):

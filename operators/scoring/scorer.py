@@ -71,7 +71,11 @@ class Scorer:
         model_id: str | None = None,
         newest_event: int = BEFORE_ALL,
     ) -> None:
-        """`banks` are by the number of their shard. Use `load` to make one."""
+        """Use `load` to make one.
+
+        `banks` are by the number of their shard, and are frozen if they will never learn again.
+        `newest_event` is the time at which their data ended.
+        """
         self._spec = spec
         self._model_id = model_id
         self._newest_event = newest_event
