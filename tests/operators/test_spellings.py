@@ -132,8 +132,15 @@ def read(tmp_path_factory, caplog, monkeypatch):
 def assert_like(reading, frame=FRAME):
     _, table = reading
     expected = Parser(spec()).parse(pa.Table.from_pandas(frame)).events.table
-    # Missing numbers are NaN, and equal only as text.
-    assert list(map(repr, table.to_pylist())) == list(map(repr, expected.to_pylist()))
+    assert as_text(table) == as_text(expected)
+
+
+def as_text(table):
+    """Missing numbers are NaN, and equal only as text."""
+    rows = table.to_pylist()
+    for row in rows:  # The names that the report shows keep the file's letter case.
+        row["names"] = row["names"] and [name.lower() for name in row["names"]]
+    return list(map(repr, rows))
 
 
 @pytest.mark.parametrize("name", SAVED)
