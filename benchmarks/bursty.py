@@ -98,8 +98,8 @@ def _articles_shown(
     prominence = rng.lognormal(0, 1.5, count)
 
     articles = np.empty(len(seconds), int)
-    rows_by_minute = pd.Series(seconds // 60 * 60).groupby(lambda row: seconds[row] // 60 * 60)
-    for minute, rows in rows_by_minute.indices.items():
+    minutes = pd.Series(seconds // 60 * 60)
+    for minute, rows in minutes.groupby(minutes).indices.items():
         hours_old = (minute - published[published <= minute]) / 3_600
         freshness = np.exp(-hours_old / 2) + 0.02 * np.exp(-hours_old / 48)
         articles[rows] = _draw(rng, prominence[: len(hours_old)] * freshness, len(rows))
@@ -122,9 +122,8 @@ def ratings(weeks: int = 30, raters_a_week: int = 32, seed: int = 0, stars: bool
 
     returner = _draw(rng, rng.lognormal(0, 1.5, rater_count), 2 * rater_count)
     days_later = np.ceil(rng.exponential(25, len(returner)))
-    later_sittings = (
-        first_sittings[returner] + (days_later + rng.normal(0, 0.1, len(returner))) * _DAY
-    )
+    days_later += rng.normal(0, 0.1, len(returner))  # At about the same time of day.
+    later_sittings = first_sittings[returner] + days_later * _DAY
     later_sizes = np.minimum(1 + rng.lognormal(1.3, 1.5, len(returner)), 400)
 
     sitting_starts = np.append(first_sittings, later_sittings)
@@ -147,9 +146,7 @@ def ratings(weeks: int = 30, raters_a_week: int = 32, seed: int = 0, stars: bool
         "genre": rng.integers(0, 18, film_count)[film],
         "job": _draw(rng, rng.lognormal(0, 1, 21), rater_count)[user],
         "postcode": rng.integers(0, 3 * rater_count, rater_count)[user],
-        "age": np.where(rng.random(rater_count) < 0.05, np.nan, 15 + np.arange(rater_count) % 50)[
-            user
-        ],
+        "age": _ages(rng, rater_count)[user],
         "year": rng.integers(1930, 1999, film_count)[film].astype(float),
         "y": given if stars else 1.0 * (given >= 4),
     }
@@ -157,4 +154,9 @@ def ratings(weeks: int = 30, raters_a_week: int = 32, seed: int = 0, stars: bool
     name = "made: ratings, stars" if stars else "made: ratings, liked"
     task = "regression" if stars else "binary"
     categorical = ("user", "film", "genre", "job", "postcode")
-    return Stream(name, frame, task, "15m", ("year", "age"), categorical)
+    return Stream(name, frame, task, "5m", ("year", "age"), categorical)
+
+
+def _ages(rng: np.random.Generator, people: int) -> np.ndarray:
+    """One person in twenty does not tell."""
+    return np.where(rng.random(people) < 0.05, np.nan, 15 + np.arange(people) % 50)

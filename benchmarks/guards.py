@@ -1,9 +1,10 @@
 """How soon guards catch a fault, and how seldom they raise a false alarm: `make guards`."""
 
 import argparse
+import itertools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from benchmarks.bursty import news, ratings
 from benchmarks.commands import row
 from benchmarks.streams import Stream, all_streams
 from benchmarks.workloads import AD_LOG, FLIGHTS
 from fourier_beam import Learner, Spec
 
-CODE, HOUR = 4294967295.0, pd.Timedelta("1h")
+CODE = 4294967295.0
+HOUR = pd.Timedelta("1h")
 
 
 def clicks(days: int = 10, per_day: int = 40_000, rate: float = 0.05, seed: int = 0) -> Stream:
@@ -39,11 +42,12 @@ def clicks(days: int = 10, per_day: int = 40_000, rate: float = 0.05, seed: int 
 
 def learned(stream: Stream, **more: Any) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The predictions and the summary."""
-    names = ("task", "micro_batch", "numeric", "categorical", "text")
+    names = ("task", "micro_batch", "numeric", "categorical", "text", "timezone")
     settings = {name: getattr(stream, name) for name in names} | more
     spec = Spec(time="t", target="y", period="1d,7d", label_delay=stream.delay, **settings)
     with warnings.catch_warnings(action="ignore"):
-        predictions = (learner := Learner(spec)).learn(stream.frame)
+        learner = Learner(spec)
+        predictions = learner.learn(stream.frame)
     return predictions, learner.summary()
 
 
@@ -55,7 +59,8 @@ def faults(stream: Stream) -> dict[str, tuple[str, Callable[[pd.Series], Any]]]:
     else:
         found["error code"] = "y", lambda y: y * 0 + CODE
     found["null"] = (*stream.numeric, *stream.categorical, *stream.text)[0], lambda _: None
-    for name in stream.categorical[:1]:
+    # Strangers come all the time, so the column of people is not the one to rename.
+    for name in [name for name in stream.categorical if name != "user"][:1]:
         found["renamed"] = name, lambda values: "new " + values.astype(str)
     return found
 
@@ -77,10 +82,18 @@ def noons(stream: Stream, count: int) -> list[pd.Timestamp]:
 
 def caught(stream: Stream, fault: str, start: pd.Timestamp) -> float:
     """The micro-batches from the first in which the fault could be seen, counting that one."""
-    bad, on_labels = spoilt(stream, fault, start, 6 * HOUR), faults(stream)[fault][0] == "y"
-    start += pd.Timedelta(stream.delay) * int(on_labels)
-    summary = learned(replace(bad, frame=bad.frame[bad.frame.t < start + 8 * HOUR]))[1]
-    waits = [pd.Timestamp(one["start"]).tz_localize(None) - start for one in summary["alarms"]]
+    column, _ = faults(stream)[fault]
+    bad = spoilt(stream, fault, start, 6 * HOUR)
+    start = stream.frame.t[stream.frame.t >= start].iloc[0].floor(pd.Timedelta(stream.micro_batch))
+    if column == "y":
+        start += pd.Timedelta(stream.delay)
+    _, summary = learned(replace(bad, frame=bad.frame[bad.frame.t < start + 8 * HOUR]))
+
+    waits = [
+        pd.Timestamp(alarm["start"]).tz_localize(None) - start
+        for alarm in summary["alarms"]
+        if alarm["column"] == column and alarm["kind"] != "label_volume"
+    ]
     first = min((wait for wait in waits if wait >= 0 * HOUR), default=None)
     return np.inf if first is None else first / pd.Timedelta(stream.micro_batch) + 1
 
@@ -91,45 +104,85 @@ def loss_in(predictions: pd.DataFrame, start: pd.Timestamp) -> float:
     return float(-np.log(np.abs(1 - rows.label - rows.prediction)).mean())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("data"), help="see docs/benchmarks.md")
-    made = [clicks(), clicks(rate=0.005, per_day=100_000, seed=1)]
-    streams = list({s.name: s for s in all_streams(parser.parse_args().data)[::-1]}.values())[::-1]
-    row("Clean stream", "Weeks", "Alarms a week", "Commonest")
-    for stream in made + streams:
-        weeks = stream.frame.t.dt.floor("D").nunique() / 7
-        kinds = learned(stream)[1]["alarms_by_kind"]
-        most = max(kinds, key=kinds.get, default="")
-        row(stream.name, f"{weeks:.0f}", f"{sum(kinds.values()) / weeks:.2f}", most)
+def bursty_streams() -> Iterator[Stream]:
+    """Each shape at several sizes and micro-batches, and without the column that tells people."""
+    for seed, (requests, micro_batch) in enumerate([(3_600, "5m"), (9_000, "1m"), (400, "15m")]):
+        stream = news(requests_a_day=requests, seed=seed)
+        name = f"{stream.name}, {requests:,} requests a day"
+        yield replace(stream, name=name, micro_batch=micro_batch)
+    for seed, (raters, micro_batch) in enumerate([(32, "5m"), (12, "1m"), (100, "1h")]):
+        for stars in (False, True):
+            stream = ratings(raters_a_week=raters, seed=seed, stars=stars)
+            name = f"{stream.name}, {raters} people a week"
+            yield replace(stream, name=name, micro_batch=micro_batch)
+    yield replace(news(seed=3), name="made: news, anonymous", categorical=("article", "section"))
+    yield replace(ratings(seed=3), name="made: ratings, anonymous", categorical=("film", "genre"))
 
+
+def show_false_alarms(streams: Iterable[Stream]) -> None:
+    row("Clean stream", "Micro-batch", "Delay", "Weeks", "Incidents a week", "Alarms", "Commonest")
+    for stream in streams:
+        weeks = stream.frame.t.dt.floor("D").nunique() / 7
+        _, summary = learned(stream)
+        kinds = summary["alarms_by_kind"]
+        row(
+            stream.name,
+            stream.micro_batch,
+            stream.delay,
+            f"{weeks:.0f}",
+            f"{summary['incidents'] / weeks:.2f}",
+            f"{sum(kinds.values()) / weeks:.2f}",
+            max(kinds, key=kinds.get, default=""),
+        )
+
+
+def show_faults(streams: Iterable[Stream]) -> None:
     row("Stream", "Events in a micro-batch", "Fault", "Caught in micro-batch")
-    real = [s for s in streams if s.name in ("flights", "bike", "tweets", "departures")]
-    for stream in made + real:
+    for stream in streams:
         noon = stream.frame.t[stream.frame.t.dt.hour == 12]
         size = len(noon) / noon.dt.date.nunique() * (pd.Timedelta(stream.micro_batch) / HOUR)
         for fault in faults(stream):
-            found = (caught(stream, fault, start) for start in noons(stream, 3))
-            row(stream.name, f"{size:.0f}", fault, ", ".join(f"{n:.0f}" for n in found))
+            waits = [caught(stream, fault, start) for start in noons(stream, 3)]
+            row(stream.name, f"{size:.0f}", fault, ", ".join(f"{wait:.0f}" for wait in waits))
 
+
+def show_harm(streams: Iterable[Stream]) -> None:
     row("Loss in the hour after an hour of flipped labels, ÷ clean", "warn", "hold")
-    for stream in made + real[:1]:
+    for stream in streams:
         for start in noons(stream, 3):
             clean = loss_in(learned(stream)[0], start + HOUR)
             bad = spoilt(stream, "flipped", start, HOUR)
             losses = (loss_in(learned(bad, guard=how)[0], start + HOUR) for how in ("warn", "hold"))
             row(f"{stream.name}, {start:%b %d}", *(f"{loss / clean:.3f}" for loss in losses))
 
+
+def show_cost() -> None:
     row("Workload", "CPU time with guards ÷ without")
     for load in (FLIGHTS, AD_LOG):
         frame = load.part(0).rename(columns={load.time: "t", load.target: "y"})
-        features = tuple(load.numeric), tuple(load.categorical)
-        stream, seconds = Stream("", frame, "binary", "15m", *features), np.zeros((5, 2))
-        for place in np.ndindex(seconds.shape):
+        stream = Stream("", frame, "binary", "15m", tuple(load.numeric), tuple(load.categorical))
+        seconds: dict[str, list[float]] = {"off": [], "warn": []}
+        for guard in 5 * list(seconds):
             began = time.process_time()
-            learned(stream, id="id", guard=("off", "warn")[place[1]])
-            seconds[place] = time.process_time() - began
-        row(load.name, f"{seconds[:, 1].min() / seconds[:, 0].min():.3f}")
+            learned(stream, id="id", guard=guard)
+            seconds[guard].append(time.process_time() - began)
+        row(load.name, f"{min(seconds['warn']) / min(seconds['off']):.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="see docs/benchmarks.md")
+    streams = all_streams(parser.parse_args().data)
+    made = [clicks(), clicks(rate=0.005, per_day=100_000, seed=1)]
+    undelayed = {stream.name: stream for stream in streams if stream.delay == "0s"}
+    flights = undelayed["flights"]
+    demo = replace(flights, name="the demo's flights", delay="3h", timezone="America/New_York")
+    real = [undelayed[name] for name in ("departures", "bike", "tweets") if name in undelayed]
+
+    show_false_alarms(itertools.chain(made, streams, [demo], bursty_streams()))
+    show_faults([*made, news(), ratings(stars=True), flights, *real])
+    show_harm([*made, flights])
+    show_cost()
 
 
 if __name__ == "__main__":

@@ -72,16 +72,13 @@ class Progress:
     def take_alarms(self, raised: pa.Table, reach: Reach) -> pa.Table:
         """Count alarms, and return them as users see them: each with its incident."""
         placed = place(raised, self.incident_starts, reach)
-        self.count_alarms(placed)
-        return placed
-
-    def count_alarms(self, raised: pa.Table) -> None:
-        new = [alarms.with_incident(entry) for entry in alarms.entries(raised)]
+        new = alarms.entries(placed)
         for entry in new:
             self.alarms_by_kind[entry["kind"]] = self.alarms_by_kind.get(entry["kind"], 0) + 1
             if not entry["opens_incident"]:
                 self.further_alarms += 1
         self.alarms = sorted(self.alarms + new, key=alarms.order)[-alarms.MOST_KEPT :]
+        return placed
 
     def count_rejected(self, rejected: pa.Table) -> None:
         self.rejected_in_input += rejected.num_rows

@@ -45,7 +45,7 @@ class BackfillLog:
 def _by_incident(raised: pa.Table) -> list[list[dict[str, Any]]]:
     """The entries, grouped by their time and incident."""
     groups: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
-    for entry in map(alarms.with_incident, alarms.entries(raised)):
+    for entry in alarms.entries(raised):
         groups.setdefault((entry["start"], entry["key"], entry["incident"]), []).append(entry)
     return list(groups.values())
 
