@@ -109,6 +109,14 @@ def test_a_new_article_in_most_rows_is_one_piece_of_evidence(morning):
     assert alarms_of(learner) == []
 
 
+def test_a_request_full_of_old_articles_is_one_piece_of_evidence():
+    frame = news_site().frame
+    from_archive = frame.request % 30 == 0
+    learner = learner_of(news_site())
+    learner.learn(frame.assign(article=frame.article.mask(from_archive, 10**6 + frame.index)))
+    assert alarms_of(learner) == []
+
+
 @pytest.mark.parametrize("changes", [{}, {"key": "device", "label_delay": "20m"}])
 def test_what_the_guard_learns_does_not_depend_on_cuts_or_resumes(changes, tmp_path):
     stream = news(days=2, requests_a_day=800, seed=13)
@@ -136,7 +144,7 @@ def test_a_guard_from_before_bursts_goes_on_and_learns_of_them():
     older = {
         name: array
         for name, array in snapshot.arrays.items()
-        if not name.startswith(("guard/burst", "guard/group"))
+        if not name.startswith(("guard/burst", "guard/group", "guard/unseen"))
     }
     learner._driver = type(learner._driver)([Shard.restored(snapshot._replace(arrays=older))])
     learner.learn(frame[~is_early])

@@ -26,7 +26,7 @@ _FADING = 0.05  # The share of the sums that is lost in a cycle.
 _PRIOR_PAIRS = 1.0
 # Bursts start at one row, with the weight of so many rows.
 _PRIOR_ROWS = 10.0
-# A burst is believed to have up to this many times the usual number of further rows.
+# A burst is believed to have up to this many times the usual number of partners for a row.
 _LARGEST_BURST = 20.0
 # A timetable or a steep morning can give counts this much more variance, with no bursts at all.
 _ORDINARY_DISPERSION = 3.0
@@ -63,8 +63,13 @@ def believed_bursts(learned: Burstiness, rows: float, counted: float) -> float:
 
     A fault may give all rows one value, and that must not pass for one harmless burst.
     """
-    largest = 1 + _LARGEST_BURST * learned.pairs / (learned.rows + _PRIOR_ROWS)
-    return min(max(counted, rows / largest), rows)
+    return min(max(counted, rows / burst_size(learned, _LARGEST_BURST)), rows)
+
+
+@helper
+def burst_size(learned: Burstiness, times_usual: float) -> float:
+    """The rows in a burst whose rows have so many times the usual number of partners."""
+    return 1 + times_usual * learned.pairs / (learned.rows + _PRIOR_ROWS)
 
 
 @helper

@@ -52,6 +52,7 @@ from fourier_beam.operators.learning.guard.rules import (
     Moment,
     Rule,
     Tolerance,
+    bursts_in_evidence,
     rows_in_evidence,
 )
 
@@ -108,7 +109,7 @@ def judge(
     if check.overall_size > 0:  # In a key's first micro-batch, every category is new.
         burstiness.learn_sizes(learned, rows, measurement.bursts)
     # An alarm for one burst may only show that such bursts are rare, and must not keep them so.
-    is_for_one_burst = begins and burstiness.is_one_burst(rows, measurement.bursts)
+    is_for_one_burst = begins and burstiness.is_one_burst(rows, bursts_in_evidence(measurement))
     if check.mode != ALARMED or is_for_one_burst:
         add_to_profiles(check, rule, profiles, moment.bin, measurement)
     return begins
@@ -137,7 +138,7 @@ def _begins_incident(
     # Most micro-batches of a check that minds only rises need none of the logarithms below.
     is_harmless = rule.least_rise > 0 and batch.total <= expected and check.pool_size == 0
     if not is_harmless and _pool_is_unusual(
-        check, learned, rule, noise, batch, measurement.bursts, tolerance.threshold
+        check, learned, rule, noise, batch, bursts_in_evidence(measurement), tolerance.threshold
     ):
         check.incident_tick = tick
         if check.mode == QUIET:
@@ -194,11 +195,10 @@ def _learn_from_window(
     correction = _OFFSET_RATE * gap * excess / (excess + 1 / information)
     check.offset = _OFFSET_MEMORY * check.offset + correction
 
-    # Sampling noise alone gives a deviance of 1 on average.
+    # Sampling noise and bursts alone give a deviance of the design effect on average.
     memory = 1 - 1 / _MOST_WINDOWS
-    check.excess_sum = (
-        check.excess_sum * memory + (deviance(noise, window) / design_effect - 1) / information
-    )
+    excess_deviance = deviance(noise, window) / design_effect - 1
+    check.excess_sum = check.excess_sum * memory + excess_deviance / information
     check.window_count = check.window_count * memory + 1
     check.typical_information += (information - check.typical_information) / check.window_count
 
@@ -289,9 +289,8 @@ def _strongest_pool(
     """The micro-batch alone, or the pool with it if that is stronger evidence of one change."""
     rows = rows_in_evidence(rule, batch.size, batch.total)
     bursts = burstiness.believed_bursts(learned, rows, bursts)
-    surprise = _surprise(
-        check, learned, noise, batch, burstiness.design_effect(learned, rule, batch, bursts)
-    )
+    design_effect = burstiness.design_effect(learned, rule, batch, bursts)
+    surprise = _surprise(check, learned, noise, batch, design_effect)
     batch_gap = batch.total - batch.expected
     pool_gap = check.pool_total - check.pool_expected
     keeps_its_side = pool_gap * (pool_gap + batch_gap) > 0
@@ -302,8 +301,8 @@ def _strongest_pool(
             expected=check.pool_expected + batch.expected,
         )
         joined_bursts = learned.pool_bursts + bursts
-        design_effect = burstiness.design_effect(learned, rule, joined, joined_bursts)
-        joined_surprise = _surprise(check, learned, noise, joined, design_effect)
+        joined_effect = burstiness.design_effect(learned, rule, joined, joined_bursts)
+        joined_surprise = _surprise(check, learned, noise, joined, joined_effect)
         if joined_surprise > surprise:
             edge = check.pool_edge + batch.size * _edge_rate(check, pool_gap)
             return _Candidate(joined, joined_bursts, edge, joined_surprise)

@@ -11,7 +11,7 @@ import numpy as np
 from fourier_beam.models.features.batch import Steps
 from fourier_beam.models.runtime.jit import compiled, helper
 from fourier_beam.operators.learning.guard import sketches
-from fourier_beam.operators.learning.guard.burstiness import usual_further_rows
+from fourier_beam.operators.learning.guard.burstiness import burst_size, usual_further_rows
 from fourier_beam.operators.learning.guard.checklist import (
     EVENT_VOLUME,
     FIRST_FEATURE,
@@ -33,7 +33,7 @@ from fourier_beam.operators.learning.guard.records import (
     RECENT,
     Arrays,
 )
-from fourier_beam.operators.learning.guard.rules import Measurement, Moment
+from fourier_beam.operators.learning.guard.rules import Measurement, Moment, counted, summed
 from fourier_beam.operators.learning.guard.spreads import add_value, clipped
 
 _VOLUME_CHECKS = (EVENT_VOLUME, LABEL_VOLUME)
@@ -42,6 +42,8 @@ _MOST_TIMES_CLIPPED = 100
 # A new category may be popular, but it does not take this share of the rows of so many bursts.
 _NEARLY_ALL = 0.95
 _MANY_BURSTS = 4
+# A burst with over so many times the usual number of new categories counts as several.
+_LARGE_BURST = 2.0
 
 
 class Rows(NamedTuple):
@@ -106,10 +108,7 @@ def _open_batch(arrays: Arrays, slot: int, moment: Moment) -> None:
 def _count_events(
     arrays: Arrays, checklist: Checklist, slot: int, events: np.ndarray, rows: Rows, grouping: int
 ) -> None:
-    """Add events to the open totals, and their bursts to each check's sketch.
-
-    For the check of unseen values, the rows of one category are a burst.
-    """
+    """Add events to the open totals, and their bursts and new categories to the sketches."""
     totals = arrays.open_totals[slot]
     values = arrays.burst_values[slot]
     totals[EVENT_VOLUME] += len(events)
@@ -122,21 +121,45 @@ def _count_events(
             if not flags[number - FIRST_FEATURE]:
                 continue
             totals[number] += 1
-            if number >= checklist.first_unseen_check:
-                column = number - checklist.first_unseen_check
-                sketches.add(values[number, CURRENT], identities[FIRST_COLUMN + column])
-            elif grouping != NO_GROUPING:
+            if grouping != NO_GROUPING:
                 sketches.add(values[number, CURRENT], identities[grouping])
+            column = number - checklist.first_unseen_check
+            if column >= 0:
+                category = identities[FIRST_COLUMN + column]
+                sketches.add(arrays.unseen_values[slot, column, CURRENT], category)
 
 
 @helper
-def _take_bursts(arrays: Arrays, slot: int, number: int) -> float:
-    """The bursts that a check's open total has begun. With no grouping, each row is one."""
-    values = arrays.burst_values[slot, number]
+def _take_count(arrays: Arrays, slot: int, number: int, values: np.ndarray) -> float:
+    """The new values in a check's sketches. If they were given none, each of its rows is one."""
     if sketches.is_empty(values[CURRENT]):
         return arrays.open_totals[slot, number]
     begins_bin = arrays.checks[slot, number].bin != arrays.newest[slot].bin
     return sketches.take_new(values[CURRENT], values[RECENT], begins_bin)
+
+
+@helper
+def _take_share(arrays: Arrays, checklist: Checklist, slot: int, number: int) -> Measurement:
+    """A feature's share of missing or of unseen values in the open micro-batch.
+
+    Unseen values are no more bursts than there are new categories. So one request full of them is
+    one burst, and so is one category in many requests.
+    """
+    event_count = arrays.open_totals[slot, EVENT_VOLUME]
+    rows = arrays.open_totals[slot, number]
+    bursts = _take_count(arrays, slot, number, arrays.burst_values[slot, number])
+    column = number - checklist.first_unseen_check
+    if column < 0:
+        return counted(event_count, rows, bursts)
+
+    categories = _take_count(arrays, slot, number, arrays.unseen_values[slot, column])
+    if _fills_the_column(arrays, slot, rows, categories):
+        least_evidence = rows
+    else:
+        # Even one person's rows show a renamed column, where people bring few new categories.
+        large_burst = burst_size(arrays.burstiness[slot, number], _LARGE_BURST)
+        least_evidence = min(categories, rows / large_burst)
+    return Measurement(event_count, rows, 1.0, min(bursts, categories), least_evidence)
 
 
 @helper
@@ -162,19 +185,15 @@ def _close_batch(
     moment = Moment(newest.tick, newest.bin)
     totals = arrays.open_totals[slot]
     event_count = totals[EVENT_VOLUME]
-    event_bursts = _take_bursts(arrays, slot, EVENT_VOLUME)
-    event_volume = Measurement(1.0, event_count, 1.0, event_bursts)
+    event_bursts = _take_count(arrays, slot, EVENT_VOLUME, arrays.burst_values[slot, EVENT_VOLUME])
+    event_volume = counted(1.0, event_count, event_bursts)
     run_check(arrays, checklist, slot, EVENT_VOLUME, moment, event_volume, alarms)
-    label_volume = Measurement(1.0, totals[LABEL_VOLUME], 1.0, label_bursts)
+    label_volume = counted(1.0, totals[LABEL_VOLUME], label_bursts)
     run_check(arrays, checklist, slot, LABEL_VOLUME, moment, label_volume, alarms)
 
     if event_count > 0:
         for number in range(FIRST_FEATURE, checklist.first_label_check):
-            bursts = _take_bursts(arrays, slot, number)
-            is_unseen = number >= checklist.first_unseen_check
-            if is_unseen and _fills_the_column(arrays, slot, totals[number], bursts):
-                bursts = totals[number]
-            share = Measurement(event_count, totals[number], 1.0, bursts)
+            share = _take_share(arrays, checklist, slot, number)
             run_check(arrays, checklist, slot, number, moment, share, alarms)
     for number in range(len(totals)):
         totals[number] = 0
@@ -203,7 +222,7 @@ def _judge_empty_batches(
         if start == end:
             continue
         moment = Moment(tick=newest.tick + 1 + start, bin=min(first_bin + part, now.bin))
-        silence = Measurement(float(end - start), 0.0, 1.0, 0.0)
+        silence = counted(float(end - start), 0.0, 0.0)
         for number in _VOLUME_CHECKS:
             # A long outage must not become what is usual.
             if arrays.checks[slot, number].mode != ADAPTING:
@@ -228,7 +247,7 @@ def _judge_losses(
             size += 1
             total += clipped(spread, losses[i])
     if size > 0:
-        mean = Measurement(size, total, np.sqrt(spread.variance), bursts)
+        mean = summed(size, total, np.sqrt(spread.variance), bursts)
         run_check(arrays, checklist, slot, LOSS, moment, mean, alarms)
 
     if arrays.checks[slot, LOSS].mode != ALARMED:

@@ -150,7 +150,7 @@ class Guard:
             state,
             checks=len(self._checks),
             event_checks=len(event_checks),
-            groupings=FIRST_COLUMN + len(settings.token_columns),
+            columns=len(settings.token_columns),
             bins=self._bins_in_cycle,
         )
         self._begun: _Begun | None = None

@@ -15,7 +15,7 @@ from fourier_beam.operators.learning.guard.checklist import (
     run_check,
 )
 from fourier_beam.operators.learning.guard.records import ADAPTING, ALARMED, LABEL_SPREAD, Arrays
-from fourier_beam.operators.learning.guard.rules import Measurement, Moment
+from fourier_beam.operators.learning.guard.rules import Moment, counted, summed
 from fourier_beam.operators.learning.guard.spreads import add_value, clipped, is_outside
 
 # Labels that are numbers have three checks, counted from `Checklist.first_label_check`.
@@ -93,7 +93,7 @@ def _judge_classes(
     is_suspect = False
     for checked_class in range(first_class, checklist.classes):
         number = checklist.first_label_check + checked_class - first_class
-        share = Measurement(float(len(labels)), class_counts[checked_class], 1.0, update.bursts)
+        share = counted(float(len(labels)), class_counts[checked_class], update.bursts)
         run_check(arrays, checklist, slot, number, moment, share, alarms)
         if arrays.checks[slot, number].mode == ALARMED:
             is_suspect = True
@@ -129,13 +129,11 @@ def _judge_numbers(
     first = checklist.first_label_check
     size = float(len(labels))
     if wild < size:
-        mean = Measurement(size - wild, tame_sum, np.sqrt(spread.variance), update.bursts)
+        mean = summed(size - wild, tame_sum, np.sqrt(spread.variance), update.bursts)
         run_check(arrays, checklist, slot, first + _MEAN_CHECK, moment, mean, alarms)
-    zero_share = Measurement(size, zeros, 1.0, update.bursts)
+    zero_share = counted(size, zeros, update.bursts)
     run_check(arrays, checklist, slot, first + _ZEROS_CHECK, moment, zero_share, alarms)
-    wild_share = Measurement(
-        size + absurd_extra, wild + absurd_extra, 1.0, update.bursts + absurd_extra
-    )
+    wild_share = counted(size + absurd_extra, wild + absurd_extra, update.bursts + absurd_extra)
     run_check(arrays, checklist, slot, first + _RANGE_CHECK, moment, wild_share, alarms)
 
     range_mode = arrays.checks[slot, first + _RANGE_CHECK].mode

@@ -161,6 +161,7 @@ class Arrays(NamedTuple):
     open_totals: np.ndarray  # [slots, checks of events]: the newest micro-batch's totals so far
     burstiness: np.ndarray  # [slots, checks] of Burstiness
     burst_values: np.ndarray  # [slots, checks of events, 2, WORDS]: the bursts that a check counts
+    unseen_values: np.ndarray  # [slots, token columns, 2, WORDS]: the new categories
     groupings: np.ndarray  # [slots, groupings] of Grouping
     grouping_values: np.ndarray  # [slots, groupings, 4, WORDS]
     grouped: np.ndarray  # [slots] of GroupedBatch
@@ -176,6 +177,7 @@ class Arrays(NamedTuple):
             open_totals=state["guard/open"],
             burstiness=state["guard/burstiness"].view(_BURSTINESS)[..., 0],
             burst_values=state["guard/burst_values"],
+            unseen_values=state["guard/unseen_values"],
             groupings=state["guard/groupings"].view(_GROUPING)[..., 0],
             grouping_values=state["guard/grouping_values"],
             grouped=state["guard/grouped"].view(_GROUPED_BATCH)[..., 0],
@@ -183,9 +185,10 @@ class Arrays(NamedTuple):
 
 
 def declare_arrays(
-    state: State, checks: int, event_checks: int, groupings: int, bins: int
+    state: State, checks: int, event_checks: int, columns: int, bins: int
 ) -> frozenset[str]:
     """Declare the arrays behind `Arrays`, for a cycle of so many bins. Returns their names."""
+    groupings = 1 + columns  # By the request, or by a token column.
     week_bins = bins * _CYCLES_IN_WEEK
     blanks: dict[str, np.ndarray] = {
         "guard/checks": np.zeros((checks, _field_count(CheckState))),
@@ -196,6 +199,7 @@ def declare_arrays(
         "guard/clocks": np.zeros(_field_count(NewestBatch), np.int64),
         "guard/burstiness": np.zeros((checks, _field_count(Burstiness))),
         "guard/burst_values": np.zeros((event_checks, _CHECK_SKETCHES, WORDS), np.int64),
+        "guard/unseen_values": np.zeros((columns, _CHECK_SKETCHES, WORDS), np.int64),
         "guard/groupings": np.zeros((groupings, _field_count(Grouping))),
         "guard/grouping_values": np.zeros((groupings, _GROUPING_SKETCHES, WORDS), np.int64),
         "guard/grouped": np.zeros(_field_count(GroupedBatch), np.int64),

@@ -39,6 +39,24 @@ class Measurement(NamedTuple):
     total: float
     deviation: float  # Of one value, for the family MEAN. It is 1 for the others.
     bursts: float  # Those that begin in this micro-batch, among its `rows_in_evidence`.
+    least_evidence: float  # It is worth so many bursts, even if fewer were counted.
+
+
+@helper
+def counted(size: float, total: float, bursts: float) -> Measurement:
+    """The measurement of a share or of a count."""
+    return Measurement(size, total, 1.0, bursts, 0.0)
+
+
+@helper
+def summed(size: float, total: float, deviation: float, bursts: float) -> Measurement:
+    """The measurement of a mean."""
+    return Measurement(size, total, deviation, bursts, 0.0)
+
+
+@helper
+def bursts_in_evidence(measurement: Measurement) -> float:
+    return max(measurement.bursts, measurement.least_evidence)
 
 
 @helper
