@@ -40,8 +40,8 @@ _VOLUME_CHECKS = (EVENT_VOLUME, LABEL_VOLUME)
 # A loss enters the spread of losses as at most this many times its clipped value.
 _MOST_TIMES_CLIPPED = 100
 # A new category may be popular, but it does not take this share of the rows of so many bursts.
-_NEARLY_ALL = 0.95
-_MANY_BURSTS = 4
+_NEARLY_ALL = 0.99
+_MANY_BURSTS = 5
 # A burst with over so many times the usual number of new categories counts as several.
 _LARGE_BURST = 2.0
 
