@@ -15,7 +15,8 @@ from fourier_beam.pipelines.server.workers import ServerSettings
 _DEFAULT_NAME = "default"
 _DEFAULT_PORT = 8080
 _MOST_WORKERS = 256
-_NAMED_PATH = re.compile(r"(?P<name>[A-Za-z0-9][A-Za-z0-9_.-]*)=(?P<path>.*)", re.DOTALL)
+_NAME_AND_SIGN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*=")
+_NAMING = "give each its own name, as in --checkpoint champion=out --checkpoint challenger=out2"
 
 
 def main(arguments: Namespace, _: list[str]) -> None:
@@ -27,10 +28,12 @@ def main(arguments: Namespace, _: list[str]) -> None:
     with _listener(arguments.host, port) as listener:
         log.info(
             "serving %s on %s port %d",
-            ", ".join(arguments.checkpoint),
+            ", ".join(_title(name, path) for name, path in settings.paths.items()),
             arguments.host,
             listener.getsockname()[1],
         )
+        if len(settings.paths) < len(set(arguments.checkpoint)):
+            log.warning("only the last bare --checkpoint is served; to serve several, %s", _NAMING)
         if settings.workers == 1:
             workers.serve_here(app, settings, listener)
         else:
@@ -54,24 +57,32 @@ def _settings_of(arguments: Namespace) -> ServerSettings:
 
 
 def paths_by_name(checkpoints: list[str]) -> dict[str, str]:
-    """Each is NAME=PATH or a bare path. One that exists, such as day=2024-01-08, is a bare path."""
+    """Each is NAME=PATH or a bare path. Of bare paths the last wins, as with any repeated flag."""
+    last_bare = next(filter(_is_bare, reversed(checkpoints)), None)
     paths: dict[str, str] = {}
-    for checkpoint in checkpoints:
-        name = _DEFAULT_NAME
-        path = checkpoint
-        named = _NAMED_PATH.fullmatch(checkpoint)
-        if named and not os.path.exists(checkpoint):
-            name = named["name"]
-            path = named["path"]
+    for checkpoint in dict.fromkeys(checkpoints):
+        if not _is_bare(checkpoint):
+            name, _, path = checkpoint.partition("=")
+        elif checkpoint == last_bare:
+            name = _DEFAULT_NAME
+            path = checkpoint
+        else:
+            continue
         if not path:
             raise UsageError(f"--checkpoint {checkpoint!r} has no path; give one, as in {name}=out")
         if name in paths:
-            raise UsageError(
-                f"--checkpoint: two models are named {name}; give each a name of its own, "
-                "as in --checkpoint champion=out --checkpoint challenger=out2"
-            )
+            raise UsageError(f"--checkpoint: two models are named {name}; {_NAMING}")
         paths[name] = path
     return paths
+
+
+def _is_bare(checkpoint: str) -> bool:
+    """A path that exists, such as day=2024-01-08, has no name in it."""
+    return not _NAME_AND_SIGN.match(checkpoint) or os.path.exists(checkpoint)
+
+
+def _title(name: str, path: str) -> str:
+    return path if name == _DEFAULT_NAME else f"{name}={path}"
 
 
 def _port_of_environment() -> int:

@@ -49,9 +49,10 @@ def require_size(byte_count: int, name: str = "the body") -> None:
 def inflated(data: bytes, encoding: bytes) -> bytes:
     """`encoding` is the header Content-Encoding. It inflates no more than the limit."""
     name = encoding.decode("latin-1").strip().lower()
-    if name in ("", "identity"):
-        return data
     if name not in ("gzip", "x-gzip"):
+        # Some clients put the character set or the media type in this header, on plain JSON.
+        if name in ("", "identity") or data.lstrip().startswith(b"{"):
+            return data
         raise RefusedError(415, f"Content-Encoding may be gzip, not {name[:_SHOWN_CHARACTERS]!r}")
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:

@@ -6,6 +6,7 @@ import json
 import math
 import threading
 import time
+import zlib
 from contextlib import closing
 
 import numpy as np
@@ -56,7 +57,7 @@ def server(folders):
     """A test that counts has a model of its own, under another name."""
     names = {"challenger": "challenger", "misspelt": "challenger", "flooded": "default"}
     flags = [f"--checkpoint={name}={folders[source]}" for name, source in names.items()]
-    with Server(folders["default"], *flags) as started:
+    with Server("overridden", f"--checkpoint={folders['default']}", *flags) as started:
         yield started
 
 
@@ -124,11 +125,12 @@ def test_gzip_is_taken_up_to_the_limit_of_any_body(server):
     body = json.dumps({"instances": [ROW]}).encode()
     expected = server.ask(PREDICT, body)
     assert server.ask(PREDICT, gzip.compress(body.ljust(MOST_BYTES)), GZIP) == expected
+    assert server.ask(PREDICT, body, {"Content-Encoding": "UTF-8"}) == expected
     for data, headers, status, words in [
         (gzip.compress(body.ljust(MOST_BYTES + 1)), GZIP, 413, "inflated"),
         (gzip.compress(body)[:-9], GZIP, 400, "not gzip"),
         (body, GZIP, 400, "not gzip"),
-        (body, {"Content-Encoding": "br"}, 415, "gzip"),
+        (zlib.compress(body), {"Content-Encoding": "deflate"}, 415, "gzip"),
     ]:
         found, answer = server.ask(PREDICT, data, headers)
         assert (found, words in answer["error"]) == (status, True), answer
@@ -286,6 +288,12 @@ def test_checkpoints_are_swapped_in_and_a_damaged_one_is_skipped(learner, tmp_pa
     assert len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values())) == 3
 
 
+def test_the_last_bare_path_is_served(server):
+    assert paths_by_name(["a", "new=b", "c", "a"]) == {"default": "a", "new": "b"}
+    assert "overridden" not in server.first_line
+    until(lambda: server.said("only the last bare --checkpoint is served"))
+
+
 def test_a_path_that_exists_is_not_taken_for_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "day=1").mkdir()
@@ -297,7 +305,7 @@ def test_a_mistake_is_one_line(cli, learner, tmp_path, monkeypatch):
     for flags, port_variable, words in [
         (["--checkpoint", f"other={tmp_path / 'none'}"], "", "no checkpoint"),
         (["--checkpoint", "other="], "", "has no path"),
-        (["--checkpoint", tmp_path], "", "two models are named default"),
+        (["--checkpoint", f"default={tmp_path}"], "", "two models are named default"),
         (["--timeout", "0s"], "", "longer than zero"),
         (["--port", 99999], "http", "cannot listen"),
         ([], "http", "the variable PORT"),
