@@ -1,10 +1,10 @@
 """The fields that a model takes, and how those of some rows differ from them."""
 
+import gc
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
-from types import NoneType
 from typing import Any, NamedTuple
 
 from fourier_beam.operators.events import records
@@ -93,7 +93,6 @@ class _Flat(NamedTuple):
 
     records: Sequence[_Record]
     places: Sequence[int]  # Among the rows, of which some may have been no record.
-    has_nulls: bool
 
 
 _NO_NAMES = _Names(known={}, nulls={}, unknown={})
@@ -125,23 +124,32 @@ class FieldCheck:
         row_count = len(flat.records)
         own = self._names_in(flat)
         shared = self._names_in(_flattened([context])) if context and row_count else _NO_NAMES
+        absent = self._absent_counts(own, row_count)
 
-        missing = dict(own.nulls)
-        all_name_a_feature = not self._feature_set.isdisjoint(shared.known)
-        for feature in self._features:
-            absent_count = row_count - own.known.get(feature, 0)
-            if absent_count == 0:
-                all_name_a_feature = True
-            elif absent_count > 0 and (feature not in shared.known or feature in shared.nulls):
-                missing[feature] = missing.get(feature, 0) + absent_count
+        missing = own.nulls
+        for feature, count in absent.items():
+            if feature not in shared.known or feature in shared.nulls:
+                missing[feature] = missing.get(feature, 0) + count
 
         featureless = []
-        if self._features and not all_name_a_feature:
+        all_name_a_feature = len(absent) < len(self._features)
+        if self._features and not all_name_a_feature and self._feature_set.isdisjoint(shared.known):
             for place, record in zip(flat.places, flat.records, strict=True):
                 if (record or context) and self._feature_set.isdisjoint(map(self._meaning, record)):
                     featureless.append(place)
         unknown = own.unknown | dict.fromkeys(shared.unknown, row_count)
         return Findings(missing=missing, unknown=unknown, featureless=featureless)
+
+    def _absent_counts(self, names: _Names, row_count: int) -> dict[str, int]:
+        """By feature, the rows that do not name it, if there are any."""
+        named = names.known
+        if row_count == 1 and named.keys() >= self._feature_set:
+            return {}
+        return {
+            feature: row_count - named.get(feature, 0)
+            for feature in self._features
+            if named.get(feature, 0) < row_count
+        }
 
     def _names_in(self, flat: _Flat) -> _Names:
         counts = _name_counts(flat.records)
@@ -154,8 +162,7 @@ class FieldCheck:
                     unknown[str(spelling)] = count
                 else:
                     counts[field] = counts.get(field, 0) + count
-        nulls = self._null_counts(flat.records) if flat.has_nulls else {}
-        return _Names(known=counts, nulls=nulls, unknown=unknown)
+        return _Names(known=counts, nulls=self._null_counts(flat.records), unknown=unknown)
 
     def _null_counts(self, flat_records: Sequence[_Record]) -> dict[str, int]:
         nulls = [name for record in flat_records for name, value in record.items() if value is None]
@@ -188,13 +195,15 @@ def _name_counts(flat_records: Sequence[_Record]) -> dict[Any, int]:
 
 
 def _flattened(rows: Sequence[Any]) -> _Flat:
-    try:
-        value_types = set(map(type, chain.from_iterable(map(dict.values, rows))))
-    except TypeError:  # Some row is no dict.
-        return _flattened_one_by_one(rows)
-    if dict in value_types:
-        return _flattened_one_by_one(rows)
-    return _Flat(records=rows, places=range(len(rows)), has_nulls=NoneType in value_types)
+    if set(map(type, rows)) == {dict} and not _has_nested_fields(rows):
+        return _Flat(records=rows, places=range(len(rows)))
+    return _flattened_one_by_one(rows)
+
+
+def _has_nested_fields(rows: Sequence[dict[Any, Any]]) -> bool:
+    """Python's collector tracks every dict that holds a container, so the others need no look."""
+    values = chain.from_iterable(map(dict.values, filter(gc.is_tracked, rows)))
+    return dict in set(map(type, values))
 
 
 def _flattened_one_by_one(rows: Sequence[Any]) -> _Flat:
@@ -203,4 +212,4 @@ def _flattened_one_by_one(rows: Sequence[Any]) -> _Flat:
         if isinstance(row, Mapping):
             with suppress(ValueError):
                 by_place[place] = records.flat_record(row)
-    return _Flat(records=list(by_place.values()), places=list(by_place), has_nulls=True)
+    return _Flat(records=list(by_place.values()), places=list(by_place))
