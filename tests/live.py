@@ -165,8 +165,8 @@ def metric(port, name, **labels):
 class Server:
     """`fourier-beam serve` on a free port. `log` has the lines that it has written since."""
 
-    def __init__(self, checkpoint, *flags):
-        command = [*COMMAND, "serve", "--checkpoint", str(checkpoint), *flags, "--port=0"]
+    def __init__(self, checkpoint, *flags, program=COMMAND):
+        command = [*program, "serve", "--checkpoint", str(checkpoint), *flags, "--port=0"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         self.first_line = self.process.stderr.readline()
         self.port = int(self.first_line.split()[-1])

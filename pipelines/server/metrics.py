@@ -3,11 +3,13 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from fourier_beam.operators.scoring.current_model import CurrentModel
+if TYPE_CHECKING:
+    from fourier_beam.operators.scoring.current_model import CurrentModel
 
 # The variable that names the folder in which workers share their metrics.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -94,7 +96,7 @@ class ModelMetrics:
         for name, count in unknown.items():
             self._unknown(name).inc(count)
 
-    def follow(self, current: CurrentModel) -> None:
+    def follow(self, current: "CurrentModel") -> None:
         self._version.set(current.loaded.version)
         self._loaded_at.set(current.loaded.loaded_at)
         self._failed_loads.inc(current.failures - self._counted_failures)

@@ -20,6 +20,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from fourier_beam.models.errors import UsageError, log
 from fourier_beam.pipelines.server.connection import STOPPING_SECONDS, Connection
+from fourier_beam.pipelines.server.metrics import SHARED_FOLDER
 
 # A worker imports this module before it can tell uvicorn that it is alive. So the modules that
 # take seconds to import are imported where they are used.
@@ -59,8 +60,6 @@ def serve_here(app: "App", settings: ServerSettings, listener: socket.socket) ->
 
 def serve_by_workers(settings: ServerSettings, listener: socket.socket) -> None:
     """Until a signal stops it. Raises UsageError if a worker cannot start."""
-    from fourier_beam.pipelines.server.metrics import SHARED_FOLDER
-
     with tempfile.TemporaryDirectory() as folder:
         os.environ[SHARED_FOLDER] = folder
         config = _config(functools.partial(_app_of_a_worker, settings), settings)
@@ -140,6 +139,12 @@ class _Supervisor(Multiprocess):
                 self.has_given_up = True
             elif worker not in self.processes:
                 self._note_death(worker)
+
+    def terminate_all(self) -> None:
+        """While the parent listens too, new clients would wait for workers that accept no more."""
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
     def _note_death(self, worker: Process) -> None:
         code = worker.exitcode or 0

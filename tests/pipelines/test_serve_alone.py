@@ -2,9 +2,9 @@
 
 import gzip
 import json
-import shutil
 import signal
 import socket
+import sys
 import time
 from contextlib import ExitStack, suppress
 
@@ -18,6 +18,22 @@ from tests.live import Server
 
 PREDICT = "/v1/models/default:predict"
 ALIVE = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n"
+
+# The command, but its parent process loads no model, which saves seconds. So the workers are the
+# first to open the checkpoint, and one worker is enough to have a parent.
+ONLY_SUPERVISING = [
+    sys.executable,
+    "-c",
+    """
+import sys
+from fourier_beam.pipelines.cli import main
+from fourier_beam.pipelines.server import workers
+
+workers.load_app = lambda settings: None
+workers.serve_here = lambda app, settings, listener: workers.serve_by_workers(settings, listener)
+sys.exit(main())
+""",
+]
 
 
 def post(instances):
@@ -112,26 +128,23 @@ def workers_of(server):
 
 
 def test_workers_end_with_a_parent_that_is_killed(folder):
-    with Server(folder, "--workers=2") as server:
+    with Server(folder, program=ONLY_SUPERVISING) as server:
         assert server.ask(PREDICT, {"instances": [{"x": 1}]})[0] == 200
+        assert workers_of(server)
         server.process.kill()
         server.wait()
         with pytest.raises(ConnectionRefusedError):
             server.ask("/")
 
 
-def test_a_worker_that_cannot_start_stops_the_server_with_the_cause(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "model")
-    with Server(copy, "--workers=2", "--refresh=0s") as server:
-        shutil.rmtree(copy)
-        for worker in workers_of(server):  # In case they were quick enough to load it.
-            worker.kill()
+def test_a_worker_that_cannot_start_stops_the_server_with_the_cause(tmp_path):
+    with Server(tmp_path / "gone", program=ONLY_SUPERVISING) as server:
         assert server.wait() == 2
         assert server.said("a worker cannot start: no checkpoint at")
 
 
 def test_workers_that_keep_dying_before_they_serve_stop_the_server(folder):
-    with Server(folder, "--workers=2") as server:
+    with Server(folder, "--workers=2", program=ONLY_SUPERVISING) as server:
 
         def has_stopped():
             with suppress(psutil.NoSuchProcess):
