@@ -17,6 +17,7 @@ from fourier_beam.operators.events import cells, wrappers
 from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.messages import Message, decode
 from fourier_beam.operators.events.parser import Parser
+from fourier_beam.operators.events.plain_types import with_plain_types
 from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.sources.live.listener import Listener
@@ -179,7 +180,7 @@ def _decoded(spec: Spec, messages: list[Message]) -> Iterator[Columns]:
     for rows in decode(messages, wanted, [], wrappers.opens_envelopes(wanted.names)):
         try:
             parser.read_events(rows.table, Faults(rows.table.num_rows))
-            columns = Columns(rows.table)
+            columns = Columns(with_plain_types(rows.table))
             parser.notation.numbers(columns[spec.target])
         except Exception:
             continue  # The job will reject such a message, with the reason.

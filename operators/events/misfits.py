@@ -4,6 +4,7 @@ Such a column raises no error, and the model learns next to nothing from it.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from fourier_beam.models.errors import log
 from fourier_beam.operators.events import cells, vectors
 from fourier_beam.operators.events.columns import Columns
+from fourier_beam.operators.events.plain_types import with_plain_types
 from fourier_beam.operators.events.schema import Schema
 
 _CELLS = 64  # A column is judged by so many of its first cells that hold anything.
@@ -36,11 +38,17 @@ class MisfitWatch:
         for name in list(self._unjudged):
             if columns.has_twin(name):
                 continue
-            column = first_cells(columns[name])
-            if len(column):
-                self._unjudged.remove(name)
-                for warning in self._warnings(name, column):
-                    log.warning("%s", warning)
+            # A message may hold any of Arrow's types, and a warning is not worth a job's end.
+            with suppress(pa.ArrowException, OverflowError, ValueError):
+                self._judge(name, columns[name])
+
+    def _judge(self, name: str, column: pa.Array) -> None:
+        plain = with_plain_types(pa.table({name: column}))
+        first = first_cells(Columns(plain).at(0))
+        if len(first):
+            self._unjudged.remove(name)
+            for warning in self._warnings(name, first):
+                log.warning("%s", warning)
 
     def _warnings(self, name: str, column: pa.Array) -> Iterator[str]:
         if holds_float_vectors(column):

@@ -1,6 +1,7 @@
 """Numeric columns that hold vectors, and columns that are wrongly given as categories."""
 
 import json
+from types import SimpleNamespace
 
 import apache_beam as beam
 import numpy as np
@@ -12,7 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.utils.timestamp import Timestamp
 
 from fourier_beam import FourierLearn, Learner, Scorer, UsageError
-from fourier_beam.operators.events import records
+from fourier_beam.operators.events import records, tables
 from fourier_beam.operators.events.messages import Message
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.sources.live.parsing import MessageParser
@@ -223,6 +224,32 @@ def test_a_column_that_holds_no_categories_is_warned_of_from_every_source(caplog
         list(elements.finish_bundle())
     starts = [message.split(",")[0] for message in caplog.messages]
     assert starts == ([warning] * 4 if warning else [])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(["1", "2"], pa.string_view()),
+        pa.array([["1", "2"], ["3", "4"]], pa.list_(pa.string_view())),
+        pa.array([[2**62, 1], [1, 2]], pa.list_(pa.timestamp("s"))),
+        pa.RunEndEncodedArray.from_arrays([2], [1]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_no_type_in_a_message_stops_the_look_at_its_columns(column):
+    table = pa.table({"id": [1, 2], "ts": [TIME] * 2, "y": [0, 1], "x": column, "c": column})
+    messages = [Message("", tables.to_bytes(table), 2 * 10**15)]
+    listener = SimpleNamespace(ending=False, listened=0)
+
+    def peek():
+        listener.listened += 1
+        return [messages]
+
+    listener.peek = peek
+    settled = settle(spec(id_type="integer"), listener)
+    for settings in (settled, spec(numeric=(), categorical=(), cross="c:id")):
+        chunk = MessageParser(settings, "s", 2**62, labels=False).parse(messages)
+        assert len(chunk.events or ()) + len(chunk.rejected) == 2
 
 
 def test_a_vector_is_never_inferred_to_be_a_category(run, tmp_path):
