@@ -23,7 +23,7 @@ from fourier_beam.operators.learning.summary import (
     wild_warning,
 )
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report.findings import warm_up_note
+from fourier_beam.pipelines.report import findings
 from fourier_beam.pipelines.report.kinds import presentation_of
 from fourier_beam.pipelines.report.words import counted, headline_metric, wall_times
 
@@ -118,7 +118,7 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
     if alarms := sum(summary["alarms_by_kind"].values()):
         incidents = counted(summary["incidents"], "incident")
         console.print(f"{incidents}, with {counted(alarms, 'alarm')}: see {path}/alarms")
-    if note := warm_up_note(spec, summary):
+    if note := findings.notes(spec, summary):
         console.print(note)
     for finding in presentation_of(spec, shards, summary).findings():
         console.print(finding.text)

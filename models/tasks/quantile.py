@@ -1,7 +1,5 @@
 """--task quantile: the mean, and then a value for each level. `recipes.quantiles` learns those."""
 
-from statistics import NormalDist
-
 import numpy as np
 
 from fourier_beam.models.tasks.base import COVERED, Task
@@ -30,13 +28,6 @@ class Quantile(Task):
         excess = self._by_level(values) - labels
         slopes = np.where(excess > 0, 1 - levels, -levels)
         return (slopes * excess).mean(axis=0)
-
-    def constant_loss(self, means: np.ndarray) -> float:
-        """As if the labels were normal, since their quantiles are not kept."""
-        deviation = np.sqrt(super().constant_loss(means))
-        normal = NormalDist()
-        densities = [normal.pdf(normal.inv_cdf(level)) for level in self.quantiles]
-        return float(deviation * np.mean(densities))
 
     def terms(self, values: np.ndarray, labels: np.ndarray, weight: np.ndarray) -> np.ndarray:
         terms = super().terms(values, labels, weight)

@@ -113,7 +113,10 @@ class Parser:
         }
         fields |= self._identity(columns, content, time, faults)
         fields |= self._fields_for_outputs(columns, time, np.asarray(fields["id_hash"]))
-        return Events.of(fields)
+        events = Events.of(fields)
+        if spec.baseline:
+            return events.with_baseline(spec.baseline, self._read_baseline(columns[spec.baseline]))
+        return events
 
     # Times.
 
@@ -318,8 +321,6 @@ class Parser:
             fields["group"] = tokens.cell_hashes(
                 spec.group, spaces.as_seen(spec, columns[spec.group])
             )
-        if spec.baseline:
-            fields["baseline"] = self._read_baseline(columns[spec.baseline])
         named_columns = [] if self._scoring else names.named_columns(spec)
         if named_columns:
             categories = [spaces.as_seen(spec, columns[name]) for name in named_columns]

@@ -10,9 +10,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from fourier_beam.models.config.flags import plain_name
 from fourier_beam.models.features.batch import Features
 from fourier_beam.models.settings import Problem
 from fourier_beam.operators.events import stored_tokens, tables
+from fourier_beam.operators.events.hashing import hash_text
 
 # Rows to read and to send at once: enough to hide the cost of a call, few enough to stay in cache.
 CHUNK_ROWS = 32_768
@@ -21,7 +23,7 @@ ANY_SHARD = -1
 LEARNED = (
     *("time", "wall", "batch_start", "label_due", "id_hash", "content", "label", "weight"),
     *("numeric", "tokens", "shares", "token_columns", "slot", "group", "series_hash"),
-    *("baseline", "published"),
+    *("baseline", "baseline_column", "published"),
 )
 _SAVED_PREFIX = "memo:"
 
@@ -139,7 +141,8 @@ class Events(Rows):
     - `tokens`, `shares` and `token_columns`, which are the lists of `RowTokens`. The last is absent
       or null for events that an earlier release stored, so read tokens through `features`.
     - `id`, `key`, `series`, `group`, `names` and `keep:NAME`, where the settings call for them.
-    - `baseline`, with --baseline, and `published`, for events that were predicted on arrival.
+    - `baseline` and `baseline_column`, the hash of the column's name, with --baseline.
+    - `published`, for events that were predicted on arrival.
     - `no_id`, where rows that are only scored lack their id.
     - `memo:NAME`, for what a model has `saved`.
     - `source` and `raw`, in the journals of earlier releases.
@@ -181,6 +184,16 @@ class Events(Rows):
         if self.has("baseline"):
             return tables.column(self.table, "baseline")
         return np.full(len(self), np.nan)
+
+    def with_baseline(self, column: str, baseline: np.ndarray) -> "Events":
+        name_hashes = np.full(len(self), _name_hash(column))
+        return self.replace(baseline=baseline, baseline_column=name_hashes)
+
+    def baseline_is_of(self, column: str) -> np.ndarray:
+        """Whether each event's `baseline` was read from that column."""
+        if not self.has("baseline_column"):
+            return np.zeros(len(self), bool)
+        return self.table["baseline_column"].fill_null(0).to_numpy() == _name_hash(column)
 
     def published(self, width: int) -> np.ndarray:
         """[B, width]: the values that were predicted on arrival. NaN for any other event."""
@@ -240,3 +253,7 @@ class Events(Rows):
     def with_saved(self, saved: dict[str, np.ndarray]) -> "Events":
         fields = {_SAVED_PREFIX + name: tables.matrix(values) for name, values in saved.items()}
         return self.replace(**fields)
+
+
+def _name_hash(column: str) -> int:
+    return hash_text(plain_name(column))

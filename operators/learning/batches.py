@@ -24,7 +24,7 @@ def prediction_name(model: str) -> str:
     return model + PREDICTION_SUFFIX
 
 
-class Made(NamedTuple):
+class Predictions(NamedTuple):
     """The predictions of a plan, in its order, and what they are judged against."""
 
     values: dict[str, np.ndarray]  # By model: [B, Task.width].
@@ -70,11 +70,11 @@ class MicroBatches:
     def is_late(self) -> np.ndarray:
         return (self.predicted_in > self.events.batch_start) | self.events.came_late
 
-    def save_predictions(self, made: Made) -> None:
+    def save_predictions(self, predictions: Predictions) -> None:
         """Put into `saved` all that it has room for."""
-        arrays = {prediction_name(model): values for model, values in made.values.items()}
-        arrays[SAVED_VERSION] = made.versions[:, None] + 1
-        arrays[SAVED_RUNNING_MEAN] = made.running_mean
+        arrays = {prediction_name(model): values for model, values in predictions.values.items()}
+        arrays[SAVED_VERSION] = predictions.versions[:, None] + 1
+        arrays[SAVED_RUNNING_MEAN] = predictions.running_mean
         rows = self.first_new + self.prediction_order
         for name in arrays.keys() & self.saved.keys():
             self.saved[name][rows] = arrays[name]
@@ -83,7 +83,7 @@ class MicroBatches:
         """Those rows of the pool, with what was saved of them as more columns."""
         return self.pool[rows].with_saved({name: array[rows] for name, array in self.saved.items()})
 
-    def scored(self, made: Made) -> Scored:
+    def scored(self, predictions: Predictions) -> Scored:
         """What the evaluator scores: the new events, and the joined labels that are due.
 
         They are grouped by key, and in time order within a key.
@@ -95,7 +95,9 @@ class MicroBatches:
             rows = self.first_new + order
             times = self.pool.time[rows]
             labels = self.pool.label[rows]
-            return self._scored(rows, times, labels, np.ones(len(rows), bool), made).take(is_new)
+            return self._scored(rows, times, labels, np.ones(len(rows), bool), predictions).take(
+                is_new
+            )
 
         # A joined label counts at the time when it is due, against the saved prediction.
         order = order[is_new]
@@ -107,14 +109,16 @@ class MicroBatches:
         times = np.append(self.pool.time[new_rows], joined.due)[by_key_and_time]
         labels = np.append(self.pool.label[new_rows], joined.label)[by_key_and_time]
         is_event = by_key_and_time < len(order)
-        return self._scored(rows, times, labels, is_event, self._as_saved(rows, made))
+        return self._scored(rows, times, labels, is_event, self._as_saved(rows, predictions))
 
-    def _as_saved(self, rows: np.ndarray, made: Made) -> Made:
-        """For those rows of the pool, with the models of `made`."""
+    def _as_saved(self, rows: np.ndarray, predictions: Predictions) -> Predictions:
+        """For those rows of the pool, with the models of `predictions`."""
         saved_versions = self.saved[SAVED_VERSION][rows]
         is_known = saved_versions > 0
-        return Made(
-            values={model: self.saved[prediction_name(model)][rows] for model in made.values},
+        return Predictions(
+            values={
+                model: self.saved[prediction_name(model)][rows] for model in predictions.values
+            },
             versions=np.where(is_known, saved_versions - 1, np.nan)[:, 0],
             running_mean=np.where(is_known, self.saved[SAVED_RUNNING_MEAN][rows], np.nan),
         )
@@ -125,7 +129,7 @@ class MicroBatches:
         times: np.ndarray,
         labels: np.ndarray,
         is_event: np.ndarray,
-        made: Made,
+        predictions: Predictions,
     ) -> Scored:
         weights = self.pool.weight
         return Scored(
@@ -136,7 +140,7 @@ class MicroBatches:
             label=labels,
             weight=np.ones(len(rows)) if weights is None else weights[rows],
             is_event=is_event,
-            values=made.values,
-            updates=made.versions,
-            running_mean=made.running_mean,
+            values=predictions.values,
+            version=predictions.versions,
+            running_mean=predictions.running_mean,
         )

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
-from fourier_beam.models.tasks.base import Task
 from fourier_beam.operators.learning.insights import json_number
 from fourier_beam.operators.learning.metrics.hours import KEPT_HOURS, Hours
 from fourier_beam.operators.learning.metrics.scored import BRIEF, brief_figures
-from fourier_beam.operators.learning.metrics.segments import Category
+from fourier_beam.operators.learning.metrics.segments import Category, Excess
 from fourier_beam.operators.learning.shard import Shard
 
 _FEWEST_SEGMENT_LABELS = 30
 _MOST_SEGMENTS = 50
 
 
-def worst_segments(task: Task, shards: Sequence[Shard]) -> list[dict[str, Any]]:
+def worst_segments(shards: Sequence[Shard]) -> list[dict[str, Any]]:
     """The categories whose loss is furthest above that of their own best constant.
 
     A category that is clicked often has a high loss under any model, so the loss alone says little.
     """
-    rows = [_segment(task, category) for category in _categories(shards)]
+    rows = [_segment(category) for category in _categories(shards)]
     rows = [row for row in rows if row["labelled"] >= _FEWEST_SEGMENT_LABELS]
     rows = [row for row in rows if row["loss"] is not None]
     return sorted(rows, key=_worst_first)[:_MOST_SEGMENTS]
@@ -37,19 +36,18 @@ def _categories(shards: Sequence[Shard]) -> list[Category]:
             if earlier := totals.get(identity):
                 category = earlier._replace(
                     sums=earlier.sums + category.sums,
-                    label_sums=earlier.label_sums + category.label_sums,
+                    excess=Excess(*np.add(earlier.excess, category.excess)),
                 )
             totals[identity] = category
     return list(totals.values())
 
 
-def _segment(task: Task, category: Category) -> dict[str, Any]:
-    figures = _figures(category.sums)
-    weight, *statistics = category.label_sums
-    excess = None  # A checkpoint of an earlier release has no sums of labels.
-    if weight > 0:
-        excess = figures["loss"] - float(task.constant_loss(np.array(statistics) / weight))
-    return {"column": category.column, "value": category.name, **figures, "excess_loss": excess}
+def _segment(category: Category) -> dict[str, Any]:
+    excess_loss = None
+    if category.excess.labels >= _FEWEST_SEGMENT_LABELS:
+        excess_loss = json_number(np.divide(category.excess.loss, category.excess.weight))
+    figures = _figures(category.sums) | {"excess_loss": excess_loss}
+    return {"column": category.column, "value": category.name, **figures}
 
 
 def _worst_first(row: dict[str, Any]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from fourier_beam.operators.learning.insights import json_number
 from fourier_beam.operators.learning.metrics.comparison import OURS, THEIRS, Comparison
 from fourier_beam.operators.learning.metrics.cycles import area_under_curve
 from fourier_beam.operators.learning.metrics.evaluator import BY_VALUE
-from fourier_beam.operators.learning.metrics.gain import gain_over, periodic_gain
+from fourier_beam.operators.learning.metrics.gain import NO_EVIDENCE, gain_over, periodic_gain
 from fourier_beam.operators.learning.metrics.history import over_shards
 from fourier_beam.operators.learning.metrics.timeline import Blocks
 from fourier_beam.operators.learning.shard import Shard
@@ -62,11 +62,13 @@ def scores(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
     block_sums = history(shards).sums
     by_value = summed(shards, BY_VALUE)
     whole_by_value = by_value + sum(shard.evaluator.warm_up.by_value() for shard in shards)
-    models = _models(spec, shards, whole_run_sums(shards), whole_by_value)
+    groups = np.sum([shard.evaluator.groups.sums for shard in shards], axis=0)
+    warm_up_groups = np.sum([shard.evaluator.warm_up_groups.sums for shard in shards], axis=0)
+    models = _models(spec, whole_run_sums(shards), whole_by_value, groups)
     return {
         "loss_name": spec.objective.loss_name,
         "gains": _gains(spec, shards),
-        "after_warm_up": _models(spec, shards, block_sums.sum(axis=0), by_value),
+        "after_warm_up": _models(spec, block_sums.sum(axis=0), by_value, groups - warm_up_groups),
         "warm_up": figures_of(spec.objective, _warm_up_sums(shards))[0],
         "published": _published(shards),
         "metrics": models[spec.model],
@@ -109,12 +111,12 @@ def gain_entry(task: Task, block_sums: np.ndarray, by_value: np.ndarray | None) 
 
 
 def _models(
-    spec: Spec, shards: Sequence[Shard], sums: np.ndarray, by_value: np.ndarray
+    spec: Spec, sums: np.ndarray, by_value: np.ndarray, group_sums: np.ndarray
 ) -> dict[str, Figures]:
     figures = figures_of(spec.objective, sums, by_value)
     models = dict(zip(spec.scored_models, figures, strict=True))
     if spec.group:
-        for name, (groups, areas) in zip(models, summed(shards, "scores/groups"), strict=True):
+        for name, (groups, areas) in zip(models, group_sums, strict=True):
             models[name] |= group_figures(groups, areas)
     return models
 
@@ -127,10 +129,21 @@ def _gains(spec: Spec, shards: Sequence[Shard]) -> dict[str, dict[str, Any]]:
         if rival == "baseline":
             by_value = np.sum([baseline.by_value for baseline in baselines], axis=0)
         gains[rival] = gain_entry(by_shard[0].task, blocks_of(by_shard).sums, by_value)
+    if (constant := gains.get("running_mean")) and labels_are_all_alike(spec, constant):
+        # All that the model could beat is the running mean's half a label of caution.
+        constant |= {"verdict": NO_EVIDENCE, "interval": None}
     if baselines:
         gains["baseline"]["column"] = spec.baseline
         gains["baseline"]["lacking"] = sum(baseline.lacking for baseline in baselines)
     return gains
+
+
+def labels_are_all_alike(spec: Spec, running_mean_gain: dict[str, Any]) -> bool:
+    """Whether every label that was compared is of one class, or is a count of zero."""
+    rival = running_mean_gain["rival"]
+    if spec.classes:
+        return bool(rival["accuracy"] == 1)
+    return rival["mean_label"] in spec.objective.bounds
 
 
 def _published(shards: Sequence[Shard]) -> Figures | None:

@@ -59,7 +59,7 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         "withheld": sum(shard.progress.withheld for shard in shards),
         **_alarms(shards),
         "feature_importance": insights.feature_importance(spec, shards),
-        "segments": breakdowns.worst_segments(spec.objective, shards),
+        "segments": breakdowns.worst_segments(shards),
         "new_and_known": breakdowns.new_and_known(shards),
         "timeline": _timeline(shards),
     }

@@ -7,7 +7,7 @@ from fourier_beam.models.bank import Predicted
 from fourier_beam.models.features.plan import inverse
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import LEARNED
-from fourier_beam.operators.learning.batches import Made, MicroBatches
+from fourier_beam.operators.learning.batches import MicroBatches, Predictions
 from fourier_beam.operators.learning.chunks import Outputs
 from fourier_beam.operators.learning.metrics.evaluator import Evaluated
 from fourier_beam.operators.learning.metrics.scored import Pool
@@ -28,8 +28,8 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
 
     predicted = shard.bank.run(batches.features, plan, batches.saved)
     running_mean = shard.evaluator.running_mean.run(plan, batches.pool.weight)
-    made = Made(predicted.values, predicted.versions, running_mean)
-    batches.save_predictions(made)
+    predictions = Predictions(predicted.values, predicted.versions, running_mean)
+    batches.save_predictions(predictions)
     shard.buffer.planner.keep_waiting(batches)
 
     unseen = shard.bank.unseen(batches.saved)
@@ -37,25 +37,27 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
     if shard.guard is not None:
         event_alarms = shard.guard.after(batches, unseen, key_names)
 
-    evaluated = _evaluate(shard, batches, made, unseen)
+    evaluated = _evaluate(shard, batches, predictions, unseen)
     return Outputs(
-        predictions=_predictions(shard, batches, predicted),
+        predictions=_prediction_table(shard, batches, predicted),
         metrics=evaluated.metrics,
         labels=_joined_labels(shard, batches),
         alarms=_together(label_alarms, event_alarms, evaluated.alarms),
     )
 
 
-def _evaluate(shard: Shard, batches: MicroBatches, made: Made, unseen: np.ndarray) -> Evaluated:
+def _evaluate(
+    shard: Shard, batches: MicroBatches, predictions: Predictions, unseen: np.ndarray
+) -> Evaluated:
     pool = Pool(
         events=batches.pool, new=batches.events, categories=batches.categories, unseen=unseen
     )
-    evaluated = shard.evaluator.add(batches.scored(made), pool, shard.progress.keys)
+    evaluated = shard.evaluator.add(batches.scored(predictions), pool, shard.progress.keys)
     shard.evaluator.sample.offer(batches.events.only(LEARNED))
     return evaluated
 
 
-def _predictions(shard: Shard, batches: MicroBatches, predicted: Predicted) -> pa.Table:
+def _prediction_table(shard: Shard, batches: MicroBatches, predicted: Predicted) -> pa.Table:
     """The main model's predictions, put back from the plan's order into time order."""
     is_output = batches.is_output
     places_in_plan = inverse(batches.prediction_order)[is_output]

@@ -106,6 +106,7 @@ def _scores(spec: Spec, sums: dict[str, np.ndarray]) -> dict[str, Any]:
     if spec.baseline:
         one_block = sums["baseline_sums"][None]
         gain = gain_entry(task_for_one_value(spec), one_block, sums["baseline_by_value"])
+        del gain["verdict"], gain["interval"]  # They need sums by stretch of time.
         lacking = metrics["labelled"] - gain["model"]["labelled"]
         scores["gains"] = {"baseline": gain | {"column": spec.baseline, "lacking": lacking}}
     return scores

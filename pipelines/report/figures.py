@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.cycles.durations import (
     DAY,
     HOUR,
@@ -131,22 +132,24 @@ class _Line(NamedTuple):
     colour: str
 
 
-def recent_loss(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
+def recent_loss(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> list[Chart]:
     lines = [_Line("loss", "loss", COLOURS[0]), _Line("published_loss", _PUBLISHED, COLOURS[4])]
-    return _recent(f"Recent {spec.objective.loss_title}", lines, spec, summary)
+    return _recent(f"Recent {spec.objective.loss_title}", lines, spec, shards, summary)
 
 
-def recent_means(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
+def recent_means(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> list[Chart]:
     title = "Recent confidence and accuracy" if spec.classes else f"Recent mean of {spec.target}"
     lines = [
         _Line("predicted", "confidence" if spec.classes else "predicted", COLOURS[0]),
         _Line("published_predicted", _PUBLISHED, COLOURS[4]),
         _Line("observed", "accuracy" if spec.classes else "observed", GREY),
     ]
-    return _recent(title, lines, spec, summary)
+    return _recent(title, lines, spec, shards, summary)
 
 
-def _recent(title: str, wanted: list[_Line], spec: Spec, summary: dict[str, Any]) -> list[Chart]:
+def _recent(
+    title: str, wanted: list[_Line], spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]
+) -> list[Chart]:
     """Those of the lines that the timeline has. No chart if that is empty."""
     timeline = summary["timeline"]
     starts = timeline["start"]
@@ -155,7 +158,7 @@ def _recent(title: str, wanted: list[_Line], spec: Spec, summary: dict[str, Any]
     first = _micros(starts[0])
     interval = _micros(starts[1]) - first if len(starts) > 1 else spec.width
     places = np.arange(len(starts))
-    is_warm_up = _is_warm_up(summary)
+    is_warm_up = first + places * interval <= _end_of_warm_up(shards, summary)
     lines = []
     for line in wanted:
         if line.figure in timeline:
@@ -173,12 +176,13 @@ def _recent(title: str, wanted: list[_Line], spec: Spec, summary: dict[str, Any]
     return [Chart(title, note, "", lines, ticks, marks)]
 
 
-def _is_warm_up(summary: dict[str, Any]) -> np.ndarray:
-    """The intervals that hold the run's first labels, as many as the warm-up had."""
-    labelled = np.array(summary["timeline"]["labelled"])
-    from_each_on = labelled[::-1].cumsum()[::-1]
-    before_each = summary["metrics"]["labelled"] - from_each_on
-    return before_each < summary["warm_up"]["labelled"]
+def _end_of_warm_up(shards: Sequence[Shard], summary: dict[str, Any]) -> int:
+    """The start of the interval in which the first key's warm-up ended. It would dwarf the rest."""
+    if not summary["warm_up"]["labelled"]:
+        return BEFORE_ALL
+    by_shard = scores.comparisons(shards)["running_mean"]
+    hours = scores.blocks_of(by_shard).first_cycles
+    return int(hours[0]) * by_shard[0].hour_length if len(hours) else BEFORE_ALL
 
 
 def _micros(text: str) -> int:

@@ -6,6 +6,7 @@ from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.learning.metrics.baseline import task_for_one_value
 from fourier_beam.operators.learning.metrics.published import TOLERATED_RATIO
 from fourier_beam.operators.learning.metrics.running_mean import task_for_means
+from fourier_beam.operators.learning.scores import labels_are_all_alike
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.report import words
 
@@ -13,6 +14,7 @@ Tone = Literal["good", "bad", "neutral"]
 _TONES: dict[str, Tone] = {"better": "good", "helps": "good", "worse": "bad", "hurts": "bad"}
 # --base-rate is suggested if the warm-up raises the whole run's loss by more than this share.
 _COSTLY_WARM_UP = 0.02
+_NEARLY_ALL = 0.9
 
 
 class Finding(NamedTuple):
@@ -33,7 +35,11 @@ def of_rivals(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
         column = f"“{gain['column']}”"
         loss_title = task_for_one_value(spec).loss_title
         findings.append(_against("baseline", column, column, loss_title, gain))
-    if gain := gains.get("running_mean"):
+    gain = gains.get("running_mean")
+    if gain and labels_are_all_alike(spec, gain):
+        text = f"Every label is the same, so there is nothing to learn; check {spec.target}."
+        findings.append(Finding("constant", text, "bad"))
+    elif gain:
         constant = "each class's running share" if spec.classes else "the running mean"
         loss_title = task_for_means(spec).loss_title
         findings.append(_against("constant", "a constant", constant, loss_title, gain))
@@ -44,7 +50,7 @@ def _against(
     name: str, rival: str, predictor: str, loss_title: str, gain: dict[str, Any]
 ) -> Finding:
     """`rival` and `predictor` name the same, in the verdict and in the figures."""
-    if not gain["model"]["labelled"]:
+    if gain["model"]["loss"] is None:
         return Finding(name, f"There is too little data to compare with {rival}.", "neutral")
     if gain["gain"] is None:
         return Finding(name, f"The model cannot beat {rival}, which makes no error.", "bad")
@@ -84,7 +90,23 @@ def of_published(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
     return [Finding("published", text, "bad")]
 
 
-def warm_up_note(spec: Spec, summary: dict[str, Any]) -> str:
+def notes(spec: Spec, summary: dict[str, Any]) -> str:
+    """Which events the scores and the gains leave out. Empty if none."""
+    return " ".join(filter(None, [_warm_up_note(spec, summary), _earlier_note(spec, summary)]))
+
+
+def _earlier_note(spec: Spec, summary: dict[str, Any]) -> str:
+    gain = summary["gains"].get("running_mean")
+    labelled = summary["after_warm_up"][spec.model]["labelled"]
+    if not gain or gain["rival"]["labelled"] >= _NEARLY_ALL * labelled:
+        return ""
+    note = f"The gains cover only the newest {gain['rival']['labelled']:,} of {labelled:,} labels."
+    if not summary["warm_up"]["labelled"]:
+        note += " If an earlier release began this run, the other scores include its warm-up."
+    return note
+
+
+def _warm_up_note(spec: Spec, summary: dict[str, Any]) -> str:
     """Empty if no label was of the warm-up."""
     warm_up = summary["warm_up"]
     if not warm_up["labelled"]:

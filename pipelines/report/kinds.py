@@ -90,8 +90,8 @@ class EventsPresentation(Presentation):
             *figures.gain_over_time(spec, self.shards),
             figures.loss_over_time(spec, self.shards),
             figures.calibration(spec, self.shards, self.summary["after_warm_up"][spec.model]),
-            *figures.recent_loss(spec, self.summary),
-            *figures.recent_means(spec, self.summary),
+            *figures.recent_loss(spec, self.shards, self.summary),
+            *figures.recent_means(spec, self.shards, self.summary),
         ]
         charts += [figures.shape(spec, shape) for shape in shapes]
         for shape in shapes:
@@ -144,7 +144,7 @@ class ForecastPresentation(Presentation):
             charts += forecasts.lead_charts(spec, self.summary)
         charts.append(figures.loss_over_time(spec, self.shards))
         charts += figures.gain_over_time(spec, self.shards)
-        charts += figures.recent_means(spec, self.summary)
+        charts += figures.recent_means(spec, self.shards, self.summary)
         for shape in period_shapes(spec, self.shards):
             if shape.length != YEAR:  # The year has a chart of its own, by week.
                 charts.append(figures.shape(spec, shape))

@@ -29,7 +29,7 @@ def render(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> str:
         activity=presentation.activity,
         findings=presentation.findings(),
         scope=presentation.scope(),
-        warm_up=findings.warm_up_note(spec, summary),
+        notes=findings.notes(spec, summary),
         score_tables=_score_tables(spec, summary),
         charts=presentation.charts() if has_scores else [],
         incidents=_incident_rows(spec, summary),

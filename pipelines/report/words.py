@@ -59,7 +59,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def last_season(summary: dict[str, Any]) -> str:
-    """The name of a forecaster's baseline."""
+    """The name of a forecaster's rival."""
     season = summary["forecast"]["season"]
     names = {"7d": "last week's value", "1w": "last week's value", "1d": "the last day's value"}
     return names.get(season, f"the value of {season} before")

@@ -14,9 +14,11 @@ from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.learning.chunks import Advance, Arrivals
 from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.health import Health
+from fourier_beam.operators.learning.metrics.gain import gain_over
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.summary import summarise
 from fourier_beam.pipelines.job_metrics import JobMetrics
+from fourier_beam.pipelines.report.findings import of_rivals
 from fourier_beam.pipelines.report.page import render
 from tests.helpers import TASKS, assert_same, conversions, events, learn, spec, split
 from tests.panels import FORECASTING, panel
@@ -103,6 +105,28 @@ def test_the_running_mean_is_unbiased_however_labels_are_learned(settings):
     assert summary["gains"]["running_mean"]["rival"]["calibration"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("task", ["binary", "count", "multiclass"])
+def test_labels_that_never_vary_get_no_verdict(task):
+    learner = Learner(spec(**TASKS[task]))
+    learner.learn(FRAME[:900].assign(y=0, visits=0, kind="low"))
+    summary = learner.summary()
+    assert summary["gains"]["running_mean"]["verdict"] == "no evidence"
+    (finding,) = of_rivals(learner.spec, summary)
+    assert finding.text.startswith("Every label is the same")
+
+
+def test_one_heavy_stretch_settles_no_verdict():
+    gain = gain_over(np.array([1.1] * 19 + [500]), np.array([1.0] * 19 + [1000]))
+    assert gain["verdict"] == "no evidence"
+
+
+def test_the_interval_holds_the_true_gain_about_as_often_as_it_says():
+    theirs = np.random.default_rng(0).gamma(4, size=(400, 100))
+    ours = 0.9 * theirs * np.random.default_rng(1).gamma(20, 1 / 20, theirs.shape)
+    intervals = [gain_over(*pair)["interval"] for pair in zip(ours, theirs, strict=True)]
+    assert 0.92 < np.mean([low < 0.1 < high for low, high in intervals]) < 0.98
+
+
 # --baseline.
 
 
@@ -178,6 +202,7 @@ def test_a_resumed_run_may_take_another_baseline_and_predict_scores_it(run, cli,
     results = run(frame[1500:], "--resume", "--baseline", "other", output=folder)
     assert results.summary["gains"]["baseline"]["rival"]["loss"] == pytest.approx(np.log(2))
     by_day = results.metrics.query("model == 'baseline'")
+    assert by_day.labelled.iloc[0] == results.metrics.query("model == 'default'").labelled.iloc[0]
     assert by_day.loss.iloc[0] > 0.8
     assert by_day.loss.iloc[-1] == pytest.approx(np.log(2))
 
@@ -186,10 +211,20 @@ def test_a_resumed_run_may_take_another_baseline_and_predict_scores_it(run, cli,
     gain = json.loads((tmp_path / "scored" / "summary.json").read_text())["gains"]["baseline"]
     rows = frame[:1500].dropna(subset="y")
     assert gain["rival"]["loss"] == pytest.approx(log_loss(rows.old, rows.y))
-    assert (status, f"Log loss {gain['rival']['loss']:.4g}" in out.partition("  old: ")[2]) == (
-        0,
-        True,
-    )
+    assert status == 0
+    assert f"  old: Log loss {gain['rival']['loss']:.4g}" in out
+
+
+def test_events_that_waited_under_another_baseline_are_not_compared(tmp_path):
+    clicks, labels = split(FRAME.assign(old=GUESSES, other=0.5))
+    learner = Learner(spec(baseline="old", label_time="known", label_timeout="1d"))
+    learner.learn(clicks[:1500], labels)
+    learner.save(tmp_path)
+    learner = Learner.load(tmp_path, baseline="other")
+    learner.learn(clicks[1500:1700])
+    gain = learner.summary()["gains"]["baseline"]
+    assert gain["rival"]["loss"] == pytest.approx(np.log(2))
+    assert gain["lacking"] == 0
 
 
 # What was published.

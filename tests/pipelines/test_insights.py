@@ -45,15 +45,20 @@ def test_the_worst_segment_comes_first_and_new_categories_stand_apart(run):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_a_segment_is_judged_against_its_own_best_constant(task):
-    frame = events(6000, days=10).assign(c=lambda rows: rows.c.str.upper())
-    learner = Learner(spec(keep="c", **TASKS[task]))
+    frame = events(6000, days=10)
+    frame = frame.assign(c=frame.c.str.upper(), amount=1e9 + np.exp(frame.amount / 20))
+    settings = TASKS[task] | ({"quantiles": "0.1,0.9"} if task == "quantile" else {})
+    learner = Learner(spec(keep="c", **settings))
     rows = learner.learn(frame).dropna(subset="label").query("model_version > 0")
     segments = learner.summary()["segments"]
     assert {segment["value"] for segment in segments} == set("ABCDE")
     for segment in segments:
-        labels = rows.label[rows.c == segment["value"]]
-        expected = best_constant_loss(task, labels)
-        assert segment["loss"] - segment["excess_loss"] == pytest.approx(expected, rel=0.04)
+        of_segment = rows[rows.c == segment["value"]]
+        loss = segment["loss"]
+        if task == "quantile":  # With no median among the levels, `prediction` is the mean.
+            loss = ((of_segment.prediction - of_segment.label) ** 2).mean()
+        expected = loss - best_constant_loss(task, of_segment.label)
+        assert segment["excess_loss"] == pytest.approx(expected, rel=1e-4)
 
 
 def best_constant_loss(task, labels):
@@ -61,10 +66,7 @@ def best_constant_loss(task, labels):
         return stats.entropy(labels.value_counts())
     if task == "count":
         return 2 * special.rel_entr(labels, labels.mean()).mean()
-    if task == "regression":
-        return labels.var(ddof=0)
-    errors = {level: labels - labels.quantile(level) for level in (0.1, 0.5, 0.9)}
-    return np.mean([np.maximum(q * error, (q - 1) * error).mean() for q, error in errors.items()])
+    return labels.var(ddof=0)
 
 
 def test_the_most_clicked_segment_is_not_the_worst_for_that():
@@ -101,3 +103,5 @@ def test_auc_within_a_request_in_a_run_and_in_predict(run, cli, tmp_path):
             (len(areas), areas.mean())
         )
         assert metrics["loss"] == pytest.approx(log_loss(rows), rel=1e-5)
+    later = results.predictions.query("model_version > 0").groupby("request").apply(auc).dropna()
+    assert results.summary["after_warm_up"]["default"]["groups"] == len(later) < len(areas)

@@ -10,10 +10,11 @@ from fourier_beam.models.tasks.base import CALIBRATION_TERMS, VALUE_BINS, Task
 from fourier_beam.models.tasks.chosen_class import ChosenClass
 from fourier_beam.models.tasks.quantile import Quantile
 from fourier_beam.models.tasks.regression import Regression
+from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
-from fourier_beam.operators.learning.metrics.comparison import SIDES, THEIRS, Comparison
+from fourier_beam.operators.learning.metrics.comparison import SIDES, Comparison
 from fourier_beam.operators.learning.metrics.cycles import CycleSums, OpenCycles
-from fourier_beam.operators.learning.metrics.scored import Scored, add_by_bin
+from fourier_beam.operators.learning.metrics.scored import Scored, add_by_bin, terms_of
 
 NAME = "baseline"  # In the column `model` of metrics/.
 _MARGIN = 1e-6  # A probability of 0 or 1, or a count of 0, is moved so far, for a finite loss.
@@ -68,7 +69,8 @@ class Baseline:
         self._spec = spec
         self._state = state
         self.task = task_for_one_value(spec)
-        name = f"baseline/{plain_name(spec.baseline or '')}"
+        self._column = spec.baseline or ""
+        name = f"baseline/{plain_name(self._column)}"
         self.comparison = Comparison(name, self.task, spec, state)
 
         ranked = int(self.task.has_auc)
@@ -89,22 +91,36 @@ class Baseline:
         """The labelled events whose cell held no prediction."""
         return int(self._state[self._lacking_name][0])
 
-    def add(self, scored: Scored, baseline: np.ndarray) -> CycleSums:
-        """Labelled events, and their `Events.baseline`. Returns the cycles that they close."""
+    def add(self, labelled: Scored, is_compared: np.ndarray, pool: Events) -> CycleSums:
+        """All count towards the rows of metrics/. Returns the cycles that they close."""
+        baseline = pool.baseline[labelled.row]
         has_baseline = ~np.isnan(baseline)
-        self._state[self._lacking_name][0] += np.count_nonzero(~has_baseline)
-        scored = scored.take(has_baseline)
-        sides = Sides.of(self._spec, scored.values[self._spec.model], baseline[has_baseline])
-        terms = self.comparison.add(scored, sides.ours, sides.theirs)
+        # An event that has waited since an earlier run may have been read for another column.
+        is_of_column = pool.baseline_is_of(self._column)[labelled.row]
+        self._state[self._lacking_name][0] += np.sum(is_of_column & is_compared & ~has_baseline)
 
-        their_bins = None
+        is_usable = is_of_column & has_baseline
+        labelled = labelled.take(is_usable)
+        baseline = baseline[is_usable]
+        is_compared = is_compared[is_usable]
+        self._compare(labelled.take(is_compared), baseline[is_compared])
+
+        theirs = _values_of(self.task, baseline)
+        value_bins = self.task.bins(theirs.T) if self.task.has_auc else None
+        return self._cycles.add(
+            slots=labelled.slot,
+            cycles=self._spec.clock.cycle(labelled.time),
+            terms=terms_of(self.task, labelled, [theirs]),
+            labels=labelled.label,
+            value_bins=value_bins,
+        )
+
+    def _compare(self, scored: Scored, baseline: np.ndarray) -> None:
+        sides = Sides.of(self._spec, scored.values[self._spec.model], baseline)
+        terms = self.comparison.add(scored, sides.ours, sides.theirs)
         if self.task.has_auc:
-            bins_by_side = self.task.bins(np.stack(sides)[..., 0])
-            for side in range(SIDES):
-                add_by_bin(self.by_value[side], bins_by_side[side], terms[side])
-            their_bins = bins_by_side[[THEIRS]]
-        cycles = self._spec.clock.cycle(scored.time)
-        return self._cycles.add(scored.slot, cycles, terms[[THEIRS]], scored.label, their_bins)
+            for side, values in enumerate(sides):
+                add_by_bin(self.by_value[side], self.task.bins(values[:, 0]), terms[side])
 
     def open_cycles(self) -> CycleSums:
         return self._cycles.read()

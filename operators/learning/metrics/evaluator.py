@@ -102,7 +102,8 @@ class Evaluator:
         state.declare(BY_PHASE, "shard", Role.STREAM, by_phase)
         self.hours = Hours(spec, state)
         self.segments = Segments(spec, state)
-        self._groups = Groups(spec, state)
+        self.groups = Groups(spec, state, "scores/groups")
+        self.warm_up_groups = Groups(spec, state, "scores/warm_up/groups")
         self._days = Days(spec, state) if spec.job_kind.has_series else None
 
         self.running_mean = RunningMean(spec, state)
@@ -123,12 +124,12 @@ class Evaluator:
         is_made = self._task.is_made(scored.values[self._spec.model])
         scored = scored._replace(label=np.where(is_made, scored.label, np.nan))
         is_labelled = ~np.isnan(scored.label)
-        is_warm_up = (scored.updates == 0) & self._has_warm_up
+        is_warm_up = (scored.version == 0) & self._has_warm_up
         terms = terms_of(self._task, scored, self._values(scored))
 
         value_bins = self._value_bins(scored)
         self.hours.add(scored.time, terms[_MAIN_MODEL])
-        self._groups.add(scored, pool)
+        self.groups.add(scored, pool)
         if self._days:
             self._days.add(scored, is_labelled)
         closed = self._open_cycles.add(
@@ -142,15 +143,17 @@ class Evaluator:
 
         if is_warm_up.any():
             self.warm_up.add(terms[..., is_warm_up], value_bins[:, is_warm_up])
+            self.warm_up_groups.add(scored.take(is_warm_up), pool)
             terms[..., is_warm_up] = 0
         self._add_after_warm_up(scored, pool, terms, value_bins)
 
-        compared = scored.take(is_labelled & ~is_warm_up)
-        self._add_running_mean(compared)
+        labelled = scored.take(is_labelled)
+        is_compared = ~is_warm_up[is_labelled]
+        self._add_running_mean(labelled.take(is_compared))
         if self.baseline:
-            closed = self.baseline.add(compared, pool.events.baseline[compared.row])
+            closed = self.baseline.add(labelled, is_compared, pool.events)
             rows.append(self._rows.of_other(baseline.NAME, self.baseline.task, closed, keys))
-        raised = self._add_published(scored.take(is_labelled), pool)
+        raised = self._add_published(labelled, pool)
         return Evaluated(tables.concat(rows), raised)
 
     def open_cycles(self, keys: list[str]) -> pa.Table:

@@ -27,7 +27,7 @@ def gain_over(ours: np.ndarray, theirs: np.ndarray, smallest: float = 0.0) -> di
     interval that is further from zero than `smallest`.
 
     Neighbouring events share weather, outages and the model's own errors, so they are not
-    independent. The interval is by batch means: long stretches of time count as one draw each.
+    independent. Instead, long stretches of time count as one draw each.
     """
     has_loss = (ours > 0) | (theirs > 0)
     ours = ours[has_loss]
@@ -35,18 +35,33 @@ def gain_over(ours: np.ndarray, theirs: np.ndarray, smallest: float = 0.0) -> di
     if not theirs.any():  # There is no share of nothing.
         return {"verdict": "worse" if ours.any() else NO_EVIDENCE, "gain": None, "interval": None}
     gain = float(1 - ours.sum() / theirs.sum())
-    stretches = min(_MOST_STRETCHES, len(theirs))
-    if stretches < _FEWEST_STRETCHES:
+    margin = _margin(ours, theirs)
+    if margin is None:
         return {"verdict": NO_EVIDENCE, "gain": gain, "interval": None}
-
-    # The gain is a ratio of sums, so its error is that of these residuals, which add up to zero.
-    residuals = (1 - gain) * theirs - ours
-    by_stretch = np.array([part.sum() for part in np.array_split(residuals, stretches)])
-    student_t = stdtrit(stretches - 1, _UPPER_QUANTILE)
-    margin = float(student_t * by_stretch.std(ddof=1) * np.sqrt(stretches) / theirs.sum())
 
     verdict = NO_EVIDENCE
     if abs(gain) - margin > smallest:
         verdict = "better" if gain > 0 else "worse"
     interval = [gain - margin, min(gain + margin, 1.0)]  # No loss is below zero.
     return {"verdict": verdict, "gain": gain, "interval": interval}
+
+
+def _margin(ours: np.ndarray, theirs: np.ndarray) -> float | None:
+    """Half the interval's width, by the jackknife: how the gain moves if a stretch is left out.
+
+    So a gain that rests on one stretch, such as that of one huge label, gets a wide interval.
+    """
+    stretches = min(_MOST_STRETCHES, len(theirs))
+    if stretches < _FEWEST_STRETCHES:
+        return None
+    ours_without_each = _sums_without_each(ours, stretches)
+    theirs_without_each = _sums_without_each(theirs, stretches)
+    if not theirs_without_each.all():
+        return None
+    standard_error = (ours_without_each / theirs_without_each).std() * np.sqrt(stretches - 1)
+    return float(stdtrit(stretches - 1, _UPPER_QUANTILE) * standard_error)
+
+
+def _sums_without_each(losses: np.ndarray, stretches: int) -> np.ndarray:
+    by_stretch = np.array([part.sum() for part in np.array_split(losses, stretches)])
+    return (1 - np.eye(stretches)) @ by_stretch

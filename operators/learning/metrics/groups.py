@@ -63,16 +63,21 @@ def _sum_areas(
 
 
 class Groups:
-    """Keeps `scores/groups` [models, GROUP_SUMS].
+    """Keeps `sums` [models, GROUP_SUMS], in the array of that `name`.
 
     A group's events are compared if they have one key and are scored in one micro-batch.
     """
 
-    def __init__(self, spec: Problem, state: State) -> None:
+    def __init__(self, spec: Problem, state: State, name: str) -> None:
+        self._name = name
         self._spec = spec
         self._state = state
         blank = np.zeros((len(spec.scored_models), GROUP_SUMS))
-        state.declare("scores/groups", "shard", Role.STREAM, blank, optional=True)
+        state.declare(name, "shard", Role.STREAM, blank, optional=True)
+
+    @property
+    def sums(self) -> np.ndarray:
+        return self._state[self._name][0]
 
     def add(self, scored: Scored, pool: Pool) -> None:
         if not (self._spec.objective.has_auc and pool.events.has("group")):
@@ -83,4 +88,4 @@ class Groups:
         groups = combine(hashes[counted], combine(scored.slot[counted], batch_starts))
         for model, name in enumerate(self._spec.scored_models):
             rows = GroupedRows(groups, scored.values[name][counted, 0], scored.label[counted])
-            self._state["scores/groups"][0, model] += rows.sums()
+            self.sums[model] += rows.sums()

@@ -62,7 +62,7 @@ class Published:
         terms = self.comparison.add(scored, in_order, published[was_published])
         self.hours.add(scored.time, terms[THEIRS])
 
-        is_watched = scored.updates >= _FEWEST_UPDATES
+        is_watched = scored.version >= _FEWEST_UPDATES
         batch_starts = self._spec.clock.start(scored.time[is_watched])
         partings = [
             self._judge(batch_start, evidence, patience)

@@ -32,7 +32,7 @@ class Scored(NamedTuple):
     weight: np.ndarray
     is_event: np.ndarray  # False for a joined label, whose event has been counted before.
     values: dict[str, np.ndarray]  # By model: [B, Task.width].
-    updates: np.ndarray  # The prediction's `model_version`. NaN if an earlier release made it.
+    version: np.ndarray  # The prediction's `model_version`. NaN if an earlier release made it.
     running_mean: np.ndarray  # [B, Task.outputs] when it was predicted. NaN if there was none.
 
     def take(self, chosen: np.ndarray) -> "Scored":

@@ -8,8 +8,9 @@ import numpy as np
 from fourier_beam.models.runtime.jit import compiled, helper, read_only
 from fourier_beam.models.settings import Problem
 from fourier_beam.models.state import Role, State
-from fourier_beam.models.tasks.base import WEIGHT
+from fourier_beam.models.tasks.base import LABELLED, WEIGHT
 from fourier_beam.operators.events import names
+from fourier_beam.operators.learning.metrics.running_mean import task_for_means
 from fourier_beam.operators.learning.metrics.scored import BRIEF, Pool, Scored
 
 # A column's table is set-associative: a category may have any of the places of one set.
@@ -26,6 +27,9 @@ _NO_ROW = -1
 _NO_PLACE = -1
 _TERMS = len(BRIEF)
 _EVENTS_AT_ONCE = 512
+# The label terms. From _STATISTICS on are the weighted `Task.label_statistics`.
+_LABELS, _WEIGHT, _LOSS, _STATISTICS = range(4)
+_ORIGIN_NAME = "scores/segment_origin"
 
 
 class _Table(NamedTuple):
@@ -33,7 +37,7 @@ class _Table(NamedTuple):
     spellings: np.ndarray  # [C, places, bytes]
     sums: np.ndarray  # [C, places, BRIEF]
     known_and_new: np.ndarray  # [C, 2, BRIEF]: of the categories that the model knew, and the rest.
-    labels: np.ndarray  # [C, places, 1 + statistics]: the weight, and `Task.label_statistics`.
+    labels: np.ndarray  # [C, places, label terms]: what the excess loss is worked out from.
 
 
 # In a checkpoint, in the order of the fields above.
@@ -42,8 +46,19 @@ _STORED_NAMES = (
     "scores/segment_names",
     "scores/segment_sums",
     "scores/known_and_new",
-    "scores/segment_labels",
+    "scores/segment_excess",
 )
+
+
+class Excess(NamedTuple):
+    """Some labels, their weight, and by how much their loss exceeds that of their best constant.
+
+    A checkpoint of an earlier release has no such sums, so they may cover only the newer labels.
+    """
+
+    labels: float
+    weight: float
+    loss: float
 
 
 class Category(NamedTuple):
@@ -51,7 +66,7 @@ class Category(NamedTuple):
     token: int
     name: str  # As one of its events spelt it.
     sums: np.ndarray  # [BRIEF]
-    label_sums: np.ndarray  # As in `_Table.labels`.
+    excess: Excess
 
 
 class Segments:
@@ -66,7 +81,8 @@ class Segments:
         self._state = state
         self._columns = names.named_columns(spec)
         self._has_keys = bool(spec.key)
-        self._task = spec.objective
+        self._model = spec.model
+        self._task = task_for_means(spec)
         if not self._columns:
             return
         columns = len(self._columns)
@@ -77,10 +93,11 @@ class Segments:
             spellings=np.zeros((columns, places, _NAME + names.MOST_BYTES), np.uint8),
             sums=np.zeros((columns, places, len(BRIEF))),
             known_and_new=np.zeros((columns, 2, len(BRIEF))),
-            labels=np.zeros((columns, places, 1 + statistics)),
+            labels=np.zeros((columns, places, _STATISTICS + statistics)),
         )
         for name, blank in zip(_STORED_NAMES, blanks, strict=True):
             state.declare(name, "shard", Role.STREAM, blank, optional=True)
+        state.declare(_ORIGIN_NAME, "shard", Role.STREAM, np.array(np.nan), optional=True)
 
     def add(self, scored: Scored, pool: Pool, terms: np.ndarray) -> None:
         """`terms` are [terms, B]."""
@@ -94,9 +111,6 @@ class Segments:
         row_has_names = np.zeros(len(pool.events), bool)
         row_has_names[pool.first_new :] = names.is_named(pool.new)
 
-        statistics = self._task.label_statistics(np.nan_to_num(scored.label))
-        label_terms = np.vstack([terms[WEIGHT], terms[WEIGHT] * statistics])
-
         table = self._table()
         naming_rows = _add_events(
             table,
@@ -106,7 +120,7 @@ class Segments:
             read_only(pool.categories),
             read_only(pool.unseen),
             np.ascontiguousarray(terms[BRIEF].T),
-            np.ascontiguousarray(label_terms.T),
+            self._label_terms(scored, terms, order),
         )
 
         columns, places = np.nonzero(naming_rows != _NO_ROW)
@@ -125,7 +139,7 @@ class Segments:
                     token=int(table.entries[index, place, _TOKEN]),
                     name=names.text(table.spellings[index, place, _NAME:]),
                     sums=table.sums[index, place],
-                    label_sums=table.labels[index, place],
+                    excess=self._excess(table.labels[index, place]),
                 )
 
     def known_and_new(self) -> dict[str, np.ndarray]:
@@ -133,6 +147,32 @@ class Segments:
         if not self._columns:
             return {}
         return dict(zip(self._columns, self._table().known_and_new, strict=True))
+
+    def _label_terms(self, scored: Scored, terms: np.ndarray, order: np.ndarray) -> np.ndarray:
+        """[B, label terms]."""
+        is_counted = terms[LABELLED] > 0
+        labels = np.where(is_counted, scored.label, 0.0)
+        means = scored.values[self._model][:, : self._task.outputs]
+        losses = self._task.losses(means, labels)
+        lowest, _ = self._task.bounds
+        if lowest < 0:
+            labels = labels - self._origin(labels[order][is_counted[order]])
+        weighted = terms[WEIGHT] * np.vstack([losses, self._task.label_statistics(labels)])
+        return np.ascontiguousarray(np.vstack([terms[LABELLED], terms[WEIGHT], weighted]).T)
+
+    def _origin(self, labels: np.ndarray) -> float:
+        """The first label ever. Squares are taken around it, or large labels would round away."""
+        origin = self._state[_ORIGIN_NAME]
+        if np.isnan(origin[0]) and len(labels):
+            origin[0] = labels[0]
+        return float(np.nan_to_num(origin[0]))
+
+    def _excess(self, sums: np.ndarray) -> Excess:
+        weight = sums[_WEIGHT]
+        if not weight:
+            return Excess(labels=0.0, weight=0.0, loss=0.0)
+        constant_loss = weight * self._task.constant_loss(sums[_STATISTICS:] / weight)
+        return Excess(labels=sums[_LABELS], weight=weight, loss=sums[_LOSS] - constant_loss)
 
     def _table(self) -> _Table:
         return _Table(*(self._state[name][0] for name in _STORED_NAMES))
