@@ -17,9 +17,6 @@ class Connection(HttpToolsProtocol):
 
     A request only moves the deadlines. They are checked by a timer of the connection's own, which
     costs less than a timer for each request.
-
-    An answer that fits the write buffers starts no deadline, and its connection counts as idle.
-    A write limit of zero would show it, but then the headers and the body take a packet each.
     """
 
     def __init__(self, timeout: float, **for_uvicorn: Any) -> None:
@@ -32,6 +29,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # Writing then pauses whenever any of an answer waits for the client.
+        transport.set_write_buffer_limits(high=0)
         self._check_later()
 
     def connection_lost(self, exc: Exception | None) -> None:
