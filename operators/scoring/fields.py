@@ -133,12 +133,20 @@ class FieldCheck:
 
         featureless = []
         all_name_a_feature = len(absent) < len(self._features)
-        if self._features and not all_name_a_feature and self._feature_set.isdisjoint(shared.known):
+        if self._features and not all_name_a_feature:
+            shares_a_feature = not self._feature_set.isdisjoint(shared.known)
             for place, record in zip(flat.places, flat.records, strict=True):
-                if (record or context) and self._feature_set.isdisjoint(map(self._meaning, record)):
+                if (record or context) and self._is_featureless(record, shares_a_feature):
                     featureless.append(place)
         unknown = own.unknown | dict.fromkeys(shared.unknown, row_count)
         return Findings(missing=missing, unknown=unknown, featureless=featureless)
+
+    def _is_featureless(self, record: _Record, shares_a_feature: bool) -> bool:
+        """Beside a context with features, only a row with an unknown field is suspect."""
+        meanings = set(map(self._meaning, record))
+        if not self._feature_set.isdisjoint(meanings):
+            return False
+        return None in meanings or not shares_a_feature
 
     def _absent_counts(self, names: _Names, row_count: int) -> dict[str, int]:
         """By feature, the rows that do not name it, if there are any."""

@@ -32,7 +32,9 @@ def row_by_row(rows, context):
         whole = {name.lower(): value for name, value in whole.items()}
         findings.missing.update(name for name in FEATURES if whole.get(name) is None)
         findings.unknown.update(whole.keys() - FEATURES - OTHERS)
-        if whole and FEATURES.isdisjoint(whole):
+        names = {name.lower() for name in flat_record(row)}
+        seems_misspelt = FEATURES.isdisjoint(names) and not names <= OTHERS
+        if seems_misspelt or (whole and FEATURES.isdisjoint(whole)):
             findings.featureless.append(place)
     return findings
 
