@@ -28,7 +28,7 @@ from fourier_beam.operators.events.keys import read_keys, read_series
 from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
-from fourier_beam.operators.events.times import Times, read_times
+from fourier_beam.operators.events.times import Times, compact, read_times
 
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"  # As int64 would write it.
 UNREADABLE_TIME = "is not a time from 1800 to 2249 in a known spelling; see --time-format"
@@ -132,6 +132,8 @@ class Parser:
         times = self.read_times(columns, spec.time)
         faults.add(times.missing, f"{spec.time} is missing")
         faults.add(times.bad, f"{spec.time} {UNREADABLE_TIME}")
+        if spec.time_format is None and compact.days_in_seconds(times):
+            compact.warn_of_days_in_seconds(spec.time)
         return times.real(spec.timezone)
 
     def _wall_times(self, columns: Columns, time: np.ndarray, faults: Faults) -> np.ndarray:

@@ -20,7 +20,7 @@ _ISO_TIME = re.compile(
     re.ASCII,
 )
 _LARGEST_TIME = 2**62  # No unit makes a time of a larger number.
-_LEAST_SURE_COUNT = 10**8  # Where no unit is named, a smaller number may be a code.
+_LEAST_SURE_COUNT = 10**8  # Where the format is one of dates, a smaller number is a code.
 _NANOS_PER_MICRO = 1000
 # Words with single spaces between them, and with nothing to trim or to take for a float.
 _SIMPLE_ID = re.compile(r"[\w:/=@-]+( [\w:/=@-]+)*", re.ASCII)
@@ -38,7 +38,7 @@ def time_of(value: Any, time_format: str | None) -> tuple[int, bool]:
         number = float(value)
         unit = EPOCH_UNITS.get(time_format or "")
         if unit is None:
-            if number < _LEAST_SURE_COUNT or may_be_compact(number):
+            if (time_format and number < _LEAST_SURE_COUNT) or may_be_compact(number):
                 raise NotPlainError
             unit = UNITS_BY_SIZE[bisect_right(UNIT_LIMITS, abs(number))]
         micros = round(number * (unit / _NANOS_PER_MICRO))

@@ -10,6 +10,7 @@ from fourier_beam.operators.events.columns import Columns
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.rejects import Faults
 from fourier_beam.operators.events.schema import Schema
+from fourier_beam.operators.events.times import Times, compact
 
 _YEAR = 365 * DAY
 _FIRST_SUSPECT = -DAY  # So that codes such as -1 count too.
@@ -25,6 +26,7 @@ class ScoringParser(Parser):
 
     Read as a count since 1970, a zero, a month such as 202401, or seconds where milliseconds are
     due all fall in 1970. A job finds such a row far from its neighbours, but a request has none.
+    And for such a model 20240108 can only be a date.
     """
 
     def __init__(self, spec: Schema, newest_event: int = BEFORE_ALL) -> None:
@@ -32,17 +34,28 @@ class ScoringParser(Parser):
         # No time from this one on is doubted.
         self.doubts_before = _YEAR if newest_event > _LONG_AFTER_1970 else BEFORE_ALL
 
+    def read_times(self, columns: Columns, name: str) -> Times:
+        times = super().read_times(columns, name)
+        if self.spec.time_format is not None or self.doubts_before == BEFORE_ALL:
+            return times
+        dates = compact.days_in_seconds(times)
+        if dates is None:
+            return times
+        is_number = self._is_number(columns, name)
+        return dates._replace(bad=dates.bad | ~is_number).or_else(times)
+
     def read_event_times(self, columns: Columns, faults: Faults) -> np.ndarray:
+        name = self.spec.time
         time = super().read_event_times(columns, faults)
         is_suspect = (time >= _FIRST_SUSPECT) & (time < self.doubts_before)
         if is_suspect.any():
-            faults.add(is_suspect & self._is_count(columns), f"{self.spec.time} {_NUMBER_IN_1970}")
+            # Of all numbers, only a count of some unit is in real time.
+            is_count = self._is_number(columns, name) & self.read_times(columns, name).zoned
+            faults.add(is_suspect & is_count, f"{name} {_NUMBER_IN_1970}")
         return time
 
-    def _is_count(self, columns: Columns) -> np.ndarray:
-        """Which times were read as a count of some unit. Only those numbers are in real time."""
-        column = cells.decoded(columns.times(self.spec.time, self.spec.time_format))
+    def _is_number(self, columns: Columns, name: str) -> np.ndarray:
+        column = cells.decoded(columns.times(name, self.spec.time_format))
         if pa.types.is_temporal(column.type):
             return np.zeros(len(column), bool)
-        is_number = ~np.isnan(self.notation.numbers(column).values)
-        return is_number & self.read_times(columns, self.spec.time).zoned
+        return ~np.isnan(self.notation.numbers(column).values)

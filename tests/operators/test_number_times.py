@@ -9,8 +9,10 @@ import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
 from fourier_beam.operators.events.cells import Notation
+from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE
 from fourier_beam.operators.events.times import read_times
+from fourier_beam.operators.events.times.compact import warn_of_days_in_seconds
 from tests.helpers import events, spec
 
 FRAME = events(300)
@@ -32,7 +34,23 @@ def test_a_date_in_digits_is_that_date(spelling, kind, time_format):
     seconds = np.random.default_rng(0).integers(0, 200 * 365 * 86400, 300).tolist()
     texts = [f"{datetime(1900, 1, 1) + timedelta(seconds=n):{spelling}}" for n in seconds]
     expected = [datetime.strptime(text, spelling) for text in texts]
+    if spelling == "%Y%m%d" and time_format is None:  # They may be seconds that count from zero.
+        expected = [datetime(1970, 1, 1) + timedelta(seconds=int(text)) for text in texts]
     assert read(list(map(kind, texts)), time_format) == expected
+
+
+def test_a_stream_that_counts_from_zero_never_jumps_to_a_date(caplog):
+    seconds = np.arange(20_240_000, 20_241_300)
+    warn_of_days_in_seconds.cache_clear()
+    parser = Parser(spec())
+    before, _ = parser.parse(pa.table({"ts": seconds[:100], "id": seconds[:100]}))
+    assert len(before) == 100
+    assert not caplog.records
+    for times in (seconds, seconds.astype(str)):
+        parsed, _ = parser.parse(pa.table({"ts": times, "id": seconds}))
+        assert parsed.time.tolist() == (seconds * 10**6).tolist()
+    (warning,) = caplog.messages
+    assert "--time-format %Y%m%d" in warning
 
 
 def test_other_numbers_stay_counts_since_1970():
@@ -67,6 +85,7 @@ def test_a_request_gets_the_local_date_or_a_reason(tmp_path, count):
     for code in (0, -1, 2024, 202401, "45300", 20241301):
         assert "would be a time in 1970" in answer(code)["reason"]
     assert answer("1970-01-02T00:00Z")["time"] == datetime(1970, 1, 2, tzinfo=UTC)
+    assert answer("1970-08-23T06:15:08Z")["time"].timestamp() == 20240108
     with pytest.raises(UsageError, match="would be a time in 1970"):
         scorer.rank({"ts": 0}, [ROW] * count)
 
@@ -82,11 +101,14 @@ def test_a_number_in_another_unit_than_the_model_s_gets_a_reason(tmp_path):
 def test_a_model_whose_seconds_count_from_zero_takes_them(tmp_path):
     scorer = trained(tmp_path, FRAME.assign(ts=FRAME.id * 3600))
     assert scorer.predict([ROW | {"ts": 7200}])[0]["time"] == datetime(1970, 1, 1, 2, tzinfo=UTC)
+    unnamed = Scorer.load(tmp_path, time_format=None)  # As a live job's model is.
+    for time in (7200, 20240108):
+        assert unnamed.predict([ROW | {"ts": time}])[0]["time"].timestamp() == time
 
 
 def test_a_file_of_dates_may_have_one_in_digits_and_a_truth_value(run, tmp_path):
     rows = json.loads(FRAME.to_json(orient="records", date_format="iso"))
-    rows[100]["ts"] = 20240308
+    rows[100]["ts"] = 202403080000
     rows[200]["ts"] = True
     path = tmp_path / "events.jsonl"
     path.write_text("\n".join(map(json.dumps, rows)))

@@ -29,7 +29,7 @@ def is_custom(time_format: str | None) -> bool:
 
 
 def takes_compact_dates(time_format: str | None) -> bool:
-    """Whether 20240108 is a date although the format does not say so."""
+    """Whether 202401080930 is a date although the format does not say so."""
     return time_format is None or time_format in ORDERS
 
 

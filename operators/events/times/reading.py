@@ -107,7 +107,7 @@ def _read_timestamps(column: pa.Array) -> Times:
 def _read_numbers(column: pa.Array, time_format: str | None, notation: Notation) -> Times:
     """A count of some unit since 1970, which is real time, or a spreadsheet's count of days.
 
-    Unless the format names one of those, a number such as 20240108 is a date.
+    Unless the format names one of those, a number such as 202401080930 is a date.
     """
     values, bad = notation.numbers(column)
     missing = np.isnan(values) & ~bad
@@ -128,5 +128,7 @@ def _read_numbers(column: pa.Array, time_format: str | None, notation: Notation)
         missing=missing,
         bad=bad,
     )
-    dates = read_compact(values) if takes_compact_dates(time_format) else None
+    if not takes_compact_dates(time_format):
+        return counts
+    dates = read_compact(values, takes_days=time_format in ORDERS)
     return counts if dates is None else dates.or_else(counts)
