@@ -3,7 +3,7 @@
 The hash of a text is FNV-1a over its UTF-8 bytes, passed through `mix`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,6 @@ _LOWER_CASE_BYTES = np.array(list(bytes(range(256)).lower()), np.uint8)
 _SPACE = ord(" ")
 _ZERO = ord("0")
 _MINUS = ord("-")
-_MOST_DIGITS = 20
 # For each byte, flags that say whether it can keep a text from being plain.
 _NOT_ASCII, _POINT = 1, 2
 _KINDS_OF_BYTES = np.where(_SAME_BYTES > 127, _NOT_ASCII, 0).astype(np.uint8)
@@ -43,29 +42,46 @@ def _add_byte(state: np.uint64, byte: int) -> np.uint64:
     return (state ^ np.uint64(byte)) * np.uint64(_FNV_PRIME)
 
 
+@helper
+def _hash_span(data: Any, start: int, end: int, byte_map: np.ndarray) -> tuple[int, bool]:
+    """The fields of `TextHashes`, for the text that has the bytes from `start` up to `end`."""
+    state = np.uint64(_FNV_START)
+    kinds = np.uint8(0)
+    # An unsigned index spares Numba's test for a negative one.
+    for j in range(np.uint64(start), np.uint64(end)):
+        state = _add_byte(state, byte_map[data[j]])
+        kinds |= _KINDS_OF_BYTES[data[j]]
+    is_plain = True
+    if start < end:
+        last = data[np.uint64(end - 1)]
+        is_trimmed = min(data[np.uint64(start)], last) > _SPACE
+        odd_kinds = _NOT_ASCII | _POINT if last == _ZERO else _NOT_ASCII
+        has_no_odd_byte = (kinds & odd_kinds) == 0
+        is_plain = is_trimmed & has_no_odd_byte
+    return mix(state, 0), is_plain
+
+
+@helper
+def hash_of_lowered(data: Any, size: int) -> tuple[int, bool]:
+    """`hash_lowered` of one text, for compiled code that has a pointer to its bytes."""
+    return _hash_span(data, 0, size, _LOWER_CASE_BYTES)
+
+
+@helper
+def hash_of_blank() -> int:
+    """`hash_text("")`, for compiled code."""
+    return mix(np.uint64(_FNV_START), 0)
+
+
 @compiled
 def _fnv(
     data: np.ndarray, offsets: np.ndarray, byte_map: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fields of `TextHashes`. Text i has the bytes from offsets[i] up to offsets[i + 1]."""
     hashes = np.empty(len(offsets) - 1, np.int64)
-    is_plain = np.ones(len(offsets) - 1, np.bool_)
+    is_plain = np.empty(len(offsets) - 1, np.bool_)
     for i in range(len(hashes)):
-        start = offsets[i]
-        end = offsets[i + 1]
-        state = np.uint64(_FNV_START)
-        kinds = np.uint8(0)
-        # An unsigned index spares Numba's test for a negative one.
-        for j in range(np.uint64(start), np.uint64(end)):
-            state = _add_byte(state, byte_map[data[j]])
-            kinds |= _KINDS_OF_BYTES[data[j]]
-        hashes[i] = mix(state, 0)
-        if start < end:
-            last = data[np.uint64(end - 1)]
-            is_trimmed = min(data[np.uint64(start)], last) > _SPACE
-            odd_kinds = _NOT_ASCII | _POINT if last == _ZERO else _NOT_ASCII
-            has_no_odd_byte = (kinds & odd_kinds) == 0
-            is_plain[i] = is_trimmed & has_no_odd_byte
+        hashes[i], is_plain[i] = _hash_span(data, offsets[i], offsets[i + 1], byte_map)
     return hashes, is_plain
 
 
@@ -103,22 +119,31 @@ def hash_integers(integers: pa.Array) -> np.ndarray:
 @compiled
 def _fnv_of_digits(integers: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(integers), np.int64)
-    digits = np.empty(_MOST_DIGITS, np.uint8)  # From the last to the first.
-    ten = np.uint64(10)
     for i, integer in enumerate(integers):
-        state = np.uint64(_FNV_START)
-        if integer < 0:
-            state = _add_byte(state, _MINUS)
-        rest = np.uint64(abs(integer))
-        count = 0
-        while rest or not count:
-            digits[count] = rest % ten
-            rest //= ten
-            count += 1
-        for place in range(count - 1, -1, -1):
-            state = _add_byte(state, _ZERO + digits[place])
-        hashes[i] = mix(state, 0)
+        hashes[i] = hash_of_integer(integer)
     return hashes
+
+
+@helper
+def hash_of_integer(integer: int) -> int:
+    """`hash_integers` of one, for compiled code."""
+    state = np.uint64(_FNV_START)
+    if integer < 0:
+        state = _add_byte(state, _MINUS)
+    ten = np.uint64(10)
+    # Division gives the last digit first, and the hash takes it last. So the digits are stacked in
+    # a number, which fits since an int64 has 19 at most.
+    rest = np.uint64(abs(integer))
+    stacked = np.uint64(0)
+    count = 0
+    while rest or not count:
+        stacked = stacked * ten + rest % ten
+        rest //= ten
+        count += 1
+    for _ in range(count):
+        state = _add_byte(state, np.uint64(_ZERO) + stacked % ten)
+        stacked //= ten
+    return mix(state, 0)
 
 
 @compiled

@@ -1,28 +1,22 @@
-"""The tokens of many dicts, column by column. A field that all of them share is read once.
-
-Each call of Arrow or NumPy has a cost of its own, so the values of all columns are hashed together.
-"""
+"""The tokens of many dicts, column by column. A field that all of them share is read once."""
 
 from collections.abc import Sequence
-from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.features.hashing import combine
+from fourier_beam.models.features.hashing import combine, mix
 from fourier_beam.models.runtime.jit import compiled
-from fourier_beam.operators.events import crosses, records, spaces, tokens
+from fourier_beam.operators.events import crosses, plain_scan, records, spaces, tokens
+from fourier_beam.operators.events.hashing import hash_of_blank
 from fourier_beam.operators.events.plain_cells import NotPlainError
 from fourier_beam.operators.events.plain_table import Column, ManyRows, joined
 from fourier_beam.operators.events.plain_tokens import Categories, Field, TokenFields, pairs_of
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.tokens import RowTokens, Tokens
 
-_SEPARATOR = "\0"
-_SEPARATOR_BYTE = ord(_SEPARATOR)
-_TEXT_TYPES = {str, NoneType}
-_INTEGER_TYPES = {int, NoneType}
+_MOST_TEXTS_ONE_BY_ONE = 50  # Of those that are not plain. Arrow hashes more of them sooner.
 
 
 class _Shared(NamedTuple):
@@ -36,160 +30,75 @@ class _Shared(NamedTuple):
 _ColumnTokens = _Shared | np.ndarray | Tokens
 
 
-class _Items(NamedTuple):
-    """The scalars of a column, which are the items of its lists if it has any."""
-
-    categories: Categories
-    column: Column
-    lengths: np.ndarray | None  # [B] Of each row's list.
-
-
 class ColumnTokenizer:
     def __init__(self, spec: Schema) -> None:
         self._spec = spec
-        self._missing = tuple(spec.missing)
 
     def tokens(self, table: ManyRows, fields: TokenFields) -> RowTokens:
-        parts = [part for cross in fields.crosses for part in cross.parts]
-        by_name = self._categories(table, [*fields.categorical, *parts])
-        by_column = [by_name[field.categories.name] for field in fields.categorical]
+        by_column = [self._categories(table, field) for field in fields.categorical]
         for cross in fields.crosses:
-            of_parts = [by_name[part.categories.name] for part in cross.parts]
+            of_parts = [self._categories(table, part) for part in cross.parts]
             by_column.append(_crossed(cross.categories, cross.parts, of_parts, table.size))
         by_column += [self._words(table, field) for field in fields.texts]
         return _by_row(by_column, table.size)
 
-    def _categories(self, table: ManyRows, fields: list[Field]) -> dict[str, _ColumnTokens]:
-        """By each column's name in the settings."""
-        by_name: dict[str, _ColumnTokens] = {}
-        varying: dict[str, _Items] = {}
-        for name, categories in fields:
-            if table.is_shared(name):
-                by_name[categories.name] = _Shared(categories.of_cell(table.shared.get(name)))
-            elif categories.name not in varying:
-                varying[categories.name] = _items(categories, table.columns[name])
-        hashes = self._hashes(list(varying.values()))
-        for name, items in varying.items():
-            by_name[name] = _with_rows(hashes[name], items.lengths, tokens.LIST_POWER)
-        return by_name
-
-    def _hashes(self, columns: list[_Items]) -> dict[str, np.ndarray]:
-        """By column, the token of each of its items."""
-        texts = []
-        integers = []
-        hashes = {}
-        for items in columns:
-            if items.column.types <= _TEXT_TYPES:
-                texts.append(items)
-            elif items.column.types <= _INTEGER_TYPES:
-                integers.append(items)
-            else:
-                hashes[items.categories.name] = _one_by_one(items)
-        if texts:
-            hashes |= self._together(texts, _text_array(texts))
-        if integers:
-            try:
-                hashes |= self._together(integers, _integer_array(integers))
-            except OverflowError:
-                hashes |= {items.categories.name: _one_by_one(items) for items in integers}
-        return hashes
-
-    def _together(self, columns: list[_Items], values: pa.Array) -> dict[str, np.ndarray]:
-        """As `_hashes`. `values` has those of the columns, one column after another."""
-        hashes = tokens.value_hashes(spaces.as_seen(self._spec, values), self._missing)
-        counts = [len(items.column.values) for items in columns]
-        name_hashes = np.array([items.categories.name_hash for items in columns])
-        hashes = combine(name_hashes.repeat(counts), hashes)
-        by_name = {}
-        start = 0
-        for items, count in zip(columns, counts, strict=True):
-            by_name[items.categories.name] = hashes[start : start + count]
-            start += count
-        return by_name
+    def _categories(self, table: ManyRows, field: Field) -> _ColumnTokens:
+        name, categories = field
+        if table.is_shared(name):
+            return _Shared(categories.of_cell(table.shared.get(name)))
+        column = table.columns[name]
+        if column.kinds & plain_scan.LIST:
+            return self._of_lists(categories, column.values, tokens.LIST_POWER)
+        return self._of_scalars(categories, column)
 
     def _words(self, table: ManyRows, field: Field) -> _ColumnTokens:
-        if table.is_shared(field.name):
-            words = field.categories.of_words(table.shared.get(field.name))
-            return _Shared(words, tokens.TEXT_POWER)
-        lists = list(map(field.categories.words_in, table.values(field.name)))
-        items = _items(field.categories, Column(lists, {list}))
-        hashes = tokens.value_hashes(_text_array([items]), missing=())
-        hashes = combine(field.categories.name_hash, hashes)
-        return _with_rows(hashes, items.lengths, tokens.TEXT_POWER)
+        name, categories = field
+        if table.is_shared(name):
+            return _Shared(categories.of_words(table.shared.get(name)), tokens.TEXT_POWER)
+        lists = list(map(categories.words_in, table.values(name)))
+        return self._of_lists(categories, lists, tokens.TEXT_POWER)
 
+    def _of_lists(self, categories: Categories, values: list[Any], power: float) -> Tokens:
+        """An empty list has one missing item, and among lists a scalar is a list of one."""
+        lists = [(value or [None]) if type(value) is list else [value] for value in values]
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+        if lengths.max() > tokens.MAX_ITEMS:
+            raise NotPlainError
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        hashes = self._of_scalars(categories, Column.of(joined(lists)))
+        return Tokens(rows, hashes, shares=(lengths**-power)[rows])
 
-def _items(categories: Categories, column: Column) -> _Items:
-    """An empty list has one missing item, and among lists a scalar is a list of one."""
-    if list not in column.types:
-        return _Items(categories, _without_nan(column), lengths=None)
-    lists = [(value or [None]) if type(value) is list else [value] for value in column.values]
-    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    if lengths.max() > tokens.MAX_ITEMS:
-        raise NotPlainError
-    return _Items(categories, Column.of(joined(lists)), lengths)
+    def _of_scalars(self, categories: Categories, column: Column) -> np.ndarray:
+        """The token of each value."""
+        hashes = _tokens_of(categories.name_hash, column.cells.hashes, categories.missing_hashes)
+        if not column.has_only(plain_scan.WITH_HASH):
+            places = np.flatnonzero((column.cells.kinds & plain_scan.WITH_HASH) == 0)
+            values = list(map(column.values.__getitem__, places.tolist()))
+            hashes[places] = self._of_unhashed(categories, values)
+        return hashes
 
-
-def _without_nan(column: Column) -> Column:
-    """With None in its place. pandas puts NaN for a missing text."""
-    if float not in column.types:
-        return column
-    return Column.of([None if records.is_missing(value) else value for value in column.values])
-
-
-def _integer_array(columns: list[_Items]) -> pa.Array:
-    """One column after another. Raises OverflowError for a value beyond int64."""
-    return pa.array(joined(items.column.values for items in columns), pa.int64())
-
-
-def _text_array(columns: list[_Items]) -> pa.Array:
-    """One column after another, with an empty text for None.
-
-    Python joins texts, and compiled code splits them again, in a third of the time of `pa.array`.
-    """
-    by_column = []
-    for items in columns:
-        values, types = items.column
-        by_column.append([value or "" for value in values] if NoneType in types else values)
-    count = sum(map(len, by_column))
-    separated = _SEPARATOR.join(map(_SEPARATOR.join, by_column))
-    offsets, data = _split(separated.encode(), count)
-    if not len(offsets):
-        return pa.array(joined(by_column), pa.large_string())
-    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(data))
+    def _of_unhashed(self, categories: Categories, values: list[Any]) -> Any:
+        """The tokens of values that the scan could not hash, such as floats and accented texts."""
+        types = set(map(type, values))
+        if not types <= records.SCALAR_TYPES:
+            raise NotPlainError
+        if types != {str} or len(values) <= _MOST_TEXTS_ONE_BY_ONE:
+            return list(map(categories.__getitem__, values))
+        texts = spaces.as_seen(self._spec, pa.array(values, pa.large_string()))
+        value_hashes = tokens.value_hashes(texts, missing=())
+        return _tokens_of(categories.name_hash, value_hashes, categories.missing_hashes)
 
 
 @compiled
-def _split(separated: bytes, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Arrow's offsets and data for `count` texts. No offsets, if a text has the separator in it."""
-    offsets = np.zeros(count + 1, np.int64)
-    data = np.empty(len(separated), np.uint8)
-    texts = 1
-    size = 0
-    for byte in separated:
-        if byte != _SEPARATOR_BYTE:
-            data[np.uint64(size)] = byte
-            size += 1
-        elif texts == count:
-            return offsets[:0], data
-        else:
-            offsets[texts] = size
-            texts += 1
-    offsets[count] = size
-    return offsets, data[:size]
-
-
-def _one_by_one(items: _Items) -> np.ndarray:
-    values, types = items.column
-    if not types <= records.SCALAR_TYPES:
-        raise NotPlainError
-    return np.fromiter(map(items.categories.__getitem__, values), np.int64, len(values))
-
-
-def _with_rows(hashes: np.ndarray, lengths: np.ndarray | None, power: float) -> _ColumnTokens:
-    if lengths is None:
-        return hashes
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    return Tokens(rows, hashes, shares=(lengths**-power)[rows])
+def _tokens_of(name_hash: int, value_hashes: np.ndarray, missing_hashes: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(value_hashes), np.int64)
+    for place, value_hash in enumerate(value_hashes):
+        hashes[place] = mix(name_hash, value_hash)
+    for missing_hash in missing_hashes:
+        for place, value_hash in enumerate(value_hashes):
+            if value_hash == missing_hash:
+                hashes[place] = mix(name_hash, hash_of_blank())
+    return hashes
 
 
 def _crossed(
@@ -258,13 +167,16 @@ def _by_row(by_column: list[_ColumnTokens], size: int) -> RowTokens:
     columns: list[int] = []
     varying = {}  # By place within a row.
     for number, column in enumerate(by_column):
-        if not isinstance(column, _Shared):
+        if isinstance(column, _Shared):
+            count = len(column.hashes)
+            hashes += column.hashes
+            shares += [count**-column.power] * count
+            columns += [number] * count
+        else:
             varying[len(hashes)] = column
-            column = _Shared([0])
-        count = len(column.hashes)
-        hashes += column.hashes
-        shares += [count**-column.power] * count
-        columns += [number] * count
+            hashes.append(0)
+            shares.append(1.0)
+            columns.append(number)
     hash_matrix = _copies(hashes, np.int64, size)
     for place, column in varying.items():
         hash_matrix[:, place] = column

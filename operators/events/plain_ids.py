@@ -44,14 +44,7 @@ class StandInIds:
             np.array(key_hashes),
             unused,
         )
-        # Identical rows are told apart by how many of them came before.
-        copies: dict[int, int] = {}
-        ids = []
-        for row_hash in hashes.tolist():
-            copy = copies.get(row_hash, 0)
-            ids.append(_id_of_copy(row_hash, copy))
-            copies[row_hash] = copy + 1
-        return ids
+        return _numbered(hashes).tolist()
 
     def _label_due(self, time: np.ndarray, batch_start: np.ndarray) -> np.ndarray:
         if self._spec.label_time:
@@ -74,6 +67,8 @@ class StandInIds:
 
 def unused_sums(table: PlainTable, unused: list[Field]) -> np.ndarray:
     """For each row, the sum of `tokens.cell_hashes` over the fields that have no role."""
+    if not unused:
+        return np.zeros(table.size, np.int64)
     shared_sum = 0
     sums = [0] * table.size
     for name, categories in unused:
@@ -93,8 +88,21 @@ def _cell_hash(categories: Categories, value: Any) -> int:
 
 
 @compiled
-def _id_of_copy(row_hash: int, copy: int) -> int:
-    return mix(row_hash, copy) & _WITHOUT_SIGN
+def _numbered(row_hashes: np.ndarray) -> np.ndarray:
+    """The ids. Identical rows are told apart by how many of them came before."""
+    # A table by open addressing, which is never over half full. Numba's own dict is slow to make.
+    bucket_count = 2 * len(row_hashes)
+    hash_in = np.zeros(bucket_count, np.int64)
+    copies_in = np.zeros(bucket_count, np.int64)
+    ids = np.empty_like(row_hashes)
+    for row, row_hash in enumerate(row_hashes):
+        bucket = row_hash % bucket_count
+        while copies_in[bucket] and hash_in[bucket] != row_hash:
+            bucket = (bucket + 1) % bucket_count
+        ids[row] = mix(row_hash, copies_in[bucket]) & _WITHOUT_SIGN
+        hash_in[bucket] = row_hash
+        copies_in[bucket] += 1
+    return ids
 
 
 @helper

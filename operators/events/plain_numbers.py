@@ -1,14 +1,14 @@
 """The numbers and vectors of dicts, as `features.py` reads them from columns."""
 
-import struct
 from collections.abc import Sequence
+from operator import attrgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.operators.events import records
+from fourier_beam.operators.events import plain_scan, records
 from fourier_beam.operators.events.cells import Notation
 from fourier_beam.operators.events.features import LARGEST
 from fourier_beam.operators.events.plain_cells import NotPlainError
@@ -22,6 +22,7 @@ from fourier_beam.operators.events.plain_table import (
 )
 
 _PLAIN_TYPES = {int, float, bool, NoneType}
+_LENGTH_OF = attrgetter("length")
 
 
 class NumberField(NamedTuple):
@@ -64,7 +65,9 @@ class NumberReader:
             column = table.columns[name]
             if length:
                 column = Column.of(joined(_vector(value, length) for value in column.values))
-            numeric[:, start:end] = _floats(column).reshape(table.size, -1)
+            if not column.has_only(plain_scan.WITH_NUMBER):
+                raise NotPlainError
+            numeric[:, start:end] = column.cells.numbers.reshape(table.size, -1)
         if (np.abs(numeric) > LARGEST).any():
             raise NotPlainError
         return self._without_codes(numeric)
@@ -77,6 +80,8 @@ class NumberReader:
 
 def _numbers_of(rows: Sequence[Record], fields: list[NumberField]) -> list[Any]:
     """Row after row, and not yet checked."""
+    if not any(map(_LENGTH_OF, fields)):
+        return [row.get(name) for row in rows for name, _ in fields]
     values: list[Any] = []
     for row in rows:
         for name, length in fields:
@@ -93,16 +98,3 @@ def _vector(value: Any, length: int) -> list[Any]:
     if records.is_missing(value) or (type(value) is list and not value):
         return [None] * length
     raise NotPlainError
-
-
-def _floats(column: Column) -> np.ndarray:
-    values = column.values
-    if not column.types <= _PLAIN_TYPES:
-        raise NotPlainError
-    try:
-        if NoneType in column.types:
-            return np.fromiter(values, float, len(values))
-        # `struct` converts a list in half of NumPy's time.
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
-    except (OverflowError, struct.error):  # An integer is too large for a float.
-        raise NotPlainError from None

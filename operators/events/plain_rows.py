@@ -129,7 +129,7 @@ class PlainRows:
 
     def _labels(self, values: list[Any]) -> tuple[list[float], list[Any]]:
         """The labels as numbers, and as predictions/ shows them."""
-        if all(value is None for value in values):
+        if set(map(type, values)) == {NoneType}:
             return [np.nan] * len(values), values
         task = self._spec.objective
         if task.classes:

@@ -1,38 +1,61 @@
 """Dicts and the fields that they share, as columns of Python's values."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from fourier_beam.operators.events import records
+import numpy as np
+
+from fourier_beam.operators.events import plain_scan, records
 from fourier_beam.operators.events.plain_cells import NotPlainError
+from fourier_beam.operators.events.plain_scan import Cells
 
-# More rows than these are read by column, which pays sooner if they share some fields.
-MOST_ROWS_ONE_BY_ONE = 100
-MOST_SHARING_ROWS_ONE_BY_ONE = 24
+MOST_ROWS_ONE_BY_ONE = 16  # More rows than these are read sooner by column.
+_SURELY_FLAT = ~(plain_scan.ABSENT | plain_scan.DICT | plain_scan.OTHER)
 
 Record = Mapping[str, Any]
 Rows = Sequence[Record]
 
 
-class Column(NamedTuple):
-    values: list[Any]
-    types: set[type]  # Of those values.
+class Column:
+    """One field of many rows. `kinds` is the union of the kinds of its `cells`."""
+
+    def __init__(self, cells: Cells, kinds: int, read_values: Callable[[], list[Any]]) -> None:
+        self.cells = cells
+        self.kinds = kinds
+        self._read_values = read_values
+        self._values: list[Any] | None = None
 
     @classmethod
     def of(cls, values: list[Any]) -> "Column":
-        return cls(values, set(map(type, values)))
+        cells = plain_scan.scan_values(values)
+        return cls(cells, int(np.bitwise_or.reduce(cells.kinds)), lambda: values)
+
+    @property
+    def values(self) -> list[Any]:
+        """Gathered on first use, since the cells say all that is needed of most columns."""
+        if self._values is None:
+            self._values = self._read_values()
+        return self._values
+
+    def has_only(self, kinds: int) -> bool:
+        return not self.kinds & ~kinds
+
+    def has_mapping(self) -> bool:
+        if self.kinds & plain_scan.OTHER:
+            return _has_mapping(set(map(type, self.values)))
+        return bool(self.kinds & plain_scan.DICT)
 
 
 class FewRows:
     """Each row with the shared fields, for so few that it is quickest to read them one by one."""
 
     def __init__(self, rows: Rows, shared: Record) -> None:
-        value_types = {type(value) for row in rows for value in row.values()}
+        value_types = _value_types(rows)
         if _has_mapping(value_types):
             rows = _flattened(rows)
-            value_types = {type(value) for row in rows for value in row.values()}
+            value_types = _value_types(rows)
         if len(rows) > 1 and records.is_sparse(rows):
             raise NotPlainError
         if shared:
@@ -61,15 +84,17 @@ class ManyRows:
 
     @classmethod
     def of_rows(cls, rows: Rows, shared: Record) -> "ManyRows":
-        columns = _uniform_columns(rows)
+        columns = _columns_of(rows, shared)
         if columns is None:
-            columns = _ragged_columns(rows, shared)
+            columns = _columns_of(_flattened(rows), shared)
+        if columns is None:
+            raise NotPlainError
         return cls(len(rows), columns, shared)
 
     @classmethod
     def of_lists(cls, size: int, lists: dict[str, list[Any]], shared: Record) -> "ManyRows":
         columns = {name: Column.of(values) for name, values in lists.items()}
-        if any(_has_mapping(column.types) for column in columns.values()):
+        if any(column.has_mapping() for column in columns.values()):
             raise NotPlainError
         return cls(size, columns, shared)
 
@@ -90,7 +115,7 @@ def table_of(rows: Rows, shared: Record) -> PlainTable:
     """`shared` is flat, and has the fields of the rows that lack their own."""
     if set(map(type, rows)) != {dict}:
         raise NotPlainError
-    if len(rows) <= (MOST_SHARING_ROWS_ONE_BY_ONE if shared else MOST_ROWS_ONE_BY_ONE):
+    if len(rows) <= MOST_ROWS_ONE_BY_ONE:
         return FewRows(rows, shared)
     return ManyRows.of_rows(rows, shared)
 
@@ -110,23 +135,27 @@ def are_all_alike(values: list[Any]) -> bool:
     return is_one_type and values.count(first) == len(values)
 
 
-def _uniform_columns(rows: Rows, prefix: str = "", depth: int = 0) -> dict[str, Column] | None:
-    """By flat name. None unless all rows have the same fields, at every level."""
-    names = tuple(rows[0])
-    if depth > records.MAX_NESTING or sum(map(len, rows)) != len(names) * len(rows):
-        return None
-    try:
-        by_field = _transposed(rows, names)
-    except KeyError:
+def _columns_of(
+    rows: Rows, shared: Record, prefix: str = "", depth: int = 0
+) -> dict[str, Column] | None:
+    """By flat name. None if the rows nest their fields so unevenly that each must be flattened."""
+    by_name = _scanned(rows) if depth <= records.MAX_NESTING else None
+    if by_name is None:
         return None
     columns: dict[str, Column] = {}
-    for name, values in zip(names, by_field, strict=True):
-        column = Column.of(values)
-        flat_name = f"{prefix}{name}" if prefix else name
-        if column.types == {dict}:
-            inner = _uniform_columns(values, f"{flat_name}.", depth + 1)
+    for name, column in by_name.items():
+        flat_name = prefix + name
+        if column.has_only(_SURELY_FLAT) and flat_name not in columns:
+            columns[flat_name] = column
+            continue
+        if column.kinds == plain_scan.DICT:
+            inner = _columns_of(column.values, shared, f"{flat_name}.", depth + 1)
+        elif column.has_mapping():
+            return None
+        elif column.kinds & plain_scan.ABSENT and flat_name in shared:
+            inner = {flat_name: Column.of(_values(rows, name, default=shared[flat_name]))}
         else:
-            inner = None if _has_mapping(column.types) else {flat_name: column}
+            inner = {flat_name: column}
         # Of the fields a.b and a: {b}, the later one wins, and rows may differ in their order.
         if inner is None or not columns.keys().isdisjoint(inner):
             return None
@@ -134,25 +163,39 @@ def _uniform_columns(rows: Rows, prefix: str = "", depth: int = 0) -> dict[str, 
     return columns
 
 
-def _transposed(rows: Rows, names: tuple[str, ...]) -> list[list[Any]]:
-    """Each field's values. One `itemgetter` of all fields costs half as much as one for each."""
-    if len(names) <= 1:
-        return [list(map(itemgetter(name), rows)) for name in names]
-    row_after_row = joined(map(itemgetter(*names), rows))
-    return [row_after_row[place :: len(names)] for place in range(len(names))]
+def _scanned(rows: Rows) -> dict[str, Column] | None:
+    """A column for each field that any row has. None if some field's name is no text."""
+    names = tuple(rows[0])  # As a rule the first row has them all.
+    cells = _cells(rows, names)
+    if cells is None:
+        names = _field_names(rows)
+        cells = _cells(rows, names)
+    if cells is None:
+        return None
+    unions = np.bitwise_or.reduce(cells.kinds, axis=1).tolist()
+    by_field = map(Cells, cells.kinds, cells.numbers, cells.hashes)
+    return {
+        name: Column(of_field, kinds, functools.partial(_values, rows, name))
+        for name, of_field, kinds in zip(names, by_field, unions, strict=True)
+    }
 
 
-def _ragged_columns(rows: Rows, shared: Record) -> dict[str, Column]:
-    """A row that lacks a field gets the shared value, if there is one."""
-    if _has_mapping(set(map(type, joined(row.values() for row in rows)))):
-        rows = _flattened(rows)
-    if records.is_sparse(rows):
+def _cells(rows: Rows, names: tuple[str, ...]) -> Cells | None:
+    may_be_sparse = records.is_rare(sum(map(len, rows)), len(names) * len(rows))
+    if may_be_sparse and records.is_sparse(rows):
         raise NotPlainError
-    columns = {}
-    for name in _field_names(rows):
-        default = shared.get(name)
-        columns[name] = Column.of([row.get(name, default) for row in rows])
-    return columns
+    return plain_scan.scan_dicts(rows, names)
+
+
+def _values(rows: Rows, name: str, default: Any = None) -> list[Any]:
+    return [row.get(name, default) for row in rows]
+
+
+def _value_types(rows: Rows) -> set[type]:
+    types: set[type] = set()
+    for row in rows:
+        types.update(map(type, row.values()))
+    return types
 
 
 def _has_mapping(types: set[type]) -> bool:

@@ -39,6 +39,7 @@ class Categories(dict[Any, int]):
         self.blank = hash_plain(self.name_hash, b"")  # The token of a missing value.
         self._exact_spaces = exact_spaces
         self._missing_words = {word.lower() for word in missing}
+        self.missing_hashes = np.array(list(map(hash_text, self._missing_words)), np.int64)
 
     def __missing__(self, value: Any) -> int:
         if type(value) is not str and value is not None:

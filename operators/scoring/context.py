@@ -69,7 +69,9 @@ class Context:
         return Columns(table)
 
     def require_limit(self, row_count: int) -> None:
-        value_count = sum(map(_value_count, self.fields.values())) if self.fields else 0
+        if not self.fields:
+            return
+        value_count = sum(map(_value_count, self.fields.values()))
         if value_count * row_count > MOST_REPEATED_VALUES:
             raise UsageError(
                 f"the context has {value_count:,} values, and for {row_count:,} rows that is over "

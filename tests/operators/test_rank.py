@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, UsageError
-from fourier_beam.operators.events.plain_table import MOST_SHARING_ROWS_ONE_BY_ONE as FEW
+from fourier_beam.operators.events.plain_table import MOST_ROWS_ONE_BY_ONE as FEW
 from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.scoring.context import Context
 from tests.helpers import TASKS, events, spec

@@ -32,7 +32,7 @@ def may_be_compact(number: float) -> bool:
 
 
 def days_in_seconds(times: Times) -> Times | None:
-    """The dates that were read as seconds since 1970. All other times are `bad`. None if all are."""
+    """The dates that were read as seconds since 1970, or None. All other times are `bad`."""
     if times.micros.min(initial=_END_OF_DAYS) >= _END_OF_DAYS:
         return None
     may_be_day = times.zoned & ~times.bad & ~times.missing & (times.micros < _END_OF_DAYS)
