@@ -16,7 +16,7 @@ from fourier_beam.models.features.counts import (
     SCALES,
     CountRules,
 )
-from fourier_beam.models.features.index import entry_of
+from fourier_beam.models.features.index import find_in_place
 from fourier_beam.models.runtime.jit import compiled, helper, uncounted
 from fourier_beam.models.runtime.simd import (
     clamp,
@@ -376,8 +376,9 @@ def look_up(
     entries = np.empty(len(hashes), np.int64)
     for event in range(size):
         key_hash = table.key_hashes[slot[event]]
-        for t in range(offsets[event], offsets[event + 1]):
-            entries[t] = entry_of(table.hash_table, hashes[t] ^ key_hash, True)
+        for t in range(np.uint64(offsets[event]), np.uint64(offsets[event + 1])):
+            entries[t] = hashes[t] ^ key_hash
+    find_in_place(table.hash_table, entries, True)
     no_labels = np.empty(0)
     examples = ExamplesToCount(
         steps=steps,

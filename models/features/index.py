@@ -38,9 +38,12 @@ def _bucket_of(buckets: np.ndarray, value: int, hashed: bool) -> int:
 
 
 @helper
-def entry_of(buckets: np.ndarray, value: int, hashed: bool) -> int:
-    """`Index.find` of one value, for compiled code that has the `Index.table`."""
-    return buckets[_bucket_of(buckets, value, hashed), _ENTRY]
+def find_in_place(buckets: np.ndarray, values: np.ndarray, hashed: bool) -> None:
+    """`Index.find`, for compiled code that has the `Index.table`. Entries replace the values."""
+    for i in range(len(values)):
+        upcoming = values[min(i + _PREFETCH_DISTANCE, len(values) - 1)]
+        prefetch(buckets, _BUCKET_SIZE * _home(buckets, upcoming, hashed))
+        values[i] = buckets[_bucket_of(buckets, values[i], hashed), _ENTRY]
 
 
 @compiled
@@ -124,7 +127,7 @@ class Index:
 
     @property
     def table(self) -> np.ndarray:
-        """The buckets, for `entry_of`."""
+        """The buckets, for `find_in_place`."""
         return self._current().buckets
 
     def find(self, values: np.ndarray) -> np.ndarray:

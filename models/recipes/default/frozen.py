@@ -195,10 +195,9 @@ def _examples_to_mix(events: _FrozenEvents, ticks: np.ndarray, counted: Counted)
     """Only a category that has a row has levels."""
     each = np.arange(len(events.slot))
     no_labels = np.zeros(len(events.slot))
-    shares = events.shares.copy()
+    shares = np.empty_like(events.shares)
     for t in range(len(shares)):
-        if counted.rows[t] == 0:
-            shares[t] = 0
+        shares[t] = events.shares[t] * (counted.rows[t] != 0)  # A branch here is hard to foresee.
     return mixing.Examples(
         event=each,
         bag=each,
