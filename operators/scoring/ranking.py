@@ -85,8 +85,9 @@ def _require_column(task: Task, by: Any) -> None:
 
 def _highest(merits: np.ndarray, count: int | None) -> np.ndarray:
     """The places of the `count` highest, in order. Only those that can be among them are sorted."""
+    demerits = -merits  # NumPy puts the lowest first, and NaN last.
     if count is None or count >= len(merits):
-        return np.argsort(-merits, kind="stable")
-    threshold = np.partition(merits, -count)[-count]
-    contenders = np.flatnonzero(~(merits < threshold))
-    return contenders[np.argsort(-merits[contenders], kind="stable")[:count]]
+        return np.argsort(demerits, kind="stable")
+    threshold = np.partition(demerits, count - 1)[count - 1]
+    contenders = np.flatnonzero(~(demerits > threshold))
+    return contenders[np.argsort(demerits[contenders], kind="stable")[:count]]

@@ -143,7 +143,22 @@ def test_python_and_arrow_agree_on_what_is_white_space():
     )
 
 
-@pytest.mark.parametrize("count", [1, MOST_ROWS_ONE_BY_ONE + 1])
+def test_equal_rows_get_the_ids_of_a_table():
+    some = [ROW | {"x": n % 7} for n in range(60)]
+    plain = by_plain_path("no-id", some)
+    assert plain == by_table_path("no-id", some)
+    assert len({row["id"] for row in plain}) == 60
+
+
+@pytest.mark.parametrize("case", ["binary", "no-numbers"])
+def test_a_long_column_of_odd_texts_gets_the_tokens_of_a_table(case):
+    """Arrow hashes those, beside the values that were hashed as they were scanned."""
+    texts = [" A", "B ", "\u200bc", "3.0", "É", "d", "b", None, -9, ""]
+    some = [ROW | {"c": text} for text in texts * 20]
+    assert by_plain_path(case, some) == by_table_path(case, some)
+
+
+@pytest.mark.parametrize("count", [1, MOST_ROWS_ONE_BY_ONE + 1, 100])
 def test_accented_values_stay_plain(count):
     some = [ROW | {"c": f"Été {n}", "words": f"À {n}", "other": f"ß{n}"} for n in range(count)]
     for case in ("no-id", "keys-text"):
