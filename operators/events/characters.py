@@ -26,9 +26,11 @@ def lowered(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Those of `tokens.words`."""
-    pattern = _ASCII_WORD if text.isascii() else _any_word()
-    return pattern.findall(text)
+    """Those of `tokens.words`. Raises UnicodeError for a text that Arrow could not hold."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    text.encode()  # A lone surrogate would pass for a space, where a table has its escape.
+    return _any_word().findall(text)
 
 
 @functools.cache

@@ -171,6 +171,8 @@ def _kept(values: list[Any]) -> list[Any]:
         raise NotPlainError
     if types == {int} and not _fit_int64(values):
         raise NotPlainError
+    if types == {str}:
+        "".join(filter(None, values)).encode()  # It raises UnicodeError for a lone surrogate.
     return values
 
 

@@ -11,7 +11,7 @@ from fourier_beam.operators.events import plain_scan, records
 from fourier_beam.operators.events.plain_cells import NotPlainError
 from fourier_beam.operators.events.plain_scan import Cells
 
-MOST_ROWS_ONE_BY_ONE = 16  # More rows than these are read sooner by column.
+MOST_ROWS_ONE_BY_ONE = 24  # More rows than these are read sooner by column.
 _SURELY_FLAT = ~(plain_scan.ABSENT | plain_scan.DICT | plain_scan.OTHER)
 
 Record = Mapping[str, Any]

@@ -23,7 +23,7 @@ CASES = {
     "no-id": {"id": None, "weight": "w", "label_delay": "2h", "keep": "shop"},
     "no-numbers": {"id": None, "numeric": (), "missing": "b,-9", "label_time": "known"},
     "keys-text": {"key": "shop", "text": "words", "timezone": "Asia/Kolkata", "id_type": "text"},
-    "fmlp": {"model": "fmlp", "key": "shop"},
+    "fmlp": {"model": "fmlp", "key": "shop", "keep": "kind"},
     "two-keys": {"id": None, "key": "shop,c", "categorical": "words"},
 }
 
@@ -141,6 +141,13 @@ def test_python_and_arrow_agree_on_what_is_white_space():
     assert pa.array(characters).filter(is_trimmed).to_pylist() == list(
         filter(str.isspace, characters)
     )
+
+
+@pytest.mark.parametrize("count", [1, MOST_ROWS_ONE_BY_ONE + 1])
+def test_a_lone_surrogate_is_read_as_in_a_table(count):
+    for case, field in [("keys-text", "words"), ("binary", "c"), ("fmlp", "kind")]:
+        some = [ROW | {field: "a \ud800"}] * count
+        assert scorer(case).predict(some) == by_table_path(case, some)
 
 
 def test_equal_rows_get_the_ids_of_a_table():
