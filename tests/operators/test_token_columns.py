@@ -5,10 +5,12 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, UsageError
+from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.models.features.table import COUNTS
 from fourier_beam.operators.events import tables, tokens
 from fourier_beam.operators.events.parser import Parser
 from fourier_beam.operators.events.plain_rows import PlainRows
+from fourier_beam.operators.events.plain_table import FewRows, ManyRows
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.learning.transfer import transferred
 from tests.helpers import SETTINGS, events, flags, spec
@@ -86,23 +88,25 @@ def test_categories_come_before_texts_and_each_in_the_order_of_their_names():
     assert SPEC.token_columns == COLUMNS
 
 
+@pytest.mark.parametrize("table_of", [FewRows, ManyRows.of_rows])
 @pytest.mark.parametrize("longest", [1, 6])
 @pytest.mark.parametrize("settings", [SPEC, spec(categorical="tags,C"), spec(categorical=())])
-def test_both_parsers_give_each_token_its_column(settings, longest):
+def test_both_parsers_give_each_token_its_column(settings, longest, table_of):
     rows = random_rows(0, longest)
     expected = [expected_tokens(row, settings) for row in rows]
     of_table = parse(rows, settings).features(settings)
-    of_dicts = PlainRows(settings).read(rows).features
+    of_dicts = PlainRows(settings, BEFORE_ALL).read(table_of(rows, {})).features
     for features in (of_table, of_dicts):
         assert features.columns.dtype == np.uint16
         assert [tokens_of(features, event) for event in range(len(rows))] == expected
     np.testing.assert_array_equal(of_dicts.shares, of_table.shares)
 
 
-def test_dicts_of_scalars_give_each_token_its_column():
+@pytest.mark.parametrize("table_of", [FewRows, ManyRows.of_rows])
+def test_dicts_of_scalars_give_each_token_its_column(table_of):
     settings = spec(categorical="C,about")
     rows = [row | {"tags": None} for row in random_rows(1, longest=1)]
-    features = PlainRows(settings).read(rows).features
+    features = PlainRows(settings, BEFORE_ALL).read(table_of(rows, {})).features
     for event, row in enumerate(rows):
         assert tokens_of(features, event) == expected_tokens(row, settings)
 
