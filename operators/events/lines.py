@@ -1,6 +1,6 @@
 """JSON Lines as a table: by Arrow's reader where all lines are alike, and else one by one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from fourier_beam.operators.events.invisible import name_as_seen
 from fourier_beam.operators.events.records import (
     MAX_COLUMNS,
     MAX_ROW_BYTES,
+    VECTOR_TYPE,
     UnreadableError,
     decode_record,
     table_of,
@@ -20,6 +21,7 @@ from fourier_beam.operators.events.records import (
 from fourier_beam.operators.events.wanted import WantedFields
 
 _SAMPLE_LINES = 48  # About so many lines tell Arrow the types of the fields.
+_SAMPLE_BYTES = 256 << 10  # Or fewer, if they are as long as those with an embedding are.
 
 
 class BrokenLine(NamedTuple):
@@ -33,16 +35,23 @@ class Lines(NamedTuple):
     broken: list[BrokenLine]
 
 
-def read_lines(lines: Sequence[bytes], wanted: WantedFields | None = None) -> Lines:
-    """Fields that are not `wanted` may be left out, so that lines that all differ stay narrow."""
+def read_lines(
+    lines: Sequence[bytes], wanted: WantedFields | None = None, numeric: Collection[str] = ()
+) -> Lines:
+    """Fields that are not `wanted` may be left out, so that lines that all differ stay narrow.
+
+    `numeric` is as for `table_of`.
+    """
     if len(lines) > 2 * _SAMPLE_LINES:
-        table = _read_by_arrow(lines)
+        table = _read_by_arrow(lines, numeric)
         if table is not None and not _has_twin_names(table):
             return Lines(table, np.arange(len(lines)), broken=[])
-    return _read_one_by_one(lines, wanted)
+    return _read_one_by_one(lines, wanted, numeric)
 
 
-def _read_one_by_one(lines: Sequence[bytes], wanted: WantedFields | None) -> Lines:
+def _read_one_by_one(
+    lines: Sequence[bytes], wanted: WantedFields | None, numeric: Collection[str]
+) -> Lines:
     records = []
     line_of_row = []
     broken = []
@@ -58,22 +67,23 @@ def _read_one_by_one(lines: Sequence[bytes], wanted: WantedFields | None) -> Lin
         line_of_row.append(index)
     if wanted is None and _has_too_many_fields(records):
         raise UnreadableError(f"its lines have over {MAX_COLUMNS:,} different fields; export fewer")
-    return Lines(table_of(records), np.array(line_of_row, np.int64), broken)
+    return Lines(table_of(records, numeric), np.array(line_of_row, np.int64), broken)
 
 
-def _read_by_arrow(lines: Sequence[bytes]) -> pa.Table | None:
+def _read_by_arrow(lines: Sequence[bytes], numeric: Collection[str]) -> pa.Table | None:
     """The table, or None wherever Arrow might not read the lines as Python does."""
     if not _look_like_objects(lines):
         return None
     try:
-        sample = [decode_record(line) for line in lines[:: len(lines) // _SAMPLE_LINES]]
         text = b"\n".join(lines)
+        step = max(len(lines) // _SAMPLE_LINES, len(text) // _SAMPLE_BYTES)
+        sample = [decode_record(line) for line in lines[::step]]
         cell_count = len(set().union(*sample)) * len(lines)
         if _has_too_many_fields(sample) or cell_count > len(text):  # Most cells would be empty.
             return None
         # Arrow is given the types that the sample has, so that it guesses at none.
         parsing = pyarrow.json.ParseOptions(
-            explicit_schema=table_of(sample).schema,
+            explicit_schema=table_of(sample, numeric).schema,
             newlines_in_values=False,
             unexpected_field_behavior="error",
         )
@@ -82,7 +92,7 @@ def _read_by_arrow(lines: Sequence[bytes]) -> pa.Table | None:
         table.validate(full=True)
     except (ValueError, pa.ArrowException):
         return None
-    if table.num_rows != len(lines) or _may_have_lost_digits(table):
+    if table.num_rows != len(lines) or _may_have_lost_digits(table) or _has_short_vectors(table):
         return None
     return table
 
@@ -105,6 +115,12 @@ def _may_have_lost_digits(table: pa.Table) -> bool:
     ]
     is_exact = max(magnitudes, default=0) < EXACT_FLOAT_LIMIT
     return not is_exact
+
+
+def _has_short_vectors(table: pa.Table) -> bool:
+    """`table_of` takes an empty list for a missing value, and a list of one for a single value."""
+    vectors = [column for column in table.columns if column.type == VECTOR_TYPE]
+    return any(pc.any(pc.less(pc.list_value_length(column), 2)).as_py() for column in vectors)
 
 
 def _has_twin_names(table: pa.Table) -> bool:

@@ -157,7 +157,8 @@ def _decode_lines(
     owners = np.repeat(np.arange(len(line_counts)), line_counts)
     first_lines = np.cumsum(line_counts) - line_counts
     numbers = np.arange(len(lines)) - first_lines[owners] + 1
-    table, line_of_row, broken_lines = read_lines(lines, wanted)
+    numeric = wanted.numeric if wanted else ()
+    table, line_of_row, broken_lines = read_lines(lines, wanted, numeric)
     for line, reason in broken_lines:
         broken.append((int(owners[line]), int(numbers[line]), reason))
     return Decoded(table, owners[line_of_row], numbers[line_of_row])

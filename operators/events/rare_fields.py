@@ -27,8 +27,13 @@ class _Cell(NamedTuple):
     value: Any  # A scalar, or one item of a list.
 
 
-def table_of(flat: Sequence[Mapping[Any, Any]], in_columns: Collection[Any]) -> pa.Table:
-    """The fields that are named `in_columns` get a column each, and the others share the last."""
+def table_of(
+    flat: Sequence[Mapping[Any, Any]], in_columns: Collection[Any], numeric: Collection[str] = ()
+) -> pa.Table:
+    """The fields that are named `in_columns` get a column each, and the others share the last.
+
+    `numeric` is as for `records.table_of`.
+    """
     common_parts = []
     rare_parts = []
     for record in flat:
@@ -41,7 +46,8 @@ def table_of(flat: Sequence[Mapping[Any, Any]], in_columns: Collection[Any]) -> 
                 rare[records.plain_value(str(name))] = records.plain_value(value)
         common_parts.append(common)
         rare_parts.append(json.dumps(rare).encode())
-    return records.table_of(common_parts).append_column(_COLUMN, pa.array(rare_parts, _COLUMN.type))
+    table = records.table_of(common_parts, numeric)
+    return table.append_column(_COLUMN, pa.array(rare_parts, _COLUMN.type))
 
 
 def split_off(table: pa.Table) -> tuple[pa.Table, list[dict[str, Any]]]:

@@ -18,9 +18,11 @@ from fourier_beam.operators.events.invisible import name_as_seen
 MAX_ROW_BYTES = 1 << 20
 MAX_COLUMNS = 10_000
 MAX_NESTING = 16
+VECTOR_TYPE = pa.list_(pa.float64())
 
 SCALAR_TYPES = {str, int, float, bool, NoneType}
 _FLOAT_TYPES = (float, np.floating)
+_VECTOR_ITEM_TYPES = {float, int, NoneType}
 _LIST_TYPES = (list, tuple, set, np.ndarray)
 # A table is sparse if it has this many cells for each value, and more than a few in all.
 _CELLS_A_VALUE = 4
@@ -99,18 +101,20 @@ def is_rare(value_count: int, cell_count: int) -> bool:
     return _CELLS_A_VALUE * value_count < cell_count
 
 
-def table_of(records: Sequence[Mapping[str, Any]]) -> pa.Table:
+def table_of(records: Sequence[Mapping[str, Any]], numeric: Collection[str] = ()) -> pa.Table:
     """A column for every field that any of these flat records has.
 
-    Spellings such as `site` and `Site` share a column, unless some record has both.
+    Spellings such as `site` and `Site` share a column, unless some record has both. `numeric` are
+    the names, by `name_as_seen`, of the fields that are only ever read as numbers or vectors.
     """
     spellings_by_plain_name: dict[str, list[str]] = {}
     for name in dict.fromkeys(itertools.chain.from_iterable(records)):
         spellings_by_plain_name.setdefault(name_as_seen(str(name)), []).append(name)
     columns = {}
-    for spellings in spellings_by_plain_name.values():
+    for plain_name, spellings in spellings_by_plain_name.items():
+        to_column = _numeric_column if plain_name in numeric else column_of
         for name, values in _values_by_spelling(records, spellings).items():
-            columns[_text(name)] = column_of(values)
+            columns[_text(name)] = to_column(values)
     # A table with no column would have no rows.
     return pa.table(columns or {"": pa.nulls(len(records))})
 
@@ -154,6 +158,27 @@ def column_of(values: list[Any]) -> pa.Array:
         lists = [None if value is None else _texts(value) for value in values]
         return pa.array(lists, pa.list_(pa.string()))
     return pa.array([_text(value) for value in values], pa.string())
+
+
+def _numeric_column(values: list[Any]) -> pa.Array:
+    """As `column_of`, but vectors stay numbers, since text would take several times as long.
+
+    They are read as the same numbers either way. Categories would not be: Arrow and Python spell
+    some floats differently.
+    """
+    if list not in map(type, values) or not all(map(_is_vector_or_missing, values)):
+        return column_of(values)
+    try:
+        return pa.array([value or None for value in values], VECTOR_TYPE)
+    except (pa.ArrowInvalid, OverflowError):  # A whole number is too large.
+        return column_of(values)
+
+
+def _is_vector_or_missing(value: Any) -> bool:
+    """A list of one does not count, since among texts it is read as a single value."""
+    if type(value) is not list:
+        return value is None
+    return len(value) != 1 and _VECTOR_ITEM_TYPES.issuperset(map(type, value))
 
 
 def _are_short(numbers: list[Any]) -> bool:

@@ -24,7 +24,7 @@ _ROLES_BESIDE_THE_MODEL = frozenset(
 
 def wanted_by(spec: Schema) -> "WantedFields":
     """Of events and of label records."""
-    return WantedFields(wanted_names(spec) | {TIME_FIELD})
+    return WantedFields(wanted_names(spec) | {TIME_FIELD}, only_numeric(spec))
 
 
 def needed_to_predict(spec: Schema) -> "WantedFields":
@@ -32,14 +32,22 @@ def needed_to_predict(spec: Schema) -> "WantedFields":
     names = {name for role, name in Header([]).named(spec) if role not in _ROLES_BESIDE_THE_MODEL}
     # One field may be named date+hour or shop,item in full.
     names.update(name for name in (spec.time, spec.key, spec.series) if name)
-    return WantedFields(names)
+    return WantedFields(names, only_numeric(spec))
+
+
+def only_numeric(spec: Schema) -> frozenset[str]:
+    """The columns of --numeric that have no other role, as `records.table_of` takes them."""
+    numeric = set(map(name_as_seen, spec.numeric or ()))
+    others = {name_as_seen(name) for role, name in Header([]).named(spec) if role != "numeric"}
+    return frozenset(numeric - others)
 
 
 class WantedFields:
     """Made from the names in the settings. It takes flat records, and threads may share it."""
 
-    def __init__(self, names: Collection[str]) -> None:
+    def __init__(self, names: Collection[str], numeric: Collection[str] = ()) -> None:
         self.names = sorted(names)
+        self.numeric = numeric  # Those of `only_numeric`.
         self._by_plain_name = {name_as_seen(name): name for name in self.names}
         # Names that have been met and are no other spelling of a wanted one.
         self._settled: set[Any] = set(names)
@@ -74,12 +82,12 @@ class WantedFields:
     def table_of(self, respelt: Sequence[Mapping[Any, Any]]) -> pa.Table:
         """Loses no field, but where there would be many empty columns, rare ones share one."""
         if not records.is_sparse(respelt):
-            return records.table_of(respelt)
+            return records.table_of(respelt, self.numeric)
         counts = Counter(name for record in respelt for name in record)
         common = {
             name for name, count in counts.items() if not records.is_rare(count, len(respelt))
         }
-        return rare_fields.table_of(respelt, common.union(self.names))
+        return rare_fields.table_of(respelt, common.union(self.names), self.numeric)
 
     def _wanted_spelling(self, name: Any) -> str | None:
         if name in self._settled or len(str(name)) > _LONGEST_NAME:

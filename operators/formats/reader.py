@@ -77,6 +77,7 @@ class Reader:
     encoding: str
     dialect: Dialect | None = None
     partition: dict[str, str | None] = field(default_factory=dict)  # Columns from its path.
+    numeric: Collection[str] = ()  # The fields of JSON that are only read as numbers or vectors.
 
     @classmethod
     def of(cls, file: File, wanted: set[str] | None, encoding: str) -> "Reader":
@@ -149,7 +150,8 @@ class Reader:
         lines = _cut_lines(io.TextIOWrapper(io.BufferedReader(stream), self.encoding))
         first = 1
         while texts := _some_lines(lines):
-            table, kept, bad = read_lines([text.encode() for text in texts])
+            encoded = [text.encode() for text in texts]
+            table, kept, bad = read_lines(encoded, numeric=self.numeric)
             yield table, first + kept, [(first + at, reason, texts[at]) for at, reason in bad]
             first += len(texts)
 

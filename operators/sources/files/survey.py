@@ -23,6 +23,7 @@ from fourier_beam.operators.events.keys import Keys, read_keys
 from fourier_beam.operators.events.parser import Parsed, Parser
 from fourier_beam.operators.events.strays import Past, Strays
 from fourier_beam.operators.events.times.directives import names_only_a_week
+from fourier_beam.operators.events.wanted import only_numeric
 from fourier_beam.operators.formats.delimited import require_one_order
 from fourier_beam.operators.formats.reader import ONE_OBJECT_A_LINE, Reader
 from fourier_beam.operators.learning.intake import MAX_KEYS
@@ -71,9 +72,10 @@ class Files:
     ) -> "Files":
         """Each file must have the columns of the settings, or else only the `required` ones'."""
         wanted = wanted_names(spec)
+        numeric = only_numeric(spec)
         found = find_files(patterns, flag)
         readers = [
-            replace(Reader.of(file, wanted, encoding), partition=partition)
+            replace(Reader.of(file, wanted, encoding), partition=partition, numeric=numeric)
             for file, partition in zip(found, partitions(found, patterns, wanted), strict=True)
         ]
         if not (readers := [reader for reader in readers if reader.format != "empty"]):
