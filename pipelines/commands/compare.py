@@ -27,6 +27,8 @@ def _lines(outcome: Outcome) -> Iterator[str]:
     )
     if fates.waiting:
         yield f"{fates.waiting:,} more still wait for their labels, and are left out."
+    if fates.unlabelled:
+        yield f"{fates.unlabelled:,} more have no label, and are left out."
     weighted = "weighted " if outcome.terms.is_weighted else ""
     yield f"Their {weighted}{outcome.terms.task.loss_title}:"
     width = max(len(run.path) for run in outcome.runs)

@@ -19,9 +19,13 @@ from fourier_beam.pipelines.comparison.rows import RunRows, Terms, value_columns
 
 _MEMORY = "512MB"
 
-# Each prediction with the label that its own run has for it.
+# Each prediction with the label that its own run has for it. That `is_assumed` if it is only
+# --missing-label, for want of a joined one.
 _LABELLED = """
-    SELECT p.* EXCLUDE (silence) REPLACE (coalesce(p.label, l.label, p.silence) AS label)
+    SELECT
+        p.* EXCLUDE (silence) REPLACE (coalesce(p.label, l.label, p.silence) AS label),
+        l.label IS NOT NULL AS is_joined,
+        coalesce(p.label, l.label) IS NULL AND p.silence IS NOT NULL AS is_assumed
     FROM {run}_predictions p
     LEFT JOIN (SELECT own, max(label) AS label FROM {run}_labels GROUP BY own) l USING (own)
 """
@@ -45,23 +49,33 @@ _NUMBERED_BY_LABEL = f"""
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
     )
 """
+# A label may reach only one of two live jobs in time. It then counts for both, since leaving the
+# event out would drop only positives, and so favour the run that predicts less.
 _PAIRS = """
     CREATE TABLE pairs AS
     SELECT
         a.time, a.event, a.place,
-        coalesce(a.label, b.label) AS label,
+        if(a.is_assumed AND b.is_joined, b.label, coalesce(a.label, b.label)) AS label,
+        a.label <> b.label AS labels_differ,
         coalesce(a.weight, b.weight, 1) AS weight,
         a.is_guess AS first_is_guess,
         b.is_guess AS second_is_guess,
         CASE
             WHEN a.is_waiting OR b.is_waiting THEN 'waiting'
             WHEN a.label IS NULL AND b.label IS NULL THEN 'unlabelled'
-            WHEN a.label <> b.label OR a.tied_labels <> b.tied_labels THEN 'other_label'
+            WHEN (a.is_assumed AND b.is_joined) OR (a.is_joined AND b.is_assumed) THEN 'scored'
+            WHEN labels_differ OR a.tied_labels <> b.tied_labels THEN 'other_label'
             ELSE 'scored'
         END AS fate,
         {values}
     FROM first_events a JOIN second_events b
     ON a.event = b.event AND a.time = b.time AND a.place = b.place
+"""
+_RARE_LABELS = """
+    SELECT
+        (SELECT count(*) FROM pairs WHERE fate = 'other_label' AND labels_differ),
+        coalesce(sum(events) - max(events), 0)
+    FROM (SELECT count(*) AS events FROM pairs WHERE fate = 'scored' GROUP BY label)
 """
 
 
@@ -137,6 +151,14 @@ class Matches:
     def fates(self) -> Fates:
         counts = self._database.execute("SELECT fate, count(*) FROM pairs GROUP BY fate").fetchall()
         return Fates(**dict(counts))
+
+    def disagree_on_rare_labels(self) -> bool:
+        """Whether more labels differ than agree, apart from those that agree on the commonest.
+
+        Two unrelated logs of clicks agree on most labels, since most are zero.
+        """
+        ((differing, agreeing),) = self._database.execute(_RARE_LABELS).fetchall()
+        return bool(differing > agreeing)
 
     def guesses(self) -> tuple[int, int]:
         """For each run, the scored events that it predicted before it had learned any label."""

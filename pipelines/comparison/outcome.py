@@ -17,7 +17,6 @@ from fourier_beam.pipelines.comparison.runs import Run, require_comparable, shar
 
 # If the runs disagree on more of the labels than this, their ids do not name the same events.
 _MOST_OTHER_LABELS = 0.1
-_MOST_FURTHER_GUESSES = 0.01  # As a share of the events. More than the other run's get a warning.
 _SECONDS_BEFORE_RETRIES = (0.2, 2.0)  # In which a live job may finish merging its parts.
 
 
@@ -29,9 +28,8 @@ class Outcome:
     difference: Difference
     first_time: int  # Of the events that were scored.
     last_time: int
-    guesses: tuple[
-        int, int
-    ]  # Those of them that each run predicted before it had learned anything.
+    # How many of them each run predicted before it had learned anything.
+    guesses: tuple[int, int]
 
     @property
     def better(self) -> Run | None:
@@ -71,9 +69,14 @@ class Outcome:
             )
         elif (first.spec.weight or second.spec.weight) and not self.terms.is_weighted:
             yield "the runs differ in --weight, so each event counts once"
-        fewest_guesses = min(self.guesses)
+        if self.fates.unlabelled and any(run.ignores_silence for run in self.runs):
+            yield (
+                f"left out {self.fates.unlabelled:,} events with no label, since predict does not "
+                "apply --missing-label; if they are negatives, label them so and predict again"
+            )
+        # Where positives are rare, even a few guesses may be much of a run's loss.
         for run, guesses in zip(self.runs, self.guesses, strict=True):
-            if guesses - fewest_guesses > _MOST_FURTHER_GUESSES * self.fates.scored:
+            if guesses > min(self.guesses):
                 yield (
                     f"{run.path} predicted {guesses:,} of these events before it had learned "
                     "anything, which counts against it; start it with --init-from, or on history"
@@ -129,7 +132,8 @@ def _require_events(runs: tuple[Run, Run], terms: Terms, fates: Fates, matches: 
             f"the runs have no event with the same {rule}: {runs[0].path} has {spans[0]}, "
             f"and {runs[1].path} has {spans[1]}"
         )
-    if fates.other_label > _MOST_OTHER_LABELS * (fates.other_label + fates.scored):
+    many_differ = fates.other_label > _MOST_OTHER_LABELS * (fates.other_label + fates.scored)
+    if many_differ or matches.disagree_on_rare_labels():
         advice = "" if terms.by_id else "; give both runs --id, or the same input"
         raise UsageError(
             f"the runs have different labels for {fates.other_label:,} of the events that both "

@@ -45,6 +45,8 @@ class Run:
     spec: Spec
     # By shard. It is None unless an event that gets no joined label counts as --missing-label.
     progress: dict[int, JoinProgress] | None
+    # Whether `predict` left labels blank that the model's own run would take for --missing-label.
+    ignores_silence: bool = False
 
     @classmethod
     def open(cls, path: str) -> "Run":
@@ -54,7 +56,8 @@ class Run:
         store = Store(folder)
         if not store.numbers():
             spec = _settings_in_summary(folder)
-            return cls(path, folder, spec, progress=None)
+            ignores_silence = spec.missing_label is not None
+            return cls(path, folder, spec, progress=None, ignores_silence=ignores_silence)
         spec = store.spec()
         progress = None
         if spec.joins and spec.missing_label is not None:
@@ -118,7 +121,8 @@ def _join_progress(store: Store, shard: int) -> JoinProgress:
 
 def require_comparable(first: Run, second: Run) -> None:
     """Both must predict the same thing, and be scored by the same loss."""
-    meanings = [_what_is_predicted(run.spec) for run in (first, second)]
+    silence_counts = any(run.spec.missing_label is not None for run in (first, second))
+    meanings = [_what_is_predicted(run.spec, silence_counts) for run in (first, second)]
     for name, meaning in meanings[0].items():
         if meaning != meanings[1].get(name, meaning):
             shown = [_shown(getattr(run.spec, name)) for run in (first, second)]
@@ -128,7 +132,7 @@ def require_comparable(first: Run, second: Run) -> None:
             )
 
 
-def _what_is_predicted(spec: Spec) -> dict[str, Any]:
+def _what_is_predicted(spec: Spec, silence_counts: bool) -> dict[str, Any]:
     """By the name of a setting. One that is absent agrees with any value."""
     meaning: dict[str, Any] = {
         "target": plain_name(spec.target),
@@ -141,7 +145,7 @@ def _what_is_predicted(spec: Spec) -> dict[str, Any]:
     meaning["quantiles"] = spec.quantiles
     if spec.aggregate:
         meaning["micro_batch"] = spec.width
-    if spec.missing_label is not None:  # A conversion within a day is not one within a week.
+    if silence_counts and spec.label_timeout:  # A conversion within a day is not one within a week.
         meaning["label_timeout"] = spec.micros("label_timeout")
     return meaning
 
