@@ -92,6 +92,13 @@ def run(cli, tmp_path):
 
 
 @pytest.fixture
+def blank_reports(monkeypatch):
+    """For tests that make many runs and open no report, which takes a third of a small run."""
+    page = "<!doctype html><title>y: fourier-beam report</title>"  # A run knows its own by this.
+    monkeypatch.setattr("fourier_beam.pipelines.conclusion.render", lambda *_: page)
+
+
+@pytest.fixture
 def start(broker, tmp_path, tmp_path_factory):  # noqa: F811
     """Starts a live job on a topic's subscription, by the unkind port. None outlives the test."""
     from tests.helpers import FLAGS

@@ -15,6 +15,7 @@ from tests.helpers import assert_same, events, flags, spec
 from tests.onnx_client import mix, text_hash
 
 TIME = "2024-03-04"
+ONE_CHECKPOINT = ("--checkpoint-cycles", "99")
 
 
 def affinities(size=6000, seed=0):
@@ -106,12 +107,14 @@ def test_a_name_may_hold_a_colon():
 def test_a_run_learns_an_affinity_and_every_reader_agrees(run, cli, tmp_path):
     frame = affinities()
     inferring = flags({"time": "ts", "target": "y", "id": "id", "period": "1d"})
-    inferring += ["--micro-batch", "1h"]
-    plain = run(frame, "--categorical", "user,item", base=inferring)
+    inferring += ["--micro-batch", "1h", *ONE_CHECKPOINT]
+    plain = Learner(spec(categorical="user,item", period="1d"))
+    plain.learn(frame)
     crossed = run(frame[:5000], "--cross", "user:item", base=inferring)
     assert "--numeric x --categorical user,item" in crossed.out  # Without it, user is a number.
-    crossed = run(frame[5000:], "--resume", base=(), output=crossed.folder)
-    assert crossed.summary["metrics"]["loss"] < 0.9 * plain.summary["metrics"]["loss"]
+    crossed = run(frame[5000:], "--resume", base=ONE_CHECKPOINT, output=crossed.folder)
+    assert "user:item" in (crossed.folder / "report.html").read_text()
+    assert crossed.summary["metrics"]["loss"] < 0.9 * plain.summary()["metrics"]["loss"]
     assert next(iter(crossed.summary["feature_importance"])) == "user:item"
 
     scorer = Scorer.load(crossed.folder)
@@ -136,16 +139,18 @@ def test_a_cross_is_learned_as_a_category_is(model):
     assert not predictions.prediction.equals(without.prediction)
 
 
-def test_init_from_adds_a_cross_and_keeps_the_rest(run):
+def test_init_from_adds_a_cross_and_keeps_the_rest(run, blank_reports):
     frame = affinities(2000)
     named = ["--categorical", "user,item", "--label-delay", "3h"]
     base = flags({"time": "ts", "target": "y", "id": "id", "period": "1d", "micro_batch": "1h"})
-    first = run(frame[:1000], *named, "--numeric", "x", base=base)
-    second = run(frame[1000:], "--init-from", first.folder, "--cross", "user:item", base=())
+    first = run(frame[:1000], *named, "--numeric", "x", *ONE_CHECKPOINT, base=base)
+    second = run(
+        frame[1000:], "--init-from", first.folder, "--cross", "user:item", base=ONE_CHECKPOINT
+    )
     settings = second.summary["settings"]
     assert (settings["numeric"], settings["cross"]) == (["x"], ["user:item"])
     assert "no longer" not in second.err
-    went_on = run(frame[1000:], "--init-from", first.folder, base=())
+    went_on = run(frame[1000:], "--init-from", first.folder, base=ONE_CHECKPOINT)
     assert second.predictions.prediction[0] == pytest.approx(went_on.predictions.prediction[0])
     assert second.summary["metrics"]["loss"] < went_on.summary["metrics"]["loss"]
 
@@ -157,8 +162,8 @@ def test_crossing_an_amount_is_warned_of(caplog):
     assert ["each distinct value of x" in message for message in caplog.messages] == [True]
 
 
-def test_adding_a_feature_keeps_the_others(run, cli, tmp_path):
-    frame = events(300).assign(note="two words")
+def test_adding_a_feature_keeps_the_others(run, cli, tmp_path, blank_reports):
+    frame = events(300, days=1).assign(note="two words")
     first = run(frame[:100], "--cross", "c:shop")
     adding = ["--init-from", first.folder, "--add-categorical", "shop", "--add-numeric", "w"]
     adding += ["--add-text", "note", "--add-cross", "shop:w"]

@@ -14,8 +14,10 @@ from apache_beam.utils.timestamp import Timestamp
 
 from fourier_beam import FourierLearn, Learner, Scorer, UsageError
 from fourier_beam.operators.events import records, tables
+from fourier_beam.operators.events.lines import read_lines
 from fourier_beam.operators.events.messages import Message
 from fourier_beam.operators.events.parser import Parser
+from fourier_beam.operators.events.wanted import wanted_by
 from fourier_beam.operators.sources.live.parsing import MessageParser
 from fourier_beam.operators.transforms.elements import ParseElements
 from fourier_beam.pipelines.first_messages import settle
@@ -27,18 +29,19 @@ TIME = "2024-03-04"
 NAN = np.nan
 LENGTH = 4
 WITH_VECTOR = {"numeric": "x,v"}
-BASE = flags(SETTINGS | WITH_VECTOR)
+ONE_CHECKPOINT = ("--checkpoint-cycles", "99")
+BASE = [*flags(SETTINGS | WITH_VECTOR), *ONE_CHECKPOINT]
 OTHER_LENGTH = "v is not a vector of length 2"
 BAD_ITEM = "v has an item that is not a finite number"
 
 
-def embedded(size=600):
+def embedded(size=600, days=2):
     """The label follows one direction of the vector `v`. Its items are exact in float32."""
     rng = np.random.default_rng(3)
     values = rng.integers(-200, 200, (size, LENGTH)) / 64
     clicks = values @ [1, -1, 0.5, 0] + rng.logistic(size=size) > 0
     vectors = [None if row % 29 == 0 else vector for row, vector in enumerate(values.tolist())]
-    return events(size)[["id", "ts", "x", "c"]].assign(v=vectors, y=clicks * 1)
+    return events(size, days)[["id", "ts", "x", "c"]].assign(v=vectors, y=clicks * 1)
 
 
 def as_columns(frame):
@@ -60,7 +63,10 @@ CELLS = [
     ([1.5, None], [1.5, NAN]),
     ("[nan, null]", [NAN, NAN]),
     ([-99, 3], [NAN, 3]),
-    *((missing, [NAN, NAN]) for missing in (None, [], "", "[]", "NA", NAN, -99)),
+    ([None, 1e-5], [NAN, np.float32(1e-5)]),
+    ([2**60 + 1, NAN], [2.0**60, NAN]),
+    (["1.5", True], [1.5, 1]),
+    *((missing, [NAN, NAN]) for missing in (None, [], "", "[]", "NA", NAN, -99, [-99], [None])),
     *((cell, OTHER_LENGTH) for cell in ([1], [1, 2, 3], 5, "word", "[1, 2", "1,2", "[0,5; 0,2]")),
     *((cell, BAD_ITEM) for cell in ([1, "a"], [1, np.inf], [[1], [2]], "[1, 2 3]")),
 ]
@@ -71,10 +77,33 @@ def test_a_cell_is_read_alike_alone_and_among_any_others():
     rows = [{"id": n, "ts": TIME, "v": cell} for n, (cell, _) in enumerate(CELLS)]
     for group in [rows, *([row] for row in rows)]:
         ids = np.array([row["id"] for row in group])
-        parsed, rejected = parser.parse(records.table_of(group), rows=ids)
+        parsed, rejected = parser.parse(wanted_by(parser.spec).table_of(group), rows=ids)
         found = dict(zip(parsed.id_hash.tolist(), parsed.numeric.tolist(), strict=True))
         found |= {row["row"]: row["reason"] for row in rejected.to_pylist()}
         np.testing.assert_equal(found, {number: CELLS[number][1] for number in ids.tolist()})
+
+
+@pytest.mark.parametrize("neighbours", [1, 99])  # Arrow reads many lines, and Python few.
+def test_the_vectors_of_json_stay_numbers_and_are_read_as_their_text_is(neighbours):
+    parser = Parser(spec(numeric="v", vector_length={"v": 2}, missing="-99"))
+
+    def lines(*cells):
+        rows = [{"id": n, "ts": TIME, "v": cell} for n, cell in enumerate(cells)]
+        return [json.dumps(row, default=np.ndarray.tolist).encode() for row in rows]
+
+    usual = [[0.1, 3]] * neighbours
+    assert read_lines(lines(*usual), numeric={"v"}).table["v"].type == records.VECTOR_TYPE
+    for cell, _ in CELLS:
+        block = lines(*usual, cell)  # The last line is not in the sample that gives the types.
+        as_numbers = parser.parse(read_lines(block, numeric={"v"}).table)
+        as_text = parser.parse(read_lines(block).table)
+        np.testing.assert_equal(as_numbers.events.numeric, as_text.events.numeric)
+        np.testing.assert_equal(as_numbers.events.content, as_text.events.content)
+        assert as_numbers.rejected["reason"] == as_text.rejected["reason"]
+
+
+def test_a_vector_with_another_role_keeps_its_spelling():
+    assert wanted_by(spec(numeric="X,v", keep="V")).numeric == {"x"}
 
 
 @pytest.mark.parametrize("model", ["default", "kernel", "production"])
@@ -85,7 +114,7 @@ def test_a_vector_is_learned_as_its_numbers_are(model):
     assert_same(Learner(spec(**WITH_VECTOR, **settings)).learn(frame), expected)
 
 
-def test_every_form_of_input_gives_the_same_predictions(run, tmp_path):
+def test_every_form_of_input_gives_the_same_predictions(run, tmp_path, blank_reports):
     frame = embedded().assign(x=lambda frame: frame.x.fillna(0))
     expected = Learner(spec(**WITH_VECTOR)).learn(frame)
     arrays = frame.assign(v=[vector and np.array(vector, np.float32) for vector in frame.v])
@@ -113,15 +142,17 @@ def test_every_form_of_input_gives_the_same_predictions(run, tmp_path):
 
 
 def test_a_vector_is_one_feature_in_the_summary_and_for_the_guard(run):
-    frame = embedded(6000)
+    frame = embedded(6000, days=12)
     frame.loc[frame.ts > "2024-03-15 12:00", "v"] = None
-    summary = run(frame, base=BASE).summary
+    results = run(frame, base=BASE)
+    assert (results.folder / "report.html").exists()
+    summary = results.summary
     assert list(summary["feature_importance"]) in (["v", "x", "c"], ["v", "c", "x"])
     missing = [alarm["column"] for alarm in summary["alarms"] if alarm["kind"] == "missing"]
     assert missing == ["v"]
 
 
-def test_a_stored_model_keeps_its_length(run, cli, tmp_path):
+def test_a_stored_model_keeps_its_length(run, cli, tmp_path, blank_reports):
     frame = embedded()
     frame.at[500, "v"] = [1.0, 2.0]
     first = run(frame[:300], base=BASE)
@@ -140,21 +171,23 @@ def test_a_stored_model_keeps_its_length(run, cli, tmp_path):
     assert "--vector-length was v=4, now v=2" in err
 
 
-def test_init_from_adds_a_vector_and_moves_it(run):
+def test_init_from_adds_a_vector_and_moves_it(run, blank_reports):
     frame = embedded(900)
-    first = run(frame[:300], "--label-delay", "5h")
+    first = run(frame[:300], "--label-delay", "5h", *ONE_CHECKPOINT)
     named = ["--add-numeric", "v"]
-    second = run(frame[300:600], "--init-from", first.folder, *named, base=())
+    second = run(frame[300:600], "--init-from", first.folder, *named, base=ONE_CHECKPOINT)
     assert second.summary["settings"]["vector_length"] == ["v=4"]
-    went_on = run(frame[600:], "--init-from", second.folder, base=())
+    went_on = run(frame[600:], "--init-from", second.folder, base=ONE_CHECKPOINT)
     named[1] = "a"  # The new column comes before the vector.
-    moved = run(frame[600:].assign(a=1.0), "--init-from", second.folder, *named, base=())
+    moved = run(
+        frame[600:].assign(a=1.0), "--init-from", second.folder, *named, base=ONE_CHECKPOINT
+    )
     assert moved.predictions.prediction[0] == pytest.approx(went_on.predictions.prediction[0])
-    dropped = run(frame[600:], "--init-from", second.folder, "--numeric", "x", base=())
+    dropped = run(frame[600:], "--init-from", second.folder, "--numeric", "x", base=ONE_CHECKPOINT)
     assert dropped.summary["settings"]["vector_length"] == []
 
 
-def test_a_length_is_found_after_any_number_of_empty_rows(run, tmp_path):
+def test_a_length_is_found_after_any_number_of_empty_rows(run, tmp_path, blank_reports):
     frame = embedded(200)
     frame[:100].assign(v=None).to_csv(tmp_path / "part-1.csv", index=False)
     empty = frame.assign(v=None).iloc[[100] * 40_000]  # More than a block.
@@ -252,9 +285,9 @@ def test_no_type_in_a_message_stops_the_look_at_its_columns(column):
         assert len(chunk.events or ()) + len(chunk.rejected) == 2
 
 
-def test_a_vector_is_never_inferred_to_be_a_category(run, tmp_path):
+def test_a_vector_is_never_inferred_to_be_a_category(run, tmp_path, blank_reports):
     embedded(200).to_csv(tmp_path / "in.csv", index=False)
     inferring = flags(SETTINGS | {"numeric": None, "categorical": None})
-    results = run(tmp_path / "in.csv", base=inferring)
+    results = run(tmp_path / "in.csv", *ONE_CHECKPOINT, base=inferring)
     assert "--numeric x --categorical c\n" in results.out
     assert "v is not used: it looks like a vector. To use it, name it in --numeric" in results.err

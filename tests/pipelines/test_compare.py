@@ -11,16 +11,17 @@ from benchmarks import intervals
 from fourier_beam.operators.storage import open_folder
 from fourier_beam.pipelines.comparison import outcome
 from fourier_beam.pipelines.comparison.interval import LossSums
-from tests.helpers import SETTINGS, TASKS, conversions, events, flags, split
+from tests.helpers import SETTINGS, TASKS, Results, conversions, events, flags, split
 
 FRAME = events(900, days=6)
 BLIND = {"numeric": "", "categorical": None}  # A model that has no features.
+JOIN = {"label_time": "known", "label_timeout": "1d", "missing_label": 0}
 
 
 @pytest.fixture
-def start_run(run):
+def start_run(run, blank_reports):
     def call(frame, *words, output=None, **changes):
-        settings = SETTINGS | {"checkpoint_cycles": 4} | changes
+        settings = SETTINGS | {"checkpoint_cycles": 99, "hash_bits": 8} | changes
         return run(frame, *words, base=flags(settings), output=output)
 
     return call
@@ -106,7 +107,7 @@ def test_a_conversion_counts_once_its_wait_has_ended_in_both_runs(
     converted.to_parquet(tmp_path / "all.parquet")
     stalled = converted[converted.known < "2024-03-10"]
     stalled.to_parquet(tmp_path / "stalled.parquet")
-    terms = {"label_time": "known", "label_timeout": "1d", "missing_label": 0} | changes
+    terms = JOIN | {"checkpoint_cycles": 5} | changes
     ahead = start_run(clicks, **terms, label_input=tmp_path / "all.parquet")
     behind = start_run(clicks, **terms, label_input=tmp_path / "stalled.parquet", seed=1)
 
@@ -124,6 +125,33 @@ def test_a_conversion_counts_once_its_wait_has_ended_in_both_runs(
     assert compare(in_rows, behind)["losses"][0] == pytest.approx(log_loss(in_rows, labels))
     next((behind.folder / "labels").iterdir()).unlink()
     assert "would pass for --missing-label" in refusal(ahead.folder, behind.folder)
+
+
+def test_a_conversion_that_reached_one_run_counts_for_both(start_run, compare, refusal, tmp_path):
+    clicks, converted, _ = conversions(300, 4, 0.2)
+    converted.to_parquet(tmp_path / "all.parquet")
+    converted[converted.id % 2 == 0].to_parquet(tmp_path / "half.parquet")
+    whole = start_run(clicks, **JOIN, label_input=tmp_path / "all.parquet")
+    lossy = start_run(clicks, **JOIN, label_input=tmp_path / "half.parquet")
+    result = compare(whole, lossy)
+    log = clicks.merge(converted, how="left").set_index("id")
+    labels = (log.known - log.ts <= pd.Timedelta("1D"))[: result["events"]] * 1
+    assert result["losses"] == pytest.approx([log_loss(whole, labels), log_loss(lossy, labels)])
+    assert compare(lossy, whole)["losses"] == pytest.approx(result["losses"][::-1])
+
+    longer = {"label_time": "known", "label_timeout": "3d", "label_input": tmp_path / "all.parquet"}
+    patient = start_run(clicks[:50], **longer)
+    assert "--label-timeout is 1d in" in refusal(whole.folder, patient.folder)
+
+
+def test_predict_has_no_negatives_where_silence_is_one(start_run, compare, cli, tmp_path):
+    clicks, converted, _ = conversions(100, 4, 0.2)
+    clicks.merge(converted, how="left").to_parquet(log := tmp_path / "log.parquet")
+    trained = start_run(log, **JOIN)
+    scored = Results(tmp_path / "scored")
+    cli("predict", "--checkpoint", trained.folder, "--input", log, "--output", scored.folder)
+    result = compare(scored, scored, warning="predict does not apply --missing-label")
+    assert result["unlabelled"] == 100 - len(converted)
 
 
 def test_joined_labels_without_a_missing_label(start_run, compare, tmp_path):
@@ -169,8 +197,12 @@ def test_runs_with_no_id_are_matched_by_their_times(start_run, compare, refusal)
     metrics = [results.summary["metrics"] for results in (good, blind)]
     assert result["events"] == metrics[0]["labelled"]
     assert result["losses"] == pytest.approx([each["loss"] for each in metrics])
-    other = start_run(frame.assign(y=frame.y.to_numpy()[::-1]), id=None)
-    assert "seem to be of different data" in refusal(good.folder, other.folder)
+
+
+def test_two_logs_of_rare_clicks_at_the_same_times_are_not_one(start_run, refusal):
+    frame = FRAME[:200].assign(ts=pd.date_range("2024-03-04", periods=200, freq="min"))
+    first, second = (start_run(frame.assign(y=frame.id % 40 == n), id=None) for n in (0, 1))
+    assert "seem to be of different data" in refusal(first.folder, second.folder)
 
 
 def test_repeated_ids_late_events_and_predict(start_run, compare, cli, tmp_path):
@@ -189,8 +221,8 @@ def test_repeated_ids_late_events_and_predict(start_run, compare, cli, tmp_path)
         rows.to_parquet(tmp_path / "rows.parquet")
         arguments = ["--input", tmp_path / "rows.parquet", "--output", tmp_path / name]
         assert cli("predict", "--checkpoint", folder, *arguments)[0] == 0
-        scored[name] = type(learned)(tmp_path / name)
-    result = compare(learned, scored["twice"])
+        scored[name] = Results(tmp_path / name)
+    result = compare(learned, scored["twice"], warning="before it had learned anything")
     assert result["events"] == len(frame)
     assert result["losses"][1] == pytest.approx(scored["once"].summary["metrics"]["loss"])
 
