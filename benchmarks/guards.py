@@ -21,6 +21,7 @@ from fourier_beam import Learner, Spec
 
 CODE = 4294967295.0
 HOUR = pd.Timedelta("1h")
+WEEK = pd.Timedelta("7D")
 
 
 def clicks(days: int = 10, per_day: int = 40_000, rate: float = 0.05, seed: int = 0) -> Stream:
@@ -62,13 +63,17 @@ def faults(stream: Stream) -> dict[str, tuple[str, Callable[[pd.Series], Any]]]:
     # Strangers come all the time, so the column of people is not the one to rename.
     for name in [name for name in stream.categorical if name != "user"][:1]:
         found["renamed"] = name, lambda values: "new " + values.astype(str)
+        found["constant"] = name, lambda _: "unknown"
     return found
 
 
 def spoilt(stream: Stream, fault: str, start: pd.Timestamp, length: pd.Timedelta) -> Stream:
-    frame, (column, bad) = stream.frame, faults(stream)[fault]
+    frame = stream.frame
+    column, bad = faults(stream)[fault]
     during = frame.t.between(start, start + length, inclusive="left")
-    values = frame[column].astype(object if fault == "renamed" else frame[column].dtype)
+    values = frame[column].astype(
+        object if fault in ("renamed", "constant") else frame[column].dtype
+    )
     return replace(stream, frame=frame.assign(**{column: values.mask(during, bad(values))}))
 
 
@@ -88,14 +93,30 @@ def caught(stream: Stream, fault: str, start: pd.Timestamp) -> float:
     if column == "y":
         start += pd.Timedelta(stream.delay)
     _, summary = learned(replace(bad, frame=bad.frame[bad.frame.t < start + 8 * HOUR]))
+    first = _first_alarm(summary, column, start)
+    return np.inf if first is None else (first - start) / pd.Timedelta(stream.micro_batch) + 1
 
-    waits = [
-        pd.Timestamp(alarm["start"]).tz_localize(None) - start
+
+def rows_until_caught(stream: Stream, fault: str, start: pd.Timestamp) -> float:
+    """The spoilt rows up to the end of the alarm's micro-batch, if the fault lasts for a week."""
+    column, _ = faults(stream)[fault]
+    bad = spoilt(stream, fault, start, WEEK)
+    _, summary = learned(replace(bad, frame=bad.frame[bad.frame.t < start + WEEK]))
+    first = _first_alarm(summary, column, start)
+    if first is None:
+        return np.inf
+    end = first + pd.Timedelta(stream.micro_batch)
+    return stream.frame.t.between(start, end, inclusive="left").sum()
+
+
+def _first_alarm(summary: dict[str, Any], column: str, start: pd.Timestamp) -> pd.Timestamp | None:
+    """The time of the first alarm from `start` on that is about a column's values."""
+    times = [
+        pd.Timestamp(alarm["start"]).tz_localize(None)
         for alarm in summary["alarms"]
         if alarm["column"] == column and alarm["kind"] != "label_volume"
     ]
-    first = min((wait for wait in waits if wait >= 0 * HOUR), default=None)
-    return np.inf if first is None else first / pd.Timedelta(stream.micro_batch) + 1
+    return min((time for time in times if time >= start), default=None)
 
 
 def loss_in(predictions: pd.DataFrame, start: pd.Timestamp) -> float:
@@ -146,6 +167,15 @@ def show_faults(streams: Iterable[Stream]) -> None:
             row(stream.name, f"{size:.0f}", fault, ", ".join(f"{wait:.0f}" for wait in waits))
 
 
+def show_lasting_faults(streams: Iterable[Stream]) -> None:
+    row("Stream", "Fault that lasts", "Caught within rows")
+    for stream in streams:
+        for fault in ("zeros", "constant", "renamed"):
+            if fault in faults(stream):
+                counts = [rows_until_caught(stream, fault, start) for start in noons(stream, 3)]
+                row(stream.name, fault, ", ".join(f"{count:.0f}" for count in counts))
+
+
 def show_harm(streams: Iterable[Stream]) -> None:
     row("Loss in the hour after an hour of flipped labels, ÷ clean", "warn", "hold")
     for stream in streams:
@@ -181,6 +211,7 @@ def main() -> None:
 
     show_false_alarms(itertools.chain(made, streams, [demo], bursty_streams()))
     show_faults([*made, news(), ratings(stars=True), flights, *real])
+    show_lasting_faults([ratings(), flights, *real])
     show_harm([*made, flights])
     show_cost()
 

@@ -32,10 +32,12 @@ _WORDINGS = {
     "label_mean": _Wording("the mean of {}", ",.4g"),
     "label_zeros": _Wording("the share of zeros in {}", ".1%"),
     "label_range": _Wording("the share of {} far outside its range", ".1%"),
+    "label_stuck": _Wording("the streak of one value in {}", ",.0f"),
     "event_volume": _Wording("the number of events in a micro-batch", ",.1f"),
     "label_volume": _Wording("the number of labels in a micro-batch", ",.1f"),
     "missing": _Wording("the share of missing values in {}", ".1%"),
     "unseen": _Wording("the share of unseen values in {}", ".1%"),
+    "stuck": _Wording("the streak of one value in {}", ",.0f"),
     "loss": _Wording("the loss", ",.4g"),
     # What is expected here is the loss of the predictions that were made in order.
     "published_loss": _Wording("the loss of the published predictions", ",.4g"),

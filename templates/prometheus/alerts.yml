@@ -10,14 +10,14 @@ groups:
           summary: "{{ $labels.instance }} does not answer."
       # One incident may trip several checks, but raises only one of these two alerts.
       - alert: FourierBeamBadLabels
-        expr: topk by (job, instance) (1, fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range)"} > 0)
+        expr: topk by (job, instance) (1, fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range|stuck)"} > 0)
         labels: {severity: page}
         annotations:
           summary: "The labels look wrong ({{ $labels.kind }}); see alarms/."
       - alert: FourierBeamStreamChanged
         expr: >-
           max without (kind) (fourier_beam_incidents{kind!="published_loss"}) > 0
-          unless max without (kind) (fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range)"}) > 0
+          unless max without (kind) (fourier_beam_incidents{kind=~"label_(rate|mean|zeros|range|stuck)"}) > 0
         for: 15m
         labels: {severity: ticket}
         annotations:

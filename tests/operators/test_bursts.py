@@ -144,7 +144,7 @@ def test_a_guard_from_before_bursts_goes_on_and_learns_of_them():
     older = {
         name: array
         for name, array in snapshot.arrays.items()
-        if not name.startswith(("guard/burst", "guard/group", "guard/unseen"))
+        if not name.startswith(("guard/burst", "guard/group", "guard/unseen", "guard/streaks"))
     }
     learner._driver = type(learner._driver)([Shard.restored(snapshot._replace(arrays=older))])
     learner.learn(frame[~is_early])

@@ -4,6 +4,7 @@ guard.py       lists a shard's checks, and turns their alarms into rows
 groupings.py   finds the rows that belong to one burst, such as a request or a sitting
 labels.py      measures each micro-batch's labels, before they are learned
 events.py      measures its volumes, features and loss, after it is predicted
+streaks.py     notices a label or a category that keeps one value for too long
 checklist.py   hands a measurement to its check, and notes any alarm
 rules.py       names what a check is given
 checks.py      judges one measurement against what is usual

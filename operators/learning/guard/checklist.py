@@ -63,6 +63,19 @@ def enlarged(alarms: AlarmList, more: int) -> AlarmList:
     return AlarmList(records, alarms.length)
 
 
+@helper
+def add_alarm(
+    alarms: AlarmList, slot: int, check: int, tick: int, observed: float, expected: float
+) -> None:
+    alarm = alarms.records[alarms.length[0]]
+    alarms.length[0] += 1
+    alarm.slot = slot
+    alarm.check = check
+    alarm.tick = tick
+    alarm.observed = observed
+    alarm.expected = expected
+
+
 @subroutine
 def run_check(
     arrays: Arrays,
@@ -82,10 +95,6 @@ def run_check(
     profiles = Profiles(cycle=arrays.cycles[slot, number], week=arrays.weeks[slot, week])
     learned = arrays.burstiness[slot, number]
     if judge(check, learned, rule, profiles, checklist.tolerance, moment, measurement):
-        alarm = alarms.records[alarms.length[0]]
-        alarms.length[0] += 1
-        alarm.slot = slot
-        alarm.check = number
-        alarm.tick = moment.tick
-        alarm.observed = check.pool_total / check.pool_size
-        alarm.expected = check.pool_expected / check.pool_size
+        observed = check.pool_total / check.pool_size
+        expected = check.pool_expected / check.pool_size
+        add_alarm(alarms, slot, number, moment.tick, observed, expected)

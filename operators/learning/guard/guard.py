@@ -27,8 +27,10 @@ from fourier_beam.operators.learning.guard.records import (
     LABEL_WEEK,
     Arrays,
     declare_arrays,
+    streaks_of,
 )
 from fourier_beam.operators.learning.guard.rules import Rule, Tolerance
+from fourier_beam.operators.learning.guard.streaks import Values, judge_streaks
 from fourier_beam.operators.learning.metrics.groups import NO_GROUP
 from fourier_beam.operators.spec import GuardSettings
 
@@ -36,6 +38,8 @@ _MOST_BINS = 24  # Of a cycle.
 # In standard deviations. Many keys make many checks, and so more chances of a false alarm.
 _THRESHOLD = 5.0
 _KEYED_THRESHOLD = 6.0
+_STREAK_MULTIPLE = 2
+_KEYED_STREAK_MULTIPLE = 4
 
 _EVENT_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=EVENT_VOLUME_WEEK)
 _LABEL_VOLUME_RULE = Rule(COUNT, least_effect=np.log(3), week=LABEL_VOLUME_WEEK)
@@ -57,7 +61,7 @@ class _Check(NamedTuple):
 
     kind: str
     column: str | None
-    rule: Rule
+    rule: Rule | None = None  # A check of streaks has none.
 
 
 class _Begun(NamedTuple):
@@ -98,6 +102,12 @@ def _label_checks(settings: GuardSettings) -> list[_Check]:
     ]
 
 
+def _streak_checks(settings: GuardSettings) -> list[_Check]:
+    """In the order in which streaks.py numbers them."""
+    of_columns = [_Check("stuck", name) for name in settings.token_columns]
+    return [_Check("label_stuck", settings.target), *of_columns]
+
+
 def _tolerance(settings: GuardSettings) -> Tolerance:
     # A period of whole days, such as a week, is checked day by day.
     cycle_length = settings.cycle_length
@@ -107,6 +117,7 @@ def _tolerance(settings: GuardSettings) -> Tolerance:
         patience=-(-settings.micros("guard_patience") // settings.width),  # Rounded up.
         cycle=cycle_length // settings.width,
         threshold=_KEYED_THRESHOLD if settings.key else _THRESHOLD,
+        streak_multiple=_KEYED_STREAK_MULTIPLE if settings.key else _STREAK_MULTIPLE,
     )
 
 
@@ -136,10 +147,11 @@ class Guard:
         self._blank_hashes = np.array(list(map(blank_hash, settings.token_columns)), np.int64)
 
         event_checks = _event_checks(settings, counts_categories)
-        self._checks = event_checks + _label_checks(settings)
+        self._checks = event_checks + _label_checks(settings) + _streak_checks(settings)
+        rules = [tuple(check.rule) for check in self._checks if check.rule]
         task = settings.objective
         self._checklist = Checklist(
-            rules=np.array([tuple(check.rule) for check in self._checks], RULE),
+            rules=np.array(rules, RULE),
             first_unseen_check=sum(check.kind != "unseen" for check in event_checks),
             first_label_check=len(event_checks),
             classes=0 if task.scales_labels else max(task.outputs, 2),
@@ -148,7 +160,7 @@ class Guard:
         self._bins_in_cycle = min(_MOST_BINS, self._checklist.tolerance.cycle)
         self.array_names = declare_arrays(
             state,
-            checks=len(self._checks),
+            checks=len(rules),
             event_checks=len(event_checks),
             columns=len(settings.token_columns),
             bins=self._bins_in_cycle,
@@ -156,11 +168,15 @@ class Guard:
         self._begun: _Begun | None = None
 
     def before(self, batches: MicroBatches, keys: list[str]) -> tuple[StepPlan, pa.Table | None]:
-        """The plan that the models are to run, and the alarms about labels. `keys` are by slot."""
+        """The plan that the models are to run, and the alarms about its updates.
+
+        `keys` are by slot.
+        """
         plan = batches.plan
         ticks, bins = self._ticks_and_bins(plan)
         arrays = Arrays.of(self._state)
-        identities = self._identities(batches)
+        categories = self._single_categories(batches)
+        identities = self._identities(batches, categories)
         has_group = bool(self._settings.group)
         bursts = find_bursts(arrays, plan.steps, ticks, bins, plan.event, identities, has_group)
         self._begun = _Begun(ticks, bins, identities, bursts)
@@ -168,10 +184,18 @@ class Guard:
         alarms, is_suspect = judge_labels(
             arrays, self._checklist, plan.steps, ticks, bins, plan.label, bursts.of_labels
         )
+        label_bits = (plan.label.astype(np.float64) + 0.0).view(np.int64)  # The sum turns -0 to 0.
+        values = Values(label_bits, plan.event, categories)
+        streak_alarms = judge_streaks(
+            streaks_of(self._state), self._checklist, plan.steps, ticks, values, is_suspect
+        )
+
         withholds = self._settings.guard == "hold"
         if withholds and is_suspect.any():
             plan = plan.without(is_suspect)
-        return plan, self._table(alarms, keys, is_withheld=withholds)
+        return plan, self._table(
+            np.concatenate([alarms, streak_alarms]), keys, is_withheld=withholds
+        )
 
     def after(self, batches: MicroBatches, unseen: np.ndarray, keys: list[str]) -> pa.Table | None:
         """The other alarms. `unseen` [B, C] says which categories of the pool's events were new."""
@@ -194,7 +218,8 @@ class Guard:
 
     def open_incidents(self) -> dict[str, int]:
         """By kind, the checks in alarm that have neither recovered nor outlasted the patience."""
-        is_alarmed = Arrays.of(self._state).checks["mode"] == ALARMED
+        modes = [Arrays.of(self._state).checks["mode"], streaks_of(self._state)["mode"]]
+        is_alarmed = np.hstack(modes) == ALARMED
         by_kind = dict.fromkeys((check.kind for check in self._checks), 0)
         for check, count in zip(self._checks, is_alarmed.sum(axis=0).tolist(), strict=True):
             by_kind[check.kind] += count
@@ -207,10 +232,14 @@ class Guard:
         wall_ticks = (to_wall(self._clock.zone, plan.batch_start) - EARLIEST) // width
         return ticks, wall_ticks * self._bins_in_cycle // self._checklist.tolerance.cycle
 
-    def _identities(self, batches: MicroBatches) -> np.ndarray:
-        """[pool, groupings]: each event's request, and then its categories.
+    def _single_categories(self, batches: MicroBatches) -> np.ndarray:
+        """[pool, token columns]: a hash, or 0 for a cell that is blank or has several tokens."""
+        return np.where(batches.categories == self._blank_hashes, 0, batches.categories)
 
-        The request stands in for a cell that is blank or has several tokens.
+    def _identities(self, batches: MicroBatches, categories: np.ndarray) -> np.ndarray:
+        """[pool, groupings]: each event's request, and then its `_single_categories`.
+
+        The request stands in where there is no single category.
         """
         pool = batches.pool
         requests = combine(pool.time, 0)
@@ -219,10 +248,8 @@ class Guard:
             groups = pool.table["group"].fill_null(NO_GROUP).to_numpy()
             requests = np.where(groups == NO_GROUP, requests, groups)
 
-        categories = batches.categories
-        is_category = (categories != 0) & (categories != self._blank_hashes)
         identities = np.repeat(requests[:, None], FIRST_COLUMN + categories.shape[1], axis=1)
-        np.copyto(identities[:, FIRST_COLUMN:], categories, where=is_category)
+        np.copyto(identities[:, FIRST_COLUMN:], categories, where=categories != 0)
         return identities
 
     def _feature_flags(self, batches: MicroBatches, unseen: np.ndarray) -> np.ndarray:
@@ -267,5 +294,5 @@ class Guard:
             "column": check.column,
             "observed": observed,
             "expected": expected,
-            "held": is_withheld,
+            "held": is_withheld and check.kind != "stuck",
         }

@@ -85,9 +85,8 @@ class Burstiness:
     dispersion_sum: float
     dispersion_weight: float
     pool_bursts: float  # Those in the check's pool.
-    close_call: (
-        float  # 1 or -1 if the pool has come close to an alarm, above or below the expected.
-    )
+    # 1 or -1 if the pool has come close to an alarm, above or below the expected.
+    close_call: float
     # Fading counts of the close calls and the narrow alarms.
     calls_above: float
     calls_below: float
@@ -109,6 +108,20 @@ class GroupedBatch:
     begins_bin: int  # 1 if the one before it was in another bin.
     rows: int
     past_bin: int  # The bin of the NEXT_PAST sketches.
+
+
+class Streak:
+    """The newest rows in which a key's label, or one of its columns, has had a single value."""
+
+    value: int
+    rows: int
+    mode: int  # It is QUIET again when the value changes.
+    incident_tick: int
+    # Of the streaks that have ended. Zeros are apart, since they are often most of the labels.
+    ended: int
+    longest_of_zeros: int
+    longest_of_others: int
+    first_tick: int  # Of the key's first labels.
 
 
 class ProfileBin:
@@ -145,6 +158,7 @@ _CHECK_STATE = record_type(CheckState)
 _BURSTINESS = record_type(Burstiness)
 _GROUPING = record_type(Grouping)
 _GROUPED_BATCH = record_type(GroupedBatch)
+_STREAK = record_type(Streak)
 _PROFILE_BIN = record_type(ProfileBin, np.float32)
 _SPREAD = record_type(Spread)
 _NEWEST_BATCH = record_type(NewestBatch)
@@ -184,10 +198,15 @@ class Arrays(NamedTuple):
         )
 
 
+def streaks_of(state: State) -> np.ndarray:
+    """A view like those of `Arrays`: [slots, 1 + token columns] of Streak."""
+    return state["guard/streaks"].view(_STREAK)[..., 0]
+
+
 def declare_arrays(
     state: State, checks: int, event_checks: int, columns: int, bins: int
 ) -> frozenset[str]:
-    """Declare the arrays behind `Arrays`, for a cycle of so many bins. Returns their names."""
+    """Declare the guard's arrays, for a cycle of so many bins. Returns their names."""
     groupings = 1 + columns  # By the request, or by a token column.
     week_bins = bins * _CYCLES_IN_WEEK
     blanks: dict[str, np.ndarray] = {
@@ -203,6 +222,7 @@ def declare_arrays(
         "guard/groupings": np.zeros((groupings, _field_count(Grouping))),
         "guard/grouping_values": np.zeros((groupings, _GROUPING_SKETCHES, WORDS), np.int64),
         "guard/grouped": np.zeros(_field_count(GroupedBatch), np.int64),
+        "guard/streaks": np.zeros((1 + columns, _field_count(Streak)), np.int64),
     }
     for name, blank in blanks.items():
         state.declare(name, "slot", Role.STREAM, blank, optional=True)

@@ -25,6 +25,7 @@ class Tolerance(NamedTuple):
     patience: int  # The micro-batches after which an incident is the new normal.
     cycle: int  # The micro-batches in a cycle.
     threshold: float  # For an alarm, in standard deviations.
+    streak_multiple: int  # A streak may be so many times as long as the longest before it.
 
 
 class Moment(NamedTuple):
