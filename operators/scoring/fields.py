@@ -21,6 +21,7 @@ _KINDS = {
     "id": "id",
     "keep": "keep",
 }
+_READ = ("time", "timezone_column", "key", "series")  # The roles that change a prediction.
 _MOST_SPELLINGS = 10_000  # That are remembered.
 _LONGEST_SPELLING = 1000
 _MOST_NAMED = 10  # In one message.
@@ -114,6 +115,8 @@ class FieldCheck:
         names = (*sorted(wanted_names(spec)), *spec.features)
         self._by_plain_name = {name_as_seen(name): name for name in names}
         self.known = frozenset(self._by_plain_name.values())
+        roles = Header([]).named(spec)
+        self._time_and_keys = {self._plain_match(name) for role, name in roles if role in _READ}
         self._meanings: dict[Any, str | None] = {}  # By spelling, the known field, if any.
         features = listed([repr(name) for name in spec.features])
         self.warning = f"none of its fields is a feature of the model, which has {features}"
@@ -142,11 +145,13 @@ class FieldCheck:
         return Findings(missing=missing, unknown=unknown, featureless=featureless)
 
     def _is_featureless(self, record: _Record, shares_a_feature: bool) -> bool:
-        """Beside a context with features, only a row with an unknown field is suspect."""
+        """Beside a context with features, a row may have only a time or a key of its own."""
         meanings = set(map(self._meaning, record))
         if not self._feature_set.isdisjoint(meanings):
             return False
-        return None in meanings or not shares_a_feature
+        if None in meanings or not shares_a_feature:
+            return True
+        return bool(meanings) and self._time_and_keys.isdisjoint(meanings)
 
     def _absent_counts(self, names: _Names, row_count: int) -> dict[str, int]:
         """By feature, the rows that do not name it, if there are any."""
@@ -181,12 +186,15 @@ class FieldCheck:
                 counts[field] = counts.get(field, 0) + 1
         return counts
 
+    def _plain_match(self, name: str) -> str | None:
+        return self._by_plain_name.get(name_as_seen(name))
+
     def _meaning(self, spelling: Any) -> str | None:
         if spelling in self._meanings:
             return self._meanings[spelling]
         if len(str(spelling)) > _LONGEST_SPELLING:
             return None
-        field = self._by_plain_name.get(name_as_seen(str(spelling)))
+        field = self._plain_match(str(spelling))
         if len(self._meanings) < _MOST_SPELLINGS:
             self._meanings[spelling] = field
         return field

@@ -133,7 +133,7 @@ class _Line(NamedTuple):
 
 
 def recent_loss(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> list[Chart]:
-    lines = [_Line("loss", "loss", COLOURS[0]), _Line("published_loss", _PUBLISHED, COLOURS[4])]
+    lines = [_Line("loss", "loss", COLOURS[0]), _Line("published_loss", _PUBLISHED, COLOURS[2])]
     return _recent(f"Recent {spec.objective.loss_title}", lines, spec, shards, summary)
 
 
@@ -141,7 +141,7 @@ def recent_means(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -
     title = "Recent confidence and accuracy" if spec.classes else f"Recent mean of {spec.target}"
     lines = [
         _Line("predicted", "confidence" if spec.classes else "predicted", COLOURS[0]),
-        _Line("published_predicted", _PUBLISHED, COLOURS[4]),
+        _Line("published_predicted", _PUBLISHED, COLOURS[2]),
         _Line("observed", "accuracy" if spec.classes else "observed", GREY),
     ]
     return _recent(title, lines, spec, shards, summary)
@@ -172,7 +172,7 @@ def _recent(
         ((_micros(incident.start) - first) / interval, incident.text)
         for incident in incidents_of(summary)
     ]
-    note = f"In steps of {format_duration(interval)}. A red line is an incident."
+    note = f"In steps of {format_duration(interval)}. An upright line is an incident."
     return [Chart(title, note, "", lines, ticks, marks)]
 
 

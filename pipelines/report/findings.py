@@ -15,6 +15,7 @@ _TONES: dict[str, Tone] = {"better": "good", "helps": "good", "worse": "bad", "h
 # --base-rate is suggested if the warm-up raises the whole run's loss by more than this share.
 _COSTLY_WARM_UP = 0.02
 _NEARLY_ALL = 0.9
+_SUSPECT_LOSS = 1.5  # For a baseline, as a multiple of the running mean's loss.
 
 
 class Finding(NamedTuple):
@@ -34,7 +35,11 @@ def of_rivals(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
     if gain := gains.get("baseline"):
         column = f"“{gain['column']}”"
         loss_title = task_for_one_value(spec).loss_title
-        findings.append(_against("baseline", column, column, loss_title, gain))
+        finding = _against("baseline", column, column, loss_title, gain)
+        if doubts := _doubts_of_baseline(spec, gains):
+            tone = "neutral" if finding.tone == "good" else finding.tone
+            finding = Finding(finding.name, " ".join([finding.text, *doubts]), tone)
+        findings.append(finding)
     gain = gains.get("running_mean")
     if gain and labels_are_all_alike(spec, gain):
         text = f"Every label is the same, so there is nothing to learn; check {spec.target}."
@@ -44,6 +49,26 @@ def of_rivals(spec: Spec, summary: dict[str, Any]) -> list[Finding]:
         loss_title = task_for_means(spec).loss_title
         findings.append(_against("constant", "a constant", constant, loss_title, gain))
     return findings
+
+
+def _doubts_of_baseline(spec: Spec, gains: dict[str, Any]) -> list[str]:
+    """Signs that its column holds something else, such as per cents or decisions."""
+    gain = gains["baseline"]
+    labelled = gain["lacking"] + gain["rival"]["labelled"]
+    doubts = []
+    if gain["lacking"] > (1 - _NEARLY_ALL) * labelled:
+        doubts.append(
+            f"It has no usable prediction for {gain['lacking'] / labelled:.0%} of the labels."
+        )
+    constant = gains.get("running_mean")
+    if constant and constant["loss_name"] == gain["loss_name"] and constant["rival"]["loss"]:
+        times = (gain["rival"]["loss"] or 0.0) / constant["rival"]["loss"]
+        if times > _SUSPECT_LOSS:
+            doubts.append(
+                f"Its loss is {times:,.1f} times a constant's, so check that it is on the labels' "
+                f"scale: {spec.objective.prediction_kind}."
+            )
+    return doubts
 
 
 def _against(

@@ -26,7 +26,7 @@ def incidents_of(summary: dict[str, Any]) -> list[Incident]:
 
 def _text(entries: list[dict[str, Any]]) -> str:
     first, *others = sorted(entries, key=lambda entry: not entry["opens_incident"])
-    subjects = list(dict.fromkeys(map(alarms.subject, others)))
+    _, *subjects = dict.fromkeys(map(alarms.subject, [first, *others]))
     if not subjects:
         return alarms.sentence(first)
     named = ", ".join(subjects[:_MOST_OTHERS_NAMED])

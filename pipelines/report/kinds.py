@@ -50,7 +50,9 @@ class EventsPresentation(Presentation):
 
     def findings(self) -> list[Finding]:
         found = findings.of_rivals(self.spec, self.summary)
-        found += findings.of_published(self.spec, self.summary)
+        for published in findings.of_published(self.spec, self.summary):
+            # If it is bad, the gains are not what users got, so it goes before them.
+            found.insert(0 if published.tone == "bad" else len(found), published)
         gain = self.summary["periodic_gain"]
         if gain["baseline"]:
             verdict = words.cycle_verdict(self.spec, self.summary)

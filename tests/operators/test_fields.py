@@ -33,7 +33,8 @@ def row_by_row(rows, context):
         findings.missing.update(name for name in FEATURES if whole.get(name) is None)
         findings.unknown.update(whole.keys() - FEATURES - OTHERS)
         names = {name.lower() for name in flat_record(row)}
-        seems_misspelt = FEATURES.isdisjoint(names) and not names <= OTHERS
+        is_time_alone = "ts" in names and names <= OTHERS
+        seems_misspelt = names and FEATURES.isdisjoint(names) and not is_time_alone
         if seems_misspelt or (whole and FEATURES.isdisjoint(whole)):
             findings.featureless.append(place)
     return findings

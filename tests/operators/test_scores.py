@@ -183,6 +183,16 @@ def test_a_perfect_baseline_wins_in_every_task(settings, loss_name):
     assert gain["rival"]["loss"] == pytest.approx(0, abs=1e-5)
 
 
+@pytest.mark.parametrize("old", [100 * GUESSES**8, GUESSES.round()], ids=["per cent", "decisions"])
+@pytest.mark.filterwarnings("ignore:--baseline")
+def test_a_win_over_a_column_on_another_scale_is_doubted(old):
+    learner = Learner(spec(baseline="old"))
+    learner.learn(FRAME.assign(old=old))
+    finding, _ = of_rivals(learner.spec, learner.summary())
+    assert finding.tone == "neutral"
+    assert "check that it is on the labels' scale" in finding.text
+
+
 def test_a_forecaster_meets_its_baseline_by_squared_error():
     frame = panel(days=40)
     learner = Learner(Spec(**FORECASTING, baseline="old"))
@@ -272,7 +282,8 @@ def test_a_backlog_shows_in_what_was_published_and_raises_one_alarm(joins):
     (alarm,) = (alarm for alarm in summary["alarms"] if alarm["kind"] == "published_loss")
     assert alarm["start"].startswith("2024-03-07")
     assert alarm["observed"] > 1.1 * alarm["expected"]
-    assert "What was published is worse" in render(driver.spec, driver.shards, summary)
+    page = render(driver.spec, driver.shards, summary)
+    assert page.index("What was published is worse") < page.index("The model beats")
 
 
 def test_a_job_that_keeps_up_publishes_what_it_scores():
