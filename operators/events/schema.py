@@ -177,4 +177,7 @@ class Schema(Problem):
         for role in ("target", "label_time", "baseline"):
             name = getattr(self, role)
             if name and plain_name(name) in features:
-                raise UsageError(f"{name!r} is the {flag(role)} and cannot also be a feature")
+                message = f"{name!r} is the {flag(role)} and cannot also be a feature"
+                if role == "baseline":  # It may have come with a checkpoint.
+                    message += "; to learn from it, give --baseline ''"
+                raise UsageError(message)

@@ -1,5 +1,6 @@
 """The page itself. It has no script, and its policy lets it load nothing."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ def render(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any]) -> str:
     )
 
 
+@functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
