@@ -1,5 +1,7 @@
 """The fields that a model takes, and how those of some rows differ from them."""
 
+import difflib
+import functools
 import gc
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -144,6 +146,14 @@ class FieldCheck:
         unknown = own.unknown | dict.fromkeys(shared.unknown, row_count)
         return Findings(missing=missing, unknown=unknown, featureless=featureless)
 
+    def likely_mistake(self, row: Any, context: _Record | None) -> str | None:
+        """For a caller with no metrics to count in: what seems misspelt in one row, if anything."""
+        findings = self.of([row], context)
+        for unknown in findings.unknown:
+            if feature := _similar_name(unknown[:_LONGEST_SPELLING], tuple(findings.missing)):
+                return f"the model ignores the unknown field {unknown!r}; did you mean {feature!r}?"
+        return f"a candidate cannot be told apart: {self.warning}" if findings.featureless else None
+
     def _is_featureless(self, record: _Record, shares_a_feature: bool) -> bool:
         """Beside a context with features, a row may have only a time or a key of its own."""
         meanings = set(map(self._meaning, record))
@@ -198,6 +208,13 @@ class FieldCheck:
         if len(self._meanings) < _MOST_SPELLINGS:
             self._meanings[spelling] = field
         return field
+
+
+@functools.lru_cache(maxsize=1000)
+def _similar_name(spelling: str, names: tuple[str, ...]) -> str | None:
+    by_plain_name = {name_as_seen(name): name for name in names}
+    similar = difflib.get_close_matches(name_as_seen(spelling), by_plain_name, n=1)
+    return by_plain_name[similar[0]] if similar else None
 
 
 def _name_counts(flat_records: Sequence[_Record]) -> dict[Any, int]:

@@ -22,6 +22,7 @@ from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.wanted import needed_to_predict, wanted_by
 from fourier_beam.operators.scoring.context import Context
+from fourier_beam.operators.scoring.fields import FieldCheck
 from fourier_beam.operators.scoring.parser import ScoringParser
 from fourier_beam.operators.scoring.ranking import PREDICTION, Order, Ranking, Scores
 from fourier_beam.operators.scoring.rows import NOT_PLAIN, RowScorer
@@ -53,6 +54,7 @@ class Scorer:
     """
 
     __slots__ = (
+        "_field_check",
         "_model_id",
         "_models",
         "_needed",
@@ -80,6 +82,7 @@ class Scorer:
         self._model_id = model_id
         self._newest_event = newest_event
         self._wanted = wanted_by(spec)
+        self._field_check = FieldCheck(spec)
         self._needed = needed_to_predict(spec)
         self._models = ShardModels(spec, banks, is_frozen)
         parser = self.parser(spec)
@@ -156,6 +159,11 @@ class Scorer:
                 f"{unusable} unusable, so none was ranked. Index {first}: {scores.faults[first]}"
             )
         self._warn_of_nulls(len(scores.without_model))
+        # Candidates are spelt alike as a rule, so the first stands for them all.
+        if isinstance(candidates, list | tuple) and candidates:
+            mistake = self._field_check.likely_mistake(candidates[0], context)
+            if mistake:
+                warnings.warn(mistake, stacklevel=2)
         return order.of(scores.values, self._reasons(scores)).best
 
     def answer(

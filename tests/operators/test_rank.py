@@ -265,3 +265,21 @@ def test_a_context_that_is_unusable_or_too_large_for_a_request_is_refused():
         model.answer([{}] * 1000, large)
     with pytest.raises(UsageError, match="over the limit of 5,000,000"):
         model.answer_ranking(large, [{}] * 1000)
+
+
+@pytest.mark.parametrize(
+    ("context", "candidate", "words"),
+    [
+        ({"c": "a"}, {"itme": 3}, "'itme'; did you mean 'item'"),
+        ({"usr": {"tier": "low"}}, {"item": 3}, "'usr.tier'; did you mean 'user.tier'"),
+        ({"c": "a"}, {"id": 3}, "none of its fields is a feature"),
+    ],
+)
+def test_a_likely_misspelling_is_warned_of(context, candidate, words):
+    with pytest.warns(UserWarning, match=words):
+        scorer("binary").rank(context, [candidate, candidate])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_feature_beside_an_unrelated_field_is_not():
+    assert len(scorer("binary").rank({"c": "a"}, [{"item": 3, "headline": "Hello"}])) == 1
