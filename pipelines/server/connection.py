@@ -1,4 +1,8 @@
-"""Dropping clients that stall. uvicorn has a timeout only for those that are between requests."""
+"""Dropping clients that stall. uvicorn has a timeout only for those that are between requests.
+
+This and workers.py extend classes that uvicorn does not promise to keep, which is why
+requirements.txt bounds its version.
+"""
 
 import asyncio
 import math
