@@ -18,7 +18,7 @@ from fourier_beam.models.features import batch, index
 from fourier_beam.models.state import State
 from fourier_beam.operators.learning import buffer
 from fourier_beam.operators.queues import sorting
-from fourier_beam.operators.scoring import scorer
+from fourier_beam.operators.scoring import shards
 from tests.helpers import COMMAND, FLAGS, TASKS, Results, assert_same, events, learn, spec, split
 from tests.live import Topic
 
@@ -93,17 +93,19 @@ def test_slices_change_no_bit(monkeypatch, more):
 
     def outcome():
         learner = Learner(spec(micro_batch="1d", **more))
-        return learner.learn(frame, labels), learner.summary()
+        return learner.learn(frame, labels), learner.summary(), learner.predict(frame)
 
-    expected = outcome()
-    for module in (buffer, batch, scorer):
+    expected_rows, expected_summary, expected_scores = outcome()
+    for module in (buffer, batch, shards):
         monkeypatch.setattr(module, "SLICE_ROWS", 97)
-    found = outcome()
-    assert_same(found[0], expected[0])
+    rows, summary, scores = outcome()
+    assert_same(rows, expected_rows)
+    assert_same(scores, expected_scores)
     # Keys take turns differently, so the hours' sums are added in another order.
-    hours = (pd.DataFrame(summary.pop("timeline")) for _, summary in (found, expected))
-    pd.testing.assert_frame_equal(*hours, rtol=1e-12)
-    assert found[1] == expected[1]
+    hours = pd.DataFrame(summary.pop("timeline"))
+    expected_hours = pd.DataFrame(expected_summary.pop("timeline"))
+    pd.testing.assert_frame_equal(hours, expected_hours, rtol=1e-12)
+    assert summary == expected_summary
 
 
 def test_a_live_job_rejects_the_events_of_new_keys_and_goes_on(start):
