@@ -61,9 +61,10 @@ def faults(stream: Stream) -> dict[str, tuple[str, Callable[[pd.Series], Any]]]:
         found["error code"] = "y", lambda y: y * 0 + CODE
     found["null"] = (*stream.numeric, *stream.categorical, *stream.text)[0], lambda _: None
     # Strangers come all the time, so the column of people is not the one to rename.
-    for name in [name for name in stream.categorical if name != "user"][:1]:
-        found["renamed"] = name, lambda values: "new " + values.astype(str)
-        found["constant"] = name, lambda _: "unknown"
+    category = next((name for name in stream.categorical if name != "user"), None)
+    if category:
+        found["renamed"] = category, lambda values: "new " + values.astype(str)
+        found["constant"] = category, lambda _: "unknown"
     return found
 
 
@@ -192,10 +193,11 @@ def show_cost() -> None:
         frame = load.part(0).rename(columns={load.time: "t", load.target: "y"})
         stream = Stream("", frame, "binary", "15m", tuple(load.numeric), tuple(load.categorical))
         seconds: dict[str, list[float]] = {"off": [], "warn": []}
-        for guard in 5 * list(seconds):
-            began = time.process_time()
-            learned(stream, id="id", guard=guard)
-            seconds[guard].append(time.process_time() - began)
+        for _round in range(5):
+            for guard in seconds:
+                began = time.process_time()
+                learned(stream, id="id", guard=guard)
+                seconds[guard].append(time.process_time() - began)
         row(load.name, f"{min(seconds['warn']) / min(seconds['off']):.3f}")
 
 

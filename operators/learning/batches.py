@@ -95,9 +95,9 @@ class MicroBatches:
             rows = self.first_new + order
             times = self.pool.time[rows]
             labels = self.pool.label[rows]
-            return self._scored(rows, times, labels, np.ones(len(rows), bool), predictions).take(
-                is_new
-            )
+            is_event = np.ones(len(rows), bool)
+            scored = self._scored(rows, times, labels, is_event, predictions)
+            return scored.take(is_new)
 
         # A joined label counts at the time when it is due, against the saved prediction.
         order = order[is_new]

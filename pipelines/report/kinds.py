@@ -51,8 +51,10 @@ class EventsPresentation(Presentation):
     def findings(self) -> list[Finding]:
         found = findings.of_rivals(self.spec, self.summary)
         for published in findings.of_published(self.spec, self.summary):
-            # If it is bad, the gains are not what users got, so it goes before them.
-            found.insert(0 if published.tone == "bad" else len(found), published)
+            if published.tone == "bad":  # The gains are then not what users got.
+                found.insert(0, published)
+            else:
+                found.append(published)
         gain = self.summary["periodic_gain"]
         if gain["baseline"]:
             verdict = words.cycle_verdict(self.spec, self.summary)

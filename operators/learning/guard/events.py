@@ -159,7 +159,13 @@ def _take_share(arrays: Arrays, checklist: Checklist, slot: int, number: int) ->
         # Even one person's rows show a renamed column, where people bring few new categories.
         large_burst = burst_size(arrays.burstiness[slot, number], _LARGE_BURST)
         least_evidence = min(categories, rows / large_burst)
-    return Measurement(event_count, rows, 1.0, min(bursts, categories), least_evidence)
+    return Measurement(
+        size=event_count,
+        total=rows,
+        deviation=1.0,
+        bursts=min(bursts, categories),
+        least_evidence=least_evidence,
+    )
 
 
 @helper

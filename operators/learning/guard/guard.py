@@ -193,9 +193,8 @@ class Guard:
         withholds = self._settings.guard == "hold"
         if withholds and is_suspect.any():
             plan = plan.without(is_suspect)
-        return plan, self._table(
-            np.concatenate([alarms, streak_alarms]), keys, is_withheld=withholds
-        )
+        all_alarms = np.concatenate([alarms, streak_alarms])
+        return plan, self._table(all_alarms, keys, is_withheld=withholds)
 
     def after(self, batches: MicroBatches, unseen: np.ndarray, keys: list[str]) -> pa.Table | None:
         """The other alarms. `unseen` [B, C] says which categories of the pool's events were new."""
@@ -294,5 +293,6 @@ class Guard:
             "column": check.column,
             "observed": observed,
             "expected": expected,
+            # A stuck category casts no doubt on the labels, so its updates go ahead.
             "held": is_withheld and check.kind != "stuck",
         }

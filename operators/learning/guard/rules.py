@@ -46,13 +46,13 @@ class Measurement(NamedTuple):
 @helper
 def counted(size: float, total: float, bursts: float) -> Measurement:
     """The measurement of a share or of a count."""
-    return Measurement(size, total, 1.0, bursts, 0.0)
+    return Measurement(size, total, deviation=1.0, bursts=bursts, least_evidence=0.0)
 
 
 @helper
 def summed(size: float, total: float, deviation: float, bursts: float) -> Measurement:
     """The measurement of a mean."""
-    return Measurement(size, total, deviation, bursts, 0.0)
+    return Measurement(size, total, deviation, bursts, least_evidence=0.0)
 
 
 @helper
