@@ -1,12 +1,10 @@
 """Warnings about fields that the settings name and that some elements or messages lack."""
 
-import difflib
-
 import pyarrow as pa
 
 from fourier_beam.models.config.flags import flag
 from fourier_beam.operators.events.columns import Header, NamedColumn
-from fourier_beam.operators.events.invisible import name_as_seen
+from fourier_beam.operators.events.invisible import name_as_seen, similar_name
 from fourier_beam.operators.events.schema import Schema
 
 _REJECTED = "they are rejected"
@@ -60,11 +58,8 @@ def absent_fields(
 def _similar(name: str, header: Header, named: list[NamedColumn]) -> str | None:
     """A field that has no role, and nearly this name."""
     with_role = {name_as_seen(column.name) for column in named}
-    without_role = {
-        name_as_seen(field): field for field in header.names if name_as_seen(field) not in with_role
-    }
-    similar = difflib.get_close_matches(name_as_seen(name), without_role, n=1)
-    return without_role[similar[0]] if similar else None
+    without_role = [field for field in header.names if name_as_seen(field) not in with_role]
+    return similar_name(name, without_role)
 
 
 def _is_expected(spec: Schema, role: str, of_labels: bool) -> bool:

@@ -1,6 +1,5 @@
 """Finding a table's columns by the names that a user typed."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -14,7 +13,7 @@ from fourier_beam.models.config.flags import flag
 from fourier_beam.models.errors import UsageError, nearest
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.cells import as_text, is_list
-from fourier_beam.operators.events.invisible import name_as_seen
+from fourier_beam.operators.events.invisible import name_as_seen, similar_name
 from fourier_beam.operators.events.plain_types import flattened
 from fourier_beam.operators.events.records import MAX_COLUMNS, MAX_NESTING
 from fourier_beam.operators.events.schema import Schema
@@ -182,9 +181,8 @@ class Header:
             return "it has no columns"
         if nested := self.nested(name):
             return f"did you mean {nested!r}?"
-        similar = difflib.get_close_matches(name_as_seen(name), spellings, n=1)
-        if similar:
-            return f"did you mean {spellings[similar[0]]!r}?"
+        if similar := similar_name(name, spellings.values()):
+            return f"did you mean {similar!r}?"
         return nearest(name, spellings.values())
 
     def nested(self, name: str) -> str | None:

@@ -5,7 +5,9 @@ Text that is pasted from a web page or a spreadsheet has them. `New York` with a
 rules for clients, and stored models depend on them.
 """
 
+import difflib
 import re
+from collections.abc import Iterable
 
 from fourier_beam.models.config.flags import plain_name
 
@@ -33,3 +35,10 @@ def plain_text(text: str) -> str:
 def name_as_seen(column: str) -> str:
     """The same for any two names of a column that a reader would take for one."""
     return plain_name(plain_text(column))
+
+
+def similar_name(name: str, columns: Iterable[str]) -> str | None:
+    """The column that `name` most resembles as a reader sees them, if any is close."""
+    spellings = {name_as_seen(column): column for column in columns}
+    closest = difflib.get_close_matches(name_as_seen(name), spellings, n=1)
+    return spellings[closest[0]] if closest else None

@@ -1,6 +1,5 @@
 """The fields that a model takes, and how those of some rows differ from them."""
 
-import difflib
 import functools
 import gc
 from collections import Counter
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 from fourier_beam.operators.events import records
 from fourier_beam.operators.events.columns import Header, wanted_names
-from fourier_beam.operators.events.invisible import name_as_seen
+from fourier_beam.operators.events.invisible import name_as_seen, similar_name
 from fourier_beam.operators.spec import Spec
 
 # By role, the kind of each field that is no feature, but that a prediction reads or copies.
@@ -212,9 +211,8 @@ class FieldCheck:
 
 @functools.lru_cache(maxsize=1000)
 def _similar_name(spelling: str, names: tuple[str, ...]) -> str | None:
-    by_plain_name = {name_as_seen(name): name for name in names}
-    similar = difflib.get_close_matches(name_as_seen(spelling), by_plain_name, n=1)
-    return by_plain_name[similar[0]] if similar else None
+    """Cached, since the same unknown field comes with every call."""
+    return similar_name(spelling, names)
 
 
 def _name_counts(flat_records: Sequence[_Record]) -> dict[Any, int]:

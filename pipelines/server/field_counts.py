@@ -1,10 +1,10 @@
 """Counting the features that a model's requests lack, and the fields that it does not know."""
 
-import difflib
 import threading
 from collections.abc import Collection
 
 from fourier_beam.models.errors import log
+from fourier_beam.operators.events.invisible import similar_name
 from fourier_beam.operators.scoring.fields import Findings, listed
 from fourier_beam.pipelines.server.metrics import ModelMetrics
 
@@ -75,6 +75,6 @@ class FieldCounts:
             )
             return
         innermost = name.rpartition(".")[2]  # A known field may have come inside a wrapper.
-        similar = difflib.get_close_matches(innermost.lower(), known, n=1)
-        hint = f"; did you mean {similar[0]!r}?" if similar else ""
+        similar = similar_name(innermost, known)
+        hint = f"; did you mean {similar!r}?" if similar else ""
         log.warning("model %s ignores the unknown field %r%s", self._model_name, name, hint)

@@ -236,6 +236,15 @@ def test_a_misspelt_field_is_counted_and_logged_once(server):
     assert server.said("model misspelt was asked about an instance with no value for 'c', 'x'")
 
 
+def test_a_misspelt_field_gets_a_hint_though_the_model_spells_it_in_capitals(tmp_path):
+    learner = Learner(spec(numeric="UNIT PRICE"))
+    learner.learn(FRAME[:100].rename(columns={"x": "UNIT PRICE"}))
+    learner.save(tmp_path)
+    with Server(tmp_path) as server:
+        predictions(server, {"instances": [{"ts": ROW["ts"], "c": "a", "unit_prize": 1}]})
+    assert server.said("field 'unit_prize'; did you mean 'UNIT PRICE'?")
+
+
 def test_unknown_names_have_a_bound(server):
     instances = [ROW | {f"{number}{'!' * 500}": 1} for number in range(300)]
     predictions(server, {"instances": instances}, "/v1/models/flooded:predict")
