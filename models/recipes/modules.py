@@ -1,5 +1,6 @@
 """The models that are torch modules, and so always run on torch: fmlp-vector and production."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from fourier_beam.models.cycles.basis import Basis
-from fourier_beam.models.errors import UsageError
+from fourier_beam.models.errors import UsageError, log
 from fourier_beam.models.features.batch import Batch, Features
 from fourier_beam.models.features.hashing import CODES
 from fourier_beam.models.features.inputs import ModelInputs
@@ -128,6 +129,8 @@ class ProductionModel:
 def _base_network(build: Builder, widths: InputWidths) -> nn.Module:
     settings = build.settings
     if settings.base_network:
+        if settings.holidays:
+            _warn_of_holidays(settings.base_network)
         base = import_network(
             settings.base_network,
             numeric=widths.numeric,
@@ -139,6 +142,16 @@ def _base_network(build: Builder, widths: InputWidths) -> nn.Module:
     if settings.base_weights and build.read:
         load_weights(base, build.read(settings.base_weights))
     return base
+
+
+@functools.cache
+def _warn_of_holidays(base_network: str) -> None:
+    """Once, though each shard builds the network. Stored models depend on the columns' order."""
+    log.warning(
+        "with --holidays, %s gets three more numeric columns, and the columns are not in the order "
+        "of --numeric. If it picks them by position, drop --holidays",
+        base_network,
+    )
 
 
 def _numeric_positions(settings: Problem) -> list[int]:

@@ -11,6 +11,7 @@ from safetensors.torch import save_model
 
 from examples import wide_and_deep
 from fourier_beam import Learner, UsageError, category_codes
+from fourier_beam.models.recipes import modules
 from tests import networks
 from tests.helpers import TASKS, assert_same, events, learn, spec
 from tests.test_manual import blocks, commands
@@ -129,6 +130,15 @@ def test_weights_are_never_unpickled(trained, tmp_path):
 def test_a_mistake_is_named(changes, message):
     with pytest.raises(UsageError, match=message):
         learn(FRAME, **changes)
+
+
+def test_holidays_are_warned_of_once_since_they_move_the_columns(caplog):
+    modules._warn_of_holidays.cache_clear()
+    settings = {"base_network": "tests.networks:Scaled", "key": "shop", "shards": 2}
+    learn(FRAME[:50], **settings)
+    assert "--holidays" not in caplog.text
+    learn(FRAME[:50], **settings, holidays="DE")
+    assert caplog.text.count("with --holidays, tests.networks:Scaled gets three more") == 1
 
 
 def test_weights_of_another_network_are_refused(trained):
