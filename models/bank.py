@@ -113,6 +113,7 @@ class ModelBank:
         self.networks = build.networks
         self.device_sentence = place(self.networks, settings, gpu_fault)
         self.series = build.series
+        self._upgrades = build.upgrades
         self._table = build.table
 
         # What the models save of an event when they predict it, to learn from later.
@@ -131,6 +132,8 @@ class ModelBank:
 
     def restore(self, arrays: Mapping[str, np.ndarray], only_to_predict: bool = False) -> None:
         """Raises ValueError unless they fit. See `State.restore`."""
+        for upgrade in self._upgrades:
+            arrays = upgrade(arrays)
         self.state.restore(arrays, only_to_predict)
         if self._table:
             self._table.require_sound()
@@ -177,11 +180,16 @@ class ModelBank:
 
     def predict(self, events: Features) -> np.ndarray:
         """The main model's values for each event. Changes nothing."""
+        values, _ = self.predict_and_save(events)
+        return values
+
+    def predict_and_save(self, events: Features) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """As `predict`, and what the models would save of each event."""
         plan = _plan_to_predict(events)
         size = len(events.slot)
         saved = {name: np.empty(size, kind) for name, kind in self.saved_types.items()}
         values = self.run(events, plan, saved, in_turn=False).values
-        return values[self._settings.model][inverse(plan.event)]
+        return values[self._settings.model][inverse(plan.event)], saved
 
     def frozen(self) -> Callable[[Features], np.ndarray]:
         """`predict`, and faster on a few rows where it can be. The bank must never change again."""

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,10 +14,17 @@ from fourier_beam.models.config.catalog import RECIPES, TASKS, task_class
 from fourier_beam.models.config.feature_names import column_and_length, cross_name, crossed_columns
 from fourier_beam.models.config.flags import Names, Settings, flag, plain_name, setting
 from fourier_beam.models.config.schedules import SPELLINGS, Schedule
-from fourier_beam.models.cycles.durations import MILLISECOND
+from fourier_beam.models.cycles.durations import (
+    DAY,
+    MILLISECOND,
+    MONTHS_A_YEAR,
+    WEEK,
+    YEAR,
+    months_in,
+)
 from fourier_beam.models.cycles.holidays import holidays_of, names_a_file
 from fourier_beam.models.cycles.periods import Period, parse_periods
-from fourier_beam.models.cycles.zones import check_timezone, parse_origin
+from fourier_beam.models.cycles.zones import check_timezone, parse_origin, starts_a_month
 from fourier_beam.models.errors import UsageError
 
 if TYPE_CHECKING:  # They need NumPy, and --help reads this file.
@@ -38,6 +46,7 @@ _DEFAULT_QUANTILES = (0.1, 0.5, 0.9)
 # The settings that belong to one task, and so imply it.
 _TASK_OF_SETTING = {"classes": "multiclass", "quantiles": "quantile"}
 
+_WEEKS_A_YEAR = 52
 _MAX_FORECAST_FEATURES = 40
 _MAX_FORECAST_TICKS = 20_160  # The micro-batches in a horizon, and in the longest period.
 # The settings, of any group, that a forecaster has no use for.
@@ -79,7 +88,11 @@ class Problem(Settings):
         show="P",
     )
     micro_batch: str = setting(
-        "time between updates; divides the shortest period", "", required=True, show="D"
+        "time between updates; divides the shortest period. A forecaster's may be 1mo or 3mo",
+        "",
+        required=True,
+        show="D",
+        months=True,
     )
     timezone: str = setting("wall clock of cycles, and of times with no zone", "UTC", show="ZONE")
     origin: str | None = setting("wall time at which cycles start (default: Monday 00:00)")
@@ -116,7 +129,9 @@ class Problem(Settings):
     model: str = setting("the model that predicts", "default", choices=tuple(RECIPES))
     compare: Names = setting("models to train beside it", (), many=True, choices=MODELS)
     seed: int = setting("seed of the first weights", 0, kind=int, within=(0, 2**32 - 1))
-    horizon: str | None = setting("forecast every lead up to this, such as 7d", show="D")
+    horizon: str | None = setting(
+        "forecast every lead up to this, such as 7d, 12mo or 1y", show="D", months=True
+    )
     series: str | None = setting(
         "forecast each value of this column, with weights that all share", show="COL"
     )
@@ -136,10 +151,27 @@ class Problem(Settings):
         self._check_task()
 
     def _check_clock(self) -> None:
-        if not self.width or self.cycle_length % self.width:
-            raise UsageError("--micro-batch must divide the shortest --period, as 15m divides 1d")
         check_timezone(self.timezone)
         parse_origin(self.origin)
+        if self.months:
+            self._check_months()
+        elif not self.width or self.cycle_length % self.width:
+            message = "--micro-batch must divide the shortest --period, as 15m divides 1d"
+            if self.width and self.width % WEEK == 0 and self.periods[0].follows_calendar:
+                message += "; weeks go only with --period 1y and a --horizon, or --period 52w"
+            raise UsageError(message)
+
+    def _check_months(self) -> None:
+        if self.job_kind is not job_kinds.FORECASTS:
+            raise UsageError("a --micro-batch of months is for forecasts; give --horizon, as in 1y")
+        if MONTHS_A_YEAR % self.months:
+            raise UsageError("--micro-batch must divide the year, as 1mo and 3mo do")
+        if [period.length for period in self.periods] != [YEAR]:
+            raise UsageError("a --micro-batch of months goes with --period 1y, and no other")
+        if self.origin and not starts_a_month(self.origin):
+            raise UsageError(
+                "with a --micro-batch of months, --origin must be midnight on the first of a month"
+            )
 
     def _check_features(self) -> None:
         self._check_crosses()
@@ -207,12 +239,13 @@ class Problem(Settings):
                 "--aggregate mean"
             )
 
-        horizon = self.micros("horizon")
         periods = [period.length for period in self.periods if not period.follows_calendar]
-        spans = [horizon, *periods]
-        if not horizon or any(span % self.width for span in spans):
-            raise UsageError("--horizon and each --period must be a whole number of micro-batches")
-        if max(spans) > _MAX_FORECAST_TICKS * self.width:
+        if not self.horizon_ticks or any(period % self.width for period in periods):
+            example = ", as in --horizon 12mo" if self.months else ""
+            raise UsageError(
+                f"--horizon and each --period must be a whole number of micro-batches{example}"
+            )
+        if max([self.horizon_ticks * self.width, *periods]) > _MAX_FORECAST_TICKS * self.width:
             raise UsageError(
                 f"--horizon and each --period are at most {_MAX_FORECAST_TICKS:,} micro-batches; "
                 "lengthen --micro-batch"
@@ -247,7 +280,12 @@ class Problem(Settings):
 
     @property
     def cycle_length(self) -> int:
-        """The shortest period. The cycles of a month or a year have 30 or 365 days."""
+        """The shortest period. The cycles of a month or a year have 30 or 365 days.
+
+        A year that is cut into weeks has 52 of those, and one of months has 12 MEAN_MONTHs.
+        """
+        if self.ticks_a_year:
+            return self.ticks_a_year * self.width
         # This drops the odd microsecond that marks those two.
         return self.periods[0].length // MILLISECOND * MILLISECOND
 
@@ -260,6 +298,38 @@ class Problem(Settings):
     def width(self) -> int:
         """The length of a micro-batch, in microseconds."""
         return self.micros("micro_batch")
+
+    @property
+    def months(self) -> int:
+        """The months in a micro-batch. Zero unless it follows the calendar."""
+        return months_in(self.width)
+
+    @functools.cached_property
+    def ticks_a_year(self) -> int:
+        """The micro-batches of a forecaster's year of weeks or months. Zero for any other job."""
+        if not (self.horizon and self.width and self.periods[0].length == YEAR):
+            return 0
+        if self.months:
+            return MONTHS_A_YEAR // self.months
+        if self.width % WEEK == 0 and _WEEKS_A_YEAR * WEEK % self.width == 0:
+            return _WEEKS_A_YEAR * WEEK // self.width
+        return 0
+
+    @property
+    def horizon_ticks(self) -> int:
+        """The micro-batches in the horizon."""
+        return self.ticks_in(self.micros("horizon"))
+
+    def ticks_in(self, span: int) -> int:
+        """The micro-batches in a duration, or zero if they are no whole number.
+
+        Months vary in length. So three months are 92 days, or 13 weeks, and a year is 365 or 52.
+        """
+        months = months_in(span)
+        if months and not self.months:
+            days = math.ceil(months * 365 / MONTHS_A_YEAR)
+            return round(days * DAY / self.width)
+        return 0 if span % self.width else span // self.width
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -349,10 +419,13 @@ class Problem(Settings):
 
     @property
     def clock(self) -> "Clock":
-        from fourier_beam.models.cycles.clock import Clock
+        from fourier_beam.models.cycles.clock import Clock, MonthClock
 
         origin = parse_origin(self.origin)
-        return Clock(period=self.cycle_length, width=self.width, zone=self.timezone, origin=origin)
+        clock_type = MonthClock if self.months else Clock
+        return clock_type(
+            period=self.cycle_length, width=self.width, zone=self.timezone, origin=origin
+        )
 
     @functools.cached_property
     def objective(self) -> "Task":

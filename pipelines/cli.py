@@ -80,6 +80,9 @@ def build_parser() -> argparse.ArgumentParser:
     forecast.add_argument(
         "--future", nargs="+", metavar="FILE", help="the features of those times, if it has any"
     )
+    forecast.add_argument(
+        "--total", action="store_true", help="each series' sum over the horizon, with its own band"
+    )
     add_flags(forecast, ["holidays", *_SPELLING])
 
     serve = add("serve", "answer HTTP requests by a checkpoint", beam=False)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from fourier_beam.models.errors import log
+from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import Shard, load_shards
 from fourier_beam.operators.learning.summary import summarise
 from fourier_beam.operators.scoring.export import MODEL_FILE
@@ -26,6 +27,7 @@ class Conclusion(NamedTuple):
     def of(cls, output: Output, spec: Spec) -> "Conclusion":
         """It loads every shard, so the caller should have let go of those that it trained."""
         shards = load_shards(output.store, spec.replace(device="cpu"))
+        shards, _ = ShardDriver(shards).caught_up(in_place=True)
         return cls(spec, shards, summarise(spec, shards))
 
     def write(self, output: Output) -> None:

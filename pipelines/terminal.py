@@ -19,6 +19,7 @@ from fourier_beam.operators.learning.chunks import Report
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.learning.summary import (
     baseline_warning,
+    correction_warning,
     one_sided_warning,
     wild_warning,
 )
@@ -122,7 +123,7 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
         console.print(note)
     for finding in presentation_of(spec, shards, summary).findings():
         console.print(finding.text)
-    for check in (one_sided_warning, wild_warning, baseline_warning):
+    for check in (one_sided_warning, wild_warning, baseline_warning, correction_warning):
         if warning := check(spec, shards):
             log.warning("%s", warning)
     console.print(f"The results are in {path}; open report.html there.")

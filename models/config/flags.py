@@ -31,6 +31,7 @@ def setting(about: str, default: Any = None, **options: Any) -> Any:
     required  whether it must be given
     free      whether it may change when a run is resumed
     paths     whether it names files
+    months    whether a duration may be whole months or years
     """
     return field(default=default, metadata={"about": about, "kind": str, **options})
 
@@ -138,7 +139,10 @@ class Settings:
     def micros(self, name: str) -> int:
         """A duration setting in microseconds, or zero if it is not set."""
         text = getattr(self, name)
-        return 0 if text is None else parse_duration(text, flag(name))
+        if text is None:
+            return 0
+        takes_months = self.__dataclass_fields__[name].metadata.get("months", False)
+        return parse_duration(text, flag(name), takes_months)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -156,9 +160,10 @@ def warn_of_months(settings: Settings) -> None:
             continue
         months = re.search(r"[\d.]+ ?M\b", flag_text(getattr(settings, entry.name)))
         if months:
+            takes_months = entry.name == "period" or entry.metadata.get("months")
             log.warning(
                 "%s %s is read as minutes, not months; for a month, give %s",
                 flag(entry.name),
                 months[0],
-                "1mo" if entry.name == "period" else "30d",
+                "1mo" if takes_months else "30d",
             )

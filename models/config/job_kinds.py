@@ -19,9 +19,10 @@ class JobKind:
     # Whether a live job may predict an event as it arrives, and learn it later. A forecast is made
     # a horizon before its row comes, so nothing is gained by haste.
     predicts_on_arrival: bool
-    # Whether a micro-batch's own labels are learned at once, and not when the next one begins. A
-    # forecaster keeps to its horizon by itself, and the coming forecasts need the newest labels.
-    learns_at_once: bool
+    # The labels of an input's last micro-batch wait, since the next input may have more of its rows.
+    # This is whether answers come from a copy that has learned them, as the coming forecasts must.
+    # Such a model also takes more labels for a micro-batch that it has learned.
+    catches_up: bool
     # Whether a prediction is a Fourier series in time, whose shape and gain can be reported.
     has_harmonics: bool
     # Whether the job writes the coming horizon of every series, to `forecasts`.
@@ -37,7 +38,7 @@ EVENTS = JobKind(
     takes_text=True,
     holidays_are_features=True,
     predicts_on_arrival=True,
-    learns_at_once=False,
+    catches_up=False,
     has_harmonics=True,
     writes_forecasts=False,
     no_prediction="no model has been trained for {whose} {key}",
@@ -49,9 +50,12 @@ FORECASTS = JobKind(
     takes_text=False,
     holidays_are_features=False,
     predicts_on_arrival=False,
-    learns_at_once=True,
+    catches_up=True,
     has_harmonics=False,
     writes_forecasts=True,
-    no_prediction="the series is unknown, or the time is older than the newest labels",
+    no_prediction=(
+        "the series is unknown or has ended, it never has a row at that phase of the season, or "
+        "the time is older than the newest labels"
+    ),
     no_prediction_advice="",
 )

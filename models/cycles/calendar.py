@@ -80,6 +80,19 @@ def days_at(holidays: str | None, wall: np.ndarray) -> Days:
     return Days(*table[day_of_time].T)
 
 
+def holidays_between(holidays: str, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each pair of wall times, how many holidays begin from the start up to the end."""
+    if not len(starts):
+        return np.zeros(0, np.int64)
+    first_year = (_EPOCH + timedelta(int(starts.min()) // DAY)).year
+    last_year = (_EPOCH + timedelta(int(ends.max()) // DAY)).year
+    dates = {
+        day for year in range(first_year, last_year + 1) for day in holidays_of(holidays, year)
+    }
+    midnights = np.array(sorted((day - _EPOCH).days * DAY for day in dates), np.int64)
+    return np.searchsorted(midnights, ends) - np.searchsorted(midnights, starts)
+
+
 @functools.lru_cache(4096)
 def _day(holidays: str | None, number: int) -> _Day:
     """For the day that is so many days after 1 January 1970."""

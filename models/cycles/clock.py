@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from fourier_beam.models.cycles.durations import DAY, HOUR, SECOND
+from fourier_beam.models.cycles.durations import DAY, HOUR, MONTHS_A_YEAR, SECOND, months_in
 
 # The range of the times that an event may have.
 EARLIEST = int(np.datetime64("1800-01-01", "us").astype(np.int64))
@@ -132,7 +132,28 @@ class Clock:
         return (to_wall(self.zone, real) - self.origin) // self.period
 
     def cycle_start(self, cycle: np.ndarray) -> np.ndarray:
-        return to_real(self.zone, cycle * self.period + self.origin)
+        return to_real(self.zone, self.cycle_wall(cycle))
+
+    def cycle_wall(self, cycle: np.ndarray) -> np.ndarray:
+        """The wall time at which each cycle starts."""
+        return cycle * self.period + self.origin
+
+    def number(self, real: np.ndarray) -> np.ndarray:
+        """For the start of each micro-batch, a number from zero up that rises by one with each."""
+        return (real - EARLIEST) // self.width
+
+    def start_of_number(self, number: int) -> int:
+        # A micro-batch may start anywhere within the time of its number, so the end of that tells.
+        start, _ = self.bounds(EARLIEST + (number + 1) * self.width - 1)
+        return start
+
+    def tick(self, wall: np.ndarray) -> np.ndarray:
+        """The micro-batches on the wall clock from the origin to each time."""
+        return (wall - self.origin) // self.width
+
+    def tick_wall(self, tick: np.ndarray) -> np.ndarray:
+        """The wall time at which each tick starts."""
+        return tick * self.width + self.origin
 
     def tick_start(self, real: np.ndarray) -> np.ndarray:
         """The start of each time's tick of a series.
@@ -157,5 +178,59 @@ class Clock:
 
     def _wall_start(self, real: np.ndarray) -> np.ndarray:
         """The wall time of the last multiple of the width."""
-        wall = to_wall(self.zone, real)
-        return wall - (wall - self.origin) % self.width
+        return self.tick_wall(self.tick(to_wall(self.zone, real)))
+
+
+def month_of(wall: np.ndarray) -> np.ndarray:
+    """The months from January 1970 to each wall time."""
+    return np.asarray(wall).astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
+
+
+def month_start(month: np.ndarray) -> np.ndarray:
+    """The wall time at which each month of `month_of` starts."""
+    return np.asarray(month).astype("datetime64[M]").astype("datetime64[us]").astype(np.int64)
+
+
+class MonthClock(Clock):
+    """Its micro-batches are months or quarters of the calendar, and its cycles are years.
+
+    Both count from the month of the origin. A jump of the zone's clocks cuts no micro-batch.
+    """
+
+    def tick(self, wall: np.ndarray) -> np.ndarray:
+        return self._months_since_origin(wall) // months_in(self.width)
+
+    def tick_wall(self, tick: np.ndarray) -> np.ndarray:
+        return self._wall_after(tick * months_in(self.width))
+
+    def cycle(self, real: np.ndarray) -> np.ndarray:
+        return self._months_since_origin(to_wall(self.zone, real)) // MONTHS_A_YEAR
+
+    def cycle_wall(self, cycle: np.ndarray) -> np.ndarray:
+        return self._wall_after(cycle * MONTHS_A_YEAR)
+
+    def start(self, real: np.ndarray) -> np.ndarray:
+        return self.tick_start(real)
+
+    def bounds(self, real: int) -> tuple[int, int]:
+        start, end = self.tick_starts(real, 2).tolist()
+        return start, end
+
+    def tick_starts(self, first: int, count: int) -> np.ndarray:
+        first_tick = self.tick(to_wall(self.zone, np.array([first])))
+        ticks = first_tick + np.arange(count)
+        return to_real(self.zone, self.tick_wall(ticks))
+
+    def number(self, real: np.ndarray) -> np.ndarray:
+        # Whatever the zone, a day after a micro-batch's start lies within it.
+        return self.tick(real + DAY) - self.tick(np.array(EARLIEST))
+
+    def start_of_number(self, number: int) -> int:
+        tick = number + self.tick(np.array([EARLIEST]))
+        return int(to_real(self.zone, self.tick_wall(tick))[0])
+
+    def _months_since_origin(self, wall: np.ndarray) -> np.ndarray:
+        return month_of(wall) - month_of(np.array(self.origin))
+
+    def _wall_after(self, months: np.ndarray) -> np.ndarray:
+        return month_start(months + month_of(np.array(self.origin)))

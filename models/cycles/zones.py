@@ -44,3 +44,9 @@ def parse_origin(text: str | None) -> int:
             f"--origin: {text!r} is not a wall time; write it as in 2024-01-07T06:00, with no zone"
         ) from None
     return math.floor(since_1970 / timedelta(milliseconds=1)) * MILLISECOND
+
+
+def starts_a_month(text: str) -> bool:
+    """Whether an --origin is midnight on the first of a month."""
+    origin = datetime.fromisoformat(text)
+    return origin == datetime(origin.year, origin.month, 1)

@@ -1,52 +1,81 @@
 """The effect of features that are known in advance, such as a promotion or the weather.
 
-    effect = Σ weight × (feature term − its mean)
+    effect = Σ (shared weight + the series' own weight) × (feature term − its mean in the series)
 
 It multiplies a forecast by exp(effect), or shifts it where labels are often negative. It is also
 taken out of each label before the history sees that, so a rainy day does not lower tomorrow's
-forecast.
+forecast. effect_regression.py learns the weights.
 
-The feature terms are a broken line for each numeric feature, and then a place for each category.
+The feature terms are, in this order:
+
+- for each numeric feature, a broken line, and its value relative to the series' usual one;
+- with ticks longer than a day, the holidays in the tick and in the next;
+- a place for each category.
+
 The terms of a missing feature are NaN, which stands for their usual value.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from fourier_beam.models.forecasting import tuning
-from fourier_beam.models.forecasting.history import clipped, moved
-from fourier_beam.models.forecasting.ridge import RidgeSums
+from fourier_beam.models.forecasting.history import clipped
 from fourier_beam.models.forecasting.terms import FLAGGED_CATEGORIES
-from fourier_beam.models.forecasting.ticks import DAILY_COS, DAILY_SIN, TickCalendar, TickLengths
+from fourier_beam.models.forecasting.ticks import (
+    DAILY_COS,
+    DAILY_SIN,
+    HOLIDAY_COUNTS,
+    TickCalendar,
+    TickLengths,
+)
 from fourier_beam.models.settings import Problem
 
 # The places of a numeric feature's terms.
 LINE, LINE_BY_DAILY_COS, LINE_BY_DAILY_SIN, LINE_AT_WEEKEND, FIRST_BEND = range(5)
-TERMS_A_NUMBER = FIRST_BEND + tuning.BENDS
+RELATIVE = FIRST_BEND + tuning.BENDS
+TERMS_A_NUMBER = RELATIVE + 1
+# The terms from here up to RELATIVE give the line its shape. They share one penalty.
+FIRST_SHAPE = LINE + 1
 
 
 class FeatureCounts(NamedTuple):
     numbers: int  # The numeric features.
+    holiday_counts: int  # Only ticks that are longer than a day have these.
     category_places: int  # Once all are taken, further categories share them.
 
     @classmethod
     def of(cls, settings: Problem) -> "FeatureCounts":
         places = tuning.PLACES_A_COLUMN * len(settings.token_columns)
-        return cls(settings.numeric_width, min(places, tuning.MOST_CATEGORY_PLACES))
+        return cls(
+            numbers=settings.numeric_width,
+            holiday_counts=HOLIDAY_COUNTS if TickLengths.of(settings).is_long else 0,
+            category_places=min(places, tuning.MOST_CATEGORY_PLACES),
+        )
+
+    @property
+    def first_category(self) -> int:
+        return self.numbers * TERMS_A_NUMBER + self.holiday_counts
 
     @property
     def terms(self) -> int:
-        return self.numbers * TERMS_A_NUMBER + self.category_places
+        return self.first_category + self.category_places
+
+    def own_places(self) -> np.ndarray:
+        """[own terms], rising: the feature terms for which each series has a weight of its own."""
+        starts = np.arange(self.numbers) * TERMS_A_NUMBER
+        own_categories = min(self.category_places, tuning.PLACES_A_COLUMN)
+        others = np.arange(self.numbers * TERMS_A_NUMBER, self.first_category + own_categories)
+        return np.sort(np.concatenate([starts + LINE, starts + RELATIVE, others]))
 
     def penalties(self) -> np.ndarray:
-        """[feature terms]: the ridge's penalty for each."""
-        of_number = [tuning.EFFECT_RIDGE] + [tuning.BEND_RIDGE] * (TERMS_A_NUMBER - 1)
-        of_categories = [tuning.EFFECT_RIDGE] * self.category_places
-        return np.array(of_number * self.numbers + of_categories, float)
+        """[feature terms]: the ridge's penalty for each, before those of the shapes are fitted."""
+        of_number = np.full(TERMS_A_NUMBER, tuning.EFFECT_RIDGE)
+        of_number[FIRST_SHAPE:RELATIVE] = tuning.BEND_RIDGE
+        of_others = np.full(self.holiday_counts + self.category_places, tuning.EFFECT_RIDGE)
+        return np.concatenate([np.tile(of_number, self.numbers), of_others])
 
 
 class KnownFeatures(NamedTuple):
@@ -56,12 +85,31 @@ class KnownFeatures(NamedTuple):
     categories: Mapping[int, float]  # From each token's hash to its share.
 
 
-class EffectWeights(NamedTuple):
-    weights: np.ndarray  # [feature terms]
-    means: np.ndarray  # [feature terms]
+@dataclass
+class UsualNumber:
+    """A numeric feature in one series. Both forms use the two functions below on it."""
 
-    def effect(self, terms: np.ndarray) -> float:
-        return clipped(np.nansum(self.weights * (terms - self.means)), tuning.LARGEST_EFFECT)
+    mean: float = 0.0
+    values: float = 0.0  # How many are in the mean.
+    # A price can count relative to its usual value. A flag or a temperature, which reach 0, cannot.
+    has_reached_zero: float = 0.0
+
+
+def meet_usual(usual: UsualNumber, value: float, lengths: TickLengths) -> None:
+    if np.isnan(value):
+        return
+    memory = tuning.USUAL_NUMBER_DAYS * lengths.real_day or tuning.USUAL_NUMBER_LONG_TICKS
+    usual.values = min(usual.values + 1, memory)
+    usual.mean += (value - usual.mean) / usual.values
+    if value <= 0:
+        usual.has_reached_zero = 1.0
+
+
+def relative_term(usual: UsualNumber, value: float) -> float:
+    if usual.has_reached_zero or not usual.values:
+        return np.nan
+    ratio = min(max(value / usual.mean, 1 / tuning.MOST_RELATIVE), tuning.MOST_RELATIVE)
+    return tuning.RELATIVE_GAIN * np.log(ratio)
 
 
 @dataclass
@@ -112,16 +160,21 @@ class FeatureTerms:
             if token not in self._tokens and len(self._tokens) < self._counts.category_places:
                 self._tokens.append(token)
 
-    def of(self, calendar: TickCalendar, features: KnownFeatures) -> np.ndarray:
-        """[feature terms]"""
+    def of(
+        self, calendar: TickCalendar, features: KnownFeatures, usual_numbers: list[UsualNumber]
+    ) -> np.ndarray:
+        """[feature terms], for the series with these usual numbers."""
         of_numbers = [
-            self._of_number(calendar, scale, value)
-            for scale, value in zip(self._scales, features.numbers, strict=True)
+            self._of_number(calendar, scale, usual, value)
+            for scale, usual, value in zip(
+                self._scales, usual_numbers, features.numbers, strict=True
+            )
         ]
+        of_holidays = calendar.holiday_counts[: self._counts.holiday_counts]
         of_categories = self._category_shares(features)
         if not features.categories:
             of_categories[:] = np.nan
-        return np.concatenate([*of_numbers, of_categories])
+        return np.concatenate([*of_numbers, of_holidays, of_categories])
 
     def flagged(self, features: KnownFeatures) -> np.ndarray:
         """[FLAGGED_CATEGORIES]: the share of each of the first categories that were met."""
@@ -129,7 +182,9 @@ class FeatureTerms:
             return np.zeros(FLAGGED_CATEGORIES)
         return self._category_shares(features)[:FLAGGED_CATEGORIES]
 
-    def _of_number(self, calendar: TickCalendar, scale: NumberScale, value: float) -> np.ndarray:
+    def _of_number(
+        self, calendar: TickCalendar, scale: NumberScale, usual: UsualNumber, value: float
+    ) -> np.ndarray:
         terms = np.full(TERMS_A_NUMBER, np.nan)
         if np.isnan(value) or not scale.scale:
             return terms
@@ -141,7 +196,8 @@ class FeatureTerms:
         terms[LINE_AT_WEEKEND] = line if self._lengths.is_weekend(calendar.tick) else 0.0
         # Each bend is a ramp from 0 to 1 over its own stretch of the line.
         starts = np.arange(tuning.BENDS) - tuning.BENDS / 2
-        terms[FIRST_BEND:] = np.clip(line / tuning.BEND_WIDTH - starts, 0.0, 1.0)
+        terms[FIRST_BEND:RELATIVE] = np.clip(line / tuning.BEND_WIDTH - starts, 0.0, 1.0)
+        terms[RELATIVE] = relative_term(usual, value)
         return terms
 
     def _category_shares(self, features: KnownFeatures) -> np.ndarray:
@@ -155,78 +211,3 @@ class FeatureTerms:
                 place = token % len(shares)
             shares[place] += abs(share)
         return shares
-
-
-@dataclass
-class UsualFeatures:
-    """The fading means of one series at one part of the day."""
-
-    terms: np.ndarray  # [feature terms], NaN until a term has had a value.
-    seen: int = 0
-    label: float = 0.0
-    factor: float = 0.0  # The mean of exp(effect), which is in `label` too.
-
-
-class EffectRegression:
-    """Learns how a label departs from its usual when the feature terms depart from theirs.
-
-    Both are compared with the same series at the same part of a like day. So a feature gets no
-    credit for the daily cycle, nor for which series are large. A factor is learned by Poisson
-    regression, with each example linearised at the present weights, as in Newton's method.
-    """
-
-    def __init__(self, counts: FeatureCounts, lengths: TickLengths) -> None:
-        self._lengths = lengths
-        self._penalties = counts.penalties()
-        self.sums = RidgeSums(counts.terms)
-        self._means = np.zeros(counts.terms)
-        self._seen = np.zeros(counts.terms)
-        self._usuals: defaultdict[Hashable, UsualFeatures] = defaultdict(
-            lambda: UsualFeatures(np.full(counts.terms, np.nan))
-        )
-
-    def solve(self) -> EffectWeights:
-        weights = self.sums.solve(self._penalties, np.zeros_like(self._penalties))
-        return EffectWeights(weights, self._means.copy())
-
-    def usual_at(self, series: Hashable, tick: int) -> UsualFeatures:
-        day = self._lengths.day
-        part_of_day = tick % day * min(day, tuning.MOST_DAY_PARTS) // day
-        is_weekend = self._lengths.days > 1 and self._lengths.is_weekend(tick)
-        return self._usuals[series, part_of_day, is_weekend]
-
-    def learn(
-        self,
-        usual: UsualFeatures,
-        terms: np.ndarray,
-        label: float,
-        *,
-        weights: np.ndarray,
-        level: float,
-        shift_spread: float,
-        weight: float,
-    ) -> None:
-        """`shift_spread` is the series' spread where the effect is a shift, and else zero."""
-        is_given = ~np.isnan(terms)
-        self._seen[is_given] += 1
-        self._means[is_given] += (terms - self._means)[is_given] / self._seen[is_given]
-        usual.terms = np.where(np.isnan(usual.terms), terms, usual.terms)
-        unusual = np.where(is_given, terms - usual.terms, 0.0)
-        effect = float(weights @ unusual)
-        factor = np.exp(clipped(effect, tuning.LARGEST_EFFECT))
-
-        knows_usual = usual.seen >= tuning.USUAL_FEATURES_LABELS
-        if knows_usual and shift_spread:
-            shift = clipped((label - usual.label) / shift_spread, tuning.MOST_SHIFT_SPREADS)
-            self.sums.add(unusual, shift / tuning.SHIFT_SPREADS, weight)
-        elif knows_usual and usual.label > 0 and level > 0:
-            expected = usual.label / usual.factor * factor
-            error = min(max(label / expected - 1, -1.0), tuning.MOST_RELATIVE_ERROR)
-            poisson_weight = min(expected / level, tuning.MOST_WEIGHT_LEVELS)
-            self.sums.add(unusual, effect + error, weight * poisson_weight)
-
-        usual.seen += 1
-        rate = max(1 / usual.seen, tuning.USUAL_FEATURES_RATE)
-        usual.terms += rate * unusual
-        usual.label = moved(usual.label, label, rate)
-        usual.factor = moved(usual.factor, factor, rate)

@@ -59,3 +59,9 @@ def surprise(shares: np.ndarray, error: float) -> float:
     """The chance of an error at least as far out, on either side."""
     below = float(np.interp(position_of(error), _EDGES, shares))
     return max(2 * min(below, 1 - below), tuning.LEAST_SURPRISE)
+
+
+def fade(counts: np.ndarray, kept: float) -> None:
+    """Of histograms along the last axis. Each keeps enough errors to know its tails."""
+    has_enough = counts.sum(axis=-1) > tuning.FEWEST_ERRORS
+    counts[has_enough] *= kept

@@ -64,6 +64,7 @@ def mean_terms(situation: Situation) -> np.ndarray:
         **year_terms(situation),
         **holiday_terms(situation),
         **feature_terms(situation),
+        **month_terms(situation),
     }
     return np.hstack([*(terms[term.name] for term in FIXED_TERMS), calendar_terms(situation)])
 
@@ -217,6 +218,10 @@ def feature_terms(situation: Situation) -> Terms:
         "effect_by_time": effect * situation.first_daily_waves,
         "category_as_sunday": situation.categories * as_sunday,
     }
+
+
+def month_terms(situation: Situation) -> Terms:
+    return {"day_of_month": abs(situation.usual.value) * situation.calendar.month_bumps}
 
 
 def calendar_terms(situation: Situation) -> np.ndarray:

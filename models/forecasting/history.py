@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.forecasting import tuning
+from fourier_beam.models.forecasting import candidates, tuning
 from fourier_beam.models.forecasting.ticks import (
     ONE_WEEK,
     SCALES,
@@ -39,6 +39,7 @@ class TickEntry:
     departure: float = 0.0  # Of this tick's label, clipped and times its trust.
     daily: float = 0.0  # The mean departure at this time of day on like days.
     spread: float = 0.0  # The phase's mean absolute departure.
+    newest: float = 0.0  # The phase's newest label that was believed, as `clean`.
 
 
 @dataclass
@@ -58,6 +59,18 @@ class Summary:
     odd_run: float = 0.0  # The labels in a row that repeated, were wild or had collapsed.
     stuck_evidence: float = 0.0  # The squared departures of a run of repeats, in spreads.
     off_share: float = 0.0  # The recent share of labels several times above or below the usual.
+    # For the simple forecasts of candidates.py.
+    simple_labels: float = 0.0  # The summed trust of the labels that these have had.
+    last_value: float = 0.0
+    recent_mean: float = 0.0
+    long_mean: float = 0.0
+    zero_share: float = 0.0  # The share of labels that are zero.
+    trend_level: float = 0.0
+    trend: float = 0.0  # For each tick.
+    adjusted_level: float = 0.0  # These two are of the label divided by its seasonal factor.
+    adjusted_trend: float = 0.0
+    season_growth: float = 0.0  # The mean change of the label over one season.
+    day_growth: float = 0.0
     departures: np.ndarray = field(default_factory=_by_scale)  # The mean departure, by scale.
     usuals: np.ndarray = field(default_factory=_by_scale)  # The mean absolute usual, by scale.
 
@@ -178,6 +191,7 @@ class History:
             fast=season_ago.fast,
             shape=season_ago.shape,
             spread=season_ago.spread,
+            newest=season_ago.newest,
             seen=season_ago.seen if before.age >= self.lengths.season else 0.0,
             daily=self.entries[like_day].daily if before.age >= tick - like_day else 0.0,
         )
@@ -215,6 +229,7 @@ class History:
         if not summary.labels or (is_first_day and not trust):
             trust = 1.0
         if trust:
+            self._update_simple(tick, before, trust)
             self._update_means(calendar, before, usual, trust)
         return True
 
@@ -225,7 +240,10 @@ class History:
         previous = self.entries[tick - 1]
         size = abs(entry.clean - usual)
         repeats = previous.count > 0 and entry.label == previous.label
-        is_huge = size > max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
+        # An item that sells on one day in fifty then sells fifty times its level, which is normal.
+        busy_share = max(1 - summary.zero_share, tuning.LEAST_BUSY_SHARE)
+        wild_size = max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
+        is_huge = size * busy_share > wild_size
         is_wild = is_huge and level > 0 and summary.labels > tuning.WILD_AFTER_LABELS
         has_collapsed = 0 < abs(entry.label) < tuning.COLLAPSED_LEVELS * level
         summary.odd_run = summary.odd_run + 1 if repeats or is_wild or has_collapsed else 0
@@ -237,23 +255,27 @@ class History:
             repeats
             and summary.stuck_evidence > tuning.STUCK_EVIDENCE
             and summary.repeat_share < tuning.STUCK_REPEAT_SHARE
+            and summary.repeat_share**summary.odd_run < tuning.UNLIKELY_RUN
         )
 
         stuck_ticks = tuning.STUCK_SEASONS * max(self.lengths.season, tuning.SHORTEST_SEASON_TICKS)
+        # If only believed repeats counted, a series that repeats by habit would never show it.
+        if not (is_stuck or is_wild) or summary.odd_run <= tuning.COUNTED_REPEATS:
+            rate = 1 / min(summary.labels + 1, stuck_ticks)
+            summary.repeat_share = moved(summary.repeat_share, float(repeats), rate)
         patience = stuck_ticks if repeats else max(self.lengths.day, tuning.WILD_PATIENCE_TICKS)
         if summary.odd_run > patience and (is_stuck or is_wild or has_collapsed):
             summary.labels = 0.0
         elif is_stuck or is_wild:
             return False
         is_busy = level > 0 and usual > tuning.OFF_BUSY_LEVELS * level
-        if is_busy and summary.lowest >= 0 and entry.clean > 0:
+        if is_busy and summary.lowest >= 0:
             self._count_if_off(summary, entry.clean / usual)
-        rate = 1 / min(summary.labels + 1, stuck_ticks)
-        summary.repeat_share = moved(summary.repeat_share, float(repeats), rate)
         return True
 
     def _count_if_off(self, summary: Summary, times_usual: float) -> None:
-        is_off = not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
+        # Zeros count, as not off. Otherwise every sale of a sparse item would speak for a new level.
+        is_off = times_usual > 0 and not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
         memory = tuning.OFF_SEASONS * max(self.lengths.season, tuning.OFF_SHORTEST_SEASON_TICKS)
         summary.off_share = moved(summary.off_share, float(is_off), 1 / memory)
         if summary.off_share >= tuning.MOST_OFF_SHARE:
@@ -268,6 +290,35 @@ class History:
         place, earlier_ticks = divmod(tick, self.lengths.year_entry)
         total = clipped(code, tuning.LARGEST_YEAR_CODE) + earlier_ticks * self.year_codes[place]
         self.year_codes[place] = round(total / (earlier_ticks + 1))
+
+    def _update_simple(self, tick: int, before: "View", trust: float) -> None:
+        """Move the state of the simple forecasts by a label that is believed."""
+        entry = self.entries[tick]
+        summary = self.summaries[tick]
+        label = entry.clean
+        factor = before.seasonal_factor(tick) if summary.labels else 1.0
+        if not summary.simple_labels:
+            candidates.start(summary, label, factor)
+        candidates.update_means(summary, entry, trust)
+        summary.trend_level, summary.trend = candidates.holt_step(
+            summary.trend_level, summary.trend, label, trust * tuning.TREND_LEVEL_RATE
+        )
+        adjusted_rate = trust * min(factor, 1.0) * tuning.ADJUSTED_LEVEL_RATE
+        summary.adjusted_level, summary.adjusted_trend = candidates.holt_step(
+            summary.adjusted_level, summary.adjusted_trend, label / factor, adjusted_rate
+        )
+
+        day_ago = self.entries[tick - self.lengths.day]
+        if day_ago.seen and summary.age > self.lengths.day:
+            changes_seen = summary.simple_labels - self.lengths.day
+            change = label - day_ago.newest
+            summary.day_growth = candidates.grown(summary.day_growth, change, changes_seen, trust)
+        if entry.seen:
+            changes_seen = summary.simple_labels - self.lengths.season
+            change = label - entry.newest
+            growth = candidates.grown(summary.season_growth, change, changes_seen, trust)
+            summary.season_growth = growth
+        entry.newest = moved(entry.newest, label, trust if entry.seen else 1.0)
 
     def _update_means(
         self, calendar: TickCalendar, before: "View", usual: Usual, trust: float
@@ -366,6 +417,29 @@ class View:
 
     def pool_phase(self, tick: int) -> PoolEntry:
         return self._history.pool.entries[latest(tick, self.pool_newest, self.lengths.season)]
+
+    def seasonal_factor(self, tick: int) -> float:
+        phase = self.phase(tick)
+        return candidates.seasonal_factor(phase.seen, phase.shape)
+
+    def simple_forecasts(self, tick: int) -> np.ndarray:
+        """[CANDIDATES], with zero in the place of the shared model."""
+        summary = self.summary
+        lengths = self.lengths
+        lead = min(tick - self.newest, lengths.horizon)
+        centres = np.zeros(candidates.CANDIDATES)
+        candidates.write_levels(centres, summary, self.seasonal_factor(tick), lead)
+        periods = (
+            (candidates.LAST_SEASON, lengths.season, summary.season_growth),
+            (candidates.LAST_DAY, lengths.day, summary.day_growth),
+        )
+        for candidate, period, growth in periods:
+            entry = self.entry(latest(tick, self.newest, period))
+            centres[candidate : candidate + 2] = summary.last_value
+            if entry.seen:
+                centres[candidate] = entry.newest
+                centres[candidate + 1] = entry.newest + growth * np.ceil(lead / period)
+        return centres
 
     def year_departure(self, tick: int) -> float:
         """The departure at a tick of the past year, in units of the level then. 0 if unknown."""

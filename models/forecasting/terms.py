@@ -23,12 +23,11 @@ To add a term:
 5. Provide for stored models. They hold no names: a term is its place in this table, which
    `mean_term_names` gives. With one more term an older checkpoint is refused. A new term only adds
    to the model, so migrate the stored arrays, and keep the recipe's version:
-   - Raise FORMAT_VERSION in operators/checkpoints/migrations.py. Widen the arrays of older formats
-     in `restore` of encoding.py beside it, just before they go into the `Snapshot`.
-   - `forecast/sums` is [slot, lead, term, term + 1]. Insert a row and a column of zeros.
-   - `forecast/mean_weights` is [slot, place in a ring of weights, lead, term]. Insert the term's
-     prior in place 0 of the ring, and zero in the others.
-   - Run `python tests/released/freeze.py`, which makes the new format's samples for the tests.
+   - In upgrade.py, widen the two arrays that have an axis for the terms, as is done for the group
+     "month". `forecast/sums` gets a row and a column of zeros. `forecast/mean_weights` gets the
+     term's prior in the version of the priors, and zero in the others.
+   - If the present format is released, raise FORMAT_VERSION in operators/checkpoints/migrations.py,
+     and run `python tests/released/freeze.py`, which makes the new format's samples for the tests.
    A size term has `forecast/size_sums` and `forecast/size_weights` instead. A main term has seven
    places, because it is also crossed.
 
@@ -40,7 +39,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.forecasting.ticks import SCALE_NAMES, TickLengths
+from fourier_beam.models.forecasting.ticks import MONTH_KNOTS, SCALE_NAMES, TickLengths
 
 # So many of a key's first categories may each make a day like a Sunday.
 FLAGGED_CATEGORIES = 6
@@ -297,6 +296,18 @@ MEAN_TERMS = (
                 "Sunday's difference, if the event has this one of the key's first categories, "
                 "such as a school's vacation. Zero on a holiday.",
                 each=tuple(str(place) for place in range(FLAGGED_CATEGORIES)),
+            ),
+        ),
+    ),
+    Group(
+        "month",
+        shrink_days=60.0,
+        terms=(
+            Term(
+                "day_of_month",
+                "With daily ticks, the usual times how near the day is to this one of the month. "
+                "Day 0 is the last. Pay days and bills move sales at the turn of the month.",
+                each=tuple(map(str, MONTH_KNOTS)),
             ),
         ),
     ),

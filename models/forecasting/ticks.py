@@ -1,11 +1,13 @@
 """The forecaster's time axis: its lengths in ticks, and what the calendar says about a tick."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.cycles.calendar import days_at, phases
+from fourier_beam.models.cycles.calendar import days_at, holidays_between, phases
+from fourier_beam.models.cycles.clock import month_of, month_start
 from fourier_beam.models.cycles.durations import DAY, HOUR, WEEK
 from fourier_beam.models.cycles.zones import MONDAY, parse_origin
 from fourier_beam.models.settings import Problem
@@ -22,11 +24,24 @@ LAST_TICK, FEW_HOURS, ONE_DAY, FEW_DAYS, ONE_WEEK, FOUR_WEEKS = range(SCALES)
 # The order of `daily_waves`.
 DAILY_COS, DAILY_SIN, HALF_DAILY_COS, HALF_DAILY_SIN = range(4)
 
+# The days of the month that have a weight of their own. Day 0 is the last of the month before.
+MONTH_KNOTS = (-4, -1, 0, 1, 2, 4, 7, 11, 15, 19)
+_END_OF_MONTH_DAYS = 8  # So many last days count back from the end.
+_OUTER_KNOT_DAYS = 4
+HOLIDAY_COUNTS = 2
+
 _MOST_DAYS_A_SEASON = 31
 _KEPT_YEAR_DAYS = 400
 _SLACK_TICKS = 6  # A label may be so far out of order and still train every lead.
+# With daily ticks a month of labels can be restated, and with shorter ones three days.
+_REVISABLE_DAYS = 31
+_REVISABLE_TIME = 3 * DAY
+_MOST_REVISABLE_TICKS = 288
+_REVISABLE_LONG_TICKS = 13
 _MOST_SOLVES_A_HORIZON = 14
 _SPARE_VERSIONS = 3  # The priors, and one for each end of the horizon.
+_STANDINGS_A_HORIZON = 3
+_SPARE_STANDINGS = 3  # The first, and one for each end of the horizon.
 _SHORTEST_MEMORY_DAY = 4
 _CALENDAR_HARMONICS = 4
 _MOST_CALENDAR_HARMONICS = 16
@@ -51,18 +66,23 @@ class TickLengths(NamedTuple):
     weights_day: int  # What the memories of the regressions take a day to be.
     year_entry: int  # The ticks that share one entry of the year's departures.
     solve_every: int
+    is_long: bool  # Whether a tick is longer than a day, as a week or a month is.
+    weigh_every: int  # The ticks between two of a series' standings.
+    window: int  # The ticks from one of a series' trial forecasts to the next. See `trial_lead`.
     # How many entries the fused form keeps.
     kept_ticks: int
-    kept_origins: int
+    kept_summaries: int  # A label can be restated while the summary before it is kept.
+    kept_origins: int  # The origins whose weights are kept too, so that a forecast can be made.
     kept_year_entries: int
     kept_versions: int
+    kept_standings: int
 
     @classmethod
     def of(cls, settings: Problem) -> "TickLengths":
         width = settings.width
-        horizon = settings.micros("horizon") // width
+        horizon = settings.horizon_ticks
         periods = [period.length for period in settings.periods if not period.follows_calendar]
-        longest = max(periods, default=width)
+        longest = max([width, settings.ticks_a_year * width, *periods])
         season = longest // width
         day = _shorter_cycle(longest, periods, width) // width
         real_day = DAY // width if DAY % width == 0 else 0
@@ -73,9 +93,14 @@ class TickLengths(NamedTuple):
         else:
             year_entry = 1
             kept_year_entries = 1
-        solve_every = max(min(day, real_day or day), math.ceil(horizon / _MOST_SOLVES_A_HORIZON))
+        is_long = width > DAY
+        # To the memories, a week or a month counts as a day does.
+        is_daily = real_day == 1 or is_long
+        shortest_solve = 1 if is_long else min(day, real_day or day)
+        solve_every = max(shortest_solve, math.ceil(horizon / _MOST_SOLVES_A_HORIZON))
+        weigh_every = math.ceil(horizon / _STANDINGS_A_HORIZON)
         kept_origins = horizon + _SLACK_TICKS + 1
-        is_daily = real_day == 1
+        kept_summaries = max(kept_origins, _revisable_ticks(width) + 1)
         return cls(
             horizon=horizon,
             season=season,
@@ -88,10 +113,17 @@ class TickLengths(NamedTuple):
             weights_day=1 if is_daily else max(day, _SHORTEST_MEMORY_DAY),
             year_entry=year_entry,
             solve_every=solve_every,
-            kept_ticks=season + kept_origins,
+            is_long=is_long,
+            weigh_every=weigh_every,
+            window=next(
+                ticks for ticks in itertools.count(horizon) if math.gcd(ticks, season) == 1
+            ),
+            kept_ticks=season + kept_summaries,
+            kept_summaries=kept_summaries,
             kept_origins=kept_origins,
             kept_year_entries=kept_year_entries,
             kept_versions=(horizon + _SLACK_TICKS) // solve_every + _SPARE_VERSIONS,
+            kept_standings=math.ceil(horizon / weigh_every) + _SPARE_STANDINGS,
         )
 
     @property
@@ -105,6 +137,17 @@ class TickLengths(NamedTuple):
         return np.unique([1, *between, self.horizon])
 
     @property
+    def range_ends(self) -> np.ndarray:
+        """The last lead of each range of leads in which a series weighs its candidates apart."""
+        return np.unique([1, max(self.horizon // 4, 1), self.horizon])
+
+    @property
+    def range_middles(self) -> np.ndarray:
+        ends = self.range_ends
+        starts = np.append(1, ends[:-1] + 1)
+        return (starts + ends) / 2
+
+    @property
     def scale_rates(self) -> np.ndarray:
         """For each of the SCALES, the rate at which its mean moves in a tick."""
         if self.day >= 12:
@@ -114,6 +157,14 @@ class TickLengths(NamedTuple):
             weeks = [2 / 7, 4 / 7, 1, 2, 6]
             ticks = [max(self.day, 7) * count for count in weeks]
         return 1 / np.array([1, *ticks])
+
+    def trial_lead(self, tick: int, series_hash: int) -> int:
+        """Once a window, a series is forecast for a whole horizon, to see how its candidates do.
+
+        This is the lead that a tick has in that trial. It may be over the horizon. A window has no
+        factor in common with the season, so that the trials start at every phase in turn.
+        """
+        return (tick + series_hash % self.window) % self.window + 1
 
     def day_of_week(self, tick: int) -> int:
         """Monday is 0. Where the season is no week, every day is a Monday."""
@@ -136,6 +187,15 @@ class TickLengths(NamedTuple):
         return earlier
 
 
+def _revisable_ticks(width: int) -> int:
+    """How far back a label can be restated, however short the horizon is."""
+    if width > DAY:
+        return _REVISABLE_LONG_TICKS
+    if width == DAY:
+        return _REVISABLE_DAYS
+    return min(_REVISABLE_TIME // width, _MOST_REVISABLE_TICKS)
+
+
 def _shorter_cycle(longest: int, periods: list[int], width: int) -> int:
     """A day if the longest period is made of days, or else another period. In microseconds."""
     for cycle in (DAY, *periods):
@@ -150,6 +210,20 @@ def latest(tick: int, origin: int, period: int) -> int:
     return tick + (origin - tick) // period * period
 
 
+def between(leads: np.ndarray, lead: float) -> tuple[int, int, float]:
+    """The places of the two `leads` around a lead, and the upper one's share by log(lead).
+
+    Both places are the same for one of the `leads`, and for a lead beyond the last.
+    """
+    above = 0
+    while above < len(leads) - 1 and leads[above] < lead:
+        above += 1
+    if leads[above] <= lead:
+        return above, above, 1.0
+    below = above - 1
+    return below, above, np.log(lead / leads[below]) / np.log(leads[above] / leads[below])
+
+
 class TickCalendar(NamedTuple):
     """What is known of one tick in advance. The flags are 0 or 1."""
 
@@ -161,6 +235,9 @@ class TickCalendar(NamedTuple):
     between_holidays: int  # 1 or 2 with holidays on both sides within a week, as after Christmas.
     twin: int  # The ticks back to the same holiday, or the same weekday, a year ago. 0 for none.
     same_date: int  # The ticks back to the same date a year ago.
+    month_bumps: np.ndarray  # [MONTH_KNOTS]: see `_month_bumps`. Zero unless ticks are days.
+    # [HOLIDAY_COUNTS]: in a tick that is longer than a day, and in the next. NaN without holidays.
+    holiday_counts: np.ndarray
     waves: np.ndarray  # [waves]: the cosines and sines of the month and the year.
     wave_ages: np.ndarray  # [waves]: the age in ticks from which a series uses each of those.
 
@@ -176,14 +253,20 @@ class Calendar(NamedTuple):
     between_holidays: np.ndarray
     twin: np.ndarray
     same_date: np.ndarray
+    month_bumps: np.ndarray
+    holiday_counts: np.ndarray
     waves: np.ndarray
     wave_ages: np.ndarray
 
     @classmethod
     def of(cls, settings: Problem, lengths: TickLengths, ticks: np.ndarray) -> "Calendar":
         origin = parse_origin(settings.origin)
-        wall = ticks * settings.width + origin
-        days = days_at(settings.holidays, wall)
+        wall = settings.clock.tick_wall(ticks)
+        # A week or a month is no holiday as a whole. It has `holiday_counts` instead.
+        days = days_at(None if lengths.is_long else settings.holidays, wall)
+        month_bumps = np.zeros((len(ticks), len(MONTH_KNOTS)))
+        if lengths.real_day == 1:
+            month_bumps = _month_bumps(wall)
         day_angle = 2 * np.pi * (ticks % lengths.day) / lengths.day
         waves = [np.empty((len(ticks), 0))]
         for period, harmonics in _calendar_periods(settings):
@@ -198,6 +281,8 @@ class Calendar(NamedTuple):
             between_holidays=days.near,
             twin=days.twin * lengths.real_day,
             same_date=days.same_date * lengths.real_day,
+            month_bumps=month_bumps,
+            holiday_counts=_holiday_counts(settings, lengths, ticks),
             waves=np.hstack(waves),
             wave_ages=wave_ages(settings),
         )
@@ -205,6 +290,25 @@ class Calendar(NamedTuple):
     def row(self, row: int) -> TickCalendar:
         fields = {name: getattr(self, name)[row] for name in self._fields if name != "wave_ages"}
         return TickCalendar(**fields, wave_ages=self.wave_ages)
+
+
+def _month_bumps(wall: np.ndarray) -> np.ndarray:
+    """[days, MONTH_KNOTS]: each is 1 on its own day, and falls to 0 at the knots on both sides."""
+    month = month_of(wall)
+    day = (wall - month_start(month)) // DAY + 1
+    days_left = (month_start(month + 1) - wall - 1) // DAY
+    place = np.where(days_left < _END_OF_MONTH_DAYS, -days_left, day)
+    knots = [MONTH_KNOTS[0] - _OUTER_KNOT_DAYS, *MONTH_KNOTS, MONTH_KNOTS[-1] + _OUTER_KNOT_DAYS]
+    peaks = np.eye(len(knots))[1:-1]
+    return np.column_stack([np.interp(place, knots, peak) for peak in peaks])
+
+
+def _holiday_counts(settings: Problem, lengths: TickLengths, ticks: np.ndarray) -> np.ndarray:
+    if not (lengths.is_long and settings.holidays):
+        return np.full((len(ticks), HOLIDAY_COUNTS), np.nan)
+    edges = settings.clock.tick_wall(ticks[:, None] + np.arange(HOLIDAY_COUNTS + 1))
+    counts = holidays_between(settings.holidays, edges[:, :-1].ravel(), edges[:, 1:].ravel())
+    return counts.reshape(len(ticks), HOLIDAY_COUNTS).astype(float)
 
 
 def wave_ages(settings: Problem) -> np.ndarray:
@@ -220,11 +324,14 @@ def wave_ages(settings: Problem) -> np.ndarray:
 
 
 def _calendar_periods(settings: Problem) -> list[tuple[int, int]]:
-    """The length and the number of harmonics of each period that follows the calendar."""
+    """The length and the number of harmonics of each period that follows the calendar.
+
+    A year of weeks or months needs none, since it is the season.
+    """
     return [
         (period.length, min(period.harmonics or _CALENDAR_HARMONICS, _MOST_CALENDAR_HARMONICS))
         for period in settings.periods
-        if period.follows_calendar
+        if period.follows_calendar and not settings.ticks_a_year
     ]
 
 

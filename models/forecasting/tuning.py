@@ -42,12 +42,15 @@ POOL_NOISE_FLOOR = 0.3  # A series' weight in the pool is 1 / (this + (spread / 
 WILD_SPREADS = 30.0
 WILD_LEVELS = 10.0
 WILD_AFTER_LABELS = 3
+LEAST_BUSY_SHARE = 1e-3  # Both limits are divided by the share of labels that are not zero.
 WILD_PATIENCE_TICKS = 3  # A wild series starts afresh after a day, and after no fewer ticks.
 COLLAPSED_LEVELS = 1e-3  # A label below this has collapsed, unless it is zero.
 # A label is stuck if it repeats and the run's squared departures, in spreads, pass the evidence.
 STUCK_EVIDENCE = 40.0
 STUCK_CLIP_SPREADS = 5.0
 STUCK_REPEAT_SHARE = 0.8  # A series that repeats its label this often is never stuck.
+UNLIKELY_RUN = 1e-3  # Nor is one that would repeat its label so many times with a higher chance.
+COUNTED_REPEATS = 7  # So many first repeats of a run count towards that share, even if stuck.
 STUCK_SEASONS = 4  # A stuck series starts afresh after so long.
 SHORTEST_SEASON_TICKS = 7  # The rules for repeats take a shorter season to be this long.
 # A label is off if it is over four times or under a quarter of the usual. Only busy phases count.
@@ -85,6 +88,65 @@ LARGEST_SIZE_SPREADS = 3
 LEAST_SIZE_OF_NOISE = 0.03
 LEAST_SIZE_OF_LIKE_DAYS = 0.1
 LEAST_SIZE_OF_LEVEL = 1e-6
+
+# A young series borrows the size of its error from the others. The borrowed size counts as so many
+# of its own labels, and no longer counts once the series has NEWCOMER_LABELS.
+NEWCOMER_PRIOR_LABELS = 12
+NEWCOMER_LABELS = 64
+# What is borrowed is for one label. So much of it stays with more, and so much falls with them.
+NEWCOMER_LASTING = 0.8
+NEWCOMER_FALLING = 0.25
+NEWCOMER_PRIORS = (0.3, 0.1, 0.1)  # The weights of its terms.
+NEWCOMER_RIDGE = 1.0
+NEWCOMER_DAYS = 30.0
+NEWCOMER_LEAST_TRUST = 0.5  # A label that counts less is no example of a first label.
+LEAST_NEWCOMER_OF_FORECAST = 0.01
+LEAST_NEWCOMER_OF_SPREAD = 0.1
+
+# The simple forecasts. A trend's rate is a share of its level's step.
+RECENT_MEAN_RATE = 0.1
+LONG_MEAN_RATE = 0.05
+GROWTH_RATE = 0.2
+TREND_LEVEL_RATE = 0.7
+ADJUSTED_LEVEL_RATE = 0.5
+TREND_RATE = 0.1
+TREND_DAMPING = 0.98
+LEAST_SEASONAL_FACTOR = 0.05  # A quieter phase says nothing of the level, and has a factor of 1.
+SPARSE_ZERO_SHARE = 0.1  # With more zeros, the long mean has quantiles of its own.
+MOST_SIMPLE_LABELS = 1e6
+
+# How a series weighs its candidates.
+LOSS_MEMORIES = 4  # The losses fade in so many times the longer of the horizon and the season.
+SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
+MOST_UNSCORED_TICKS = 84  # unless it is this old.
+OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
+OUTLYING_AFTER_LABELS = 3  # once so many were scored.
+POOL_PRIOR_HORIZONS = 1.0  # What all series say counts as so many horizons of a series' own labels,
+NEAREST_POOL_PRIOR_HORIZONS = 2.0  # and as so many at the first lead.
+SHARE_POWER = 8  # A candidate's share goes as its loss to minus this power.
+SHARED_ADVANTAGE = 1.12  # The shared model's loss is first divided by this.
+MOST_LOG_RATIO = 4.0  # Of a candidate's loss to the shared model's,
+MOST_POOL_LOG_RATIO = 1.0  # and as one series counts in the pool.
+POOL_RATIOS_KEPT = 0.5  # In the time between two of a series' standings.
+# Before any evidence, a simple forecast has this log ratio, with the weight of so many series.
+FIRST_LOG_RATIO = 0.6
+FIRST_RATIO_SERIES = 0.3
+ZERO_VOTE = 0.5  # A quantile is zero if candidates with this share say so.
+
+# The band of a total.
+TOTAL_PRIOR_WINDOWS = (
+    8  # What all series say of their errors counts as so many of a series' trials,
+)
+TOTAL_FIRST_WINDOWS = 2  # and for them the two figures below count as so many.
+FIRST_ERROR_SQUARE = 1.57  # A normal error's mean square, in units of its size.
+FIRST_ERROR_PRODUCT = 0.3  # The mean product of two errors of one trial, in those units.
+TOTAL_KEPT = 0.97  # Of a series' sums, from one trial to the next.
+TOTAL_DAYS = 365.0
+
+# A series has ended once it has been silent for so many seasons, and so many times longer than ever.
+SILENT_SEASONS = 10
+SILENT_TIMES = 3
+CLOSED_SEASONS = 4  # A phase that has never had a row in so many seasons gets no forecast.
 
 # The weight of an example in the regressions.
 YOUNG_SEASONS = 3.0  # Before this age a series counts less.
@@ -126,6 +188,12 @@ LINEAR_SCALES = 2.0  # Beyond so many scales from its centre a feature counts by
 LARGEST_LINE = 4.0
 BENDS = 12
 BEND_WIDTH = 0.4
+# A value counts relative to the series' usual one, as RELATIVE_GAIN × log(value / usual).
+RELATIVE_GAIN = 2.0
+MOST_RELATIVE = 2.0  # That ratio is held within this and its inverse.
+USUAL_NUMBER_DAYS = 365  # The memory of that usual value,
+USUAL_NUMBER_LONG_TICKS = 52  # and the same in weeks or months.
+CENTRE_PRIOR_LABELS = 15  # A term's mean over all series counts as so many values of one series.
 PLACES_A_COLUMN = 24  # For its categories.
 MOST_CATEGORY_PLACES = 96
 
@@ -133,13 +201,22 @@ MOST_CATEGORY_PLACES = 96
 LARGEST_EFFECT = 4.0
 SHIFT_SPREADS = 4  # Where the effect is a shift, an effect of 1 moves a label so far.
 SHIFT_NEGATIVE_SHARE = 0.02  # The effect is a shift if more of a key's labels are negative.
-MOST_SHIFT_SPREADS = 9.0
 MOST_RELATIVE_ERROR = 4.0
 MOST_WEIGHT_LEVELS = 5.0
 MOST_DAY_PARTS = 24  # The usual features are kept for so many parts of a day.
 USUAL_FEATURES_RATE = 0.3
 USUAL_FEATURES_LABELS = 2  # A part of the day trains the effect once it has had so many.
-CLEAR_NOISE_LEVELS = 0.2  # A noisier series says less about the features.
-EFFECT_RIDGE = 3.0
-BEND_RIDGE = 4.0
+EFFECT_HUBER_SPREADS = 2.3  # A larger error counts less, so that a spike cannot set the weights.
+EFFECT_SPREAD_DAYS = 20.0  # The memory of the regression's own errors in one series.
+EFFECT_FIRST_LABELS = 5  # Until a series has so many, those errors are not known.
+CLEAR_EFFECT_SPREAD = 0.25  # A series with larger errors says less about the features.
+EFFECT_RIDGE = 11.0
+OWN_RIDGE = 0.8  # Shrinks a series' own weights towards the shared ones.
+OWN_SWEEPS = 3
+# The penalty on a number's bends starts here, and is then fitted in so many rounds.
+BEND_RIDGE = 3.0
+BEND_ROUNDS = 3
+BEND_NOISE = 0.03  # The variance of an example with weight 1.
+FIRST_BEND_SIZE = 0.015  # Before any evidence a bend's weight is taken to be about this,
+FIRST_BEND_WEIGHTS = 4  # as if so many weights had been.
 EFFECT_DAYS = 500.0

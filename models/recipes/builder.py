@@ -1,6 +1,6 @@
 """What every recipe is given to build its networks and mixers, and what it must give back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -22,6 +22,7 @@ from fourier_beam.models.settings import ModelSettings
 from fourier_beam.models.state import State
 
 Weights = dict[str, Any]  # Tensors, by their names in a torch module.
+Arrays = Mapping[str, np.ndarray]
 FIRST_LAYER_SPREAD = 0.125
 
 # The paper's F-MLP and its baselines share these.
@@ -56,6 +57,8 @@ class Builder:
         self.networks: list[Network | FactorParams] = []
         self.table: CategoryTable | None = None
         self.series: Index | None = None
+        # Each brings the arrays that an earlier release stored up to those that a model declares.
+        self.upgrades: list[Callable[[Arrays], Arrays]] = []
         self.no_time = Basis(tuple(period.length for period in settings.periods))
 
     def basis(self, harmonics: tuple[tuple[int, int], ...], scale: float) -> Basis:

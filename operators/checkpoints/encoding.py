@@ -208,9 +208,12 @@ def _warn_of_unreachable_keys(keys: Sequence[str]) -> None:
 
 
 def stored_spec(body: dict[str, Any]) -> Spec:
-    """A checkpoint moves between devices, so where it was computed stays behind."""
+    """A checkpoint moves between devices, so where it was computed stays behind.
+
+    So does --restate, which is about one input.
+    """
     with _as_damage():
-        machine = {"device": "auto", "backend": "auto", "max_memory": None}
+        machine = {"device": "auto", "backend": "auto", "max_memory": None, "restate": False}
         recipes = tuple(body["recipes"].items())
         spelling = {name: body[name] for name in ("as_written", "exact_spaces")}
         spec = Spec(**body["settings"] | machine | spelling, recipes=recipes)

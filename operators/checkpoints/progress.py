@@ -55,6 +55,9 @@ class Progress:
     incident_starts: dict[str, list[int]] = field(default_factory=dict)
     series: list[str] = field(default_factory=lambda: [""])  # A forecaster's, by entry.
     aggregated: int = 0  # Events that --aggregate has taken.
+    restated: int = 0  # Rows that --restate has put in the place of earlier ones.
+    # Rows of this input that have another value for a time than their series, and did not replace it.
+    unrestated_in_input: int = 0
     offsets: dict[str, int] = field(default_factory=dict)  # By partition, the next to read.
 
     def __post_init__(self) -> None:
@@ -87,7 +90,7 @@ class Progress:
 
     def counts(self) -> dict[str, int]:
         """Every row of the input is predicted (or aggregated), skipped or rejected."""
-        skipped = self.repeats + self.too_old + self.tombstones
+        skipped = self.repeats + self.too_old + self.tombstones + self.restated
         rejected = sum(self.rejected.values())
         return {
             "events": (self.aggregated or self.predicted) + skipped + rejected - self.withdrawn,
@@ -103,3 +106,4 @@ class Progress:
         self.input, self.finished, self.too_old_in_input = number, False, []
         self.watermark = self.runner_watermark = self.newest_event = BEFORE_ALL
         self.usable_in_input = self.rejected_in_input = self.labels_in_input = 0
+        self.unrestated_in_input = 0

@@ -131,13 +131,16 @@ class Store(CheckpointFiles):
         read = functools.partial(self._read, spec, build, whole, lazily=lazily)
         return self._read_all(spec, read, gaps)
 
-    def load_to_predict(self, spec: Spec, build: Callable[[Snapshot], _Found]) -> Loaded[_Found]:
-        """As `load_all`, lazily and without the waiting events, and with the model's id."""
+    def load_to_predict(
+        self, spec: Spec, build: Callable[[Snapshot], _Found], whole: bool = False
+    ) -> Loaded[_Found]:
+        """As `load_all`, lazily and by default without the waiting events, with the model's id."""
 
         def read(shard: int, number: int) -> tuple[_Found, _Header]:
             stem = self._stem(shard, number)
             header = self.folder.read(f"{stem}.json")
-            built = self._restore(stem, header, spec, build, read_fragment=None, lazily=True)
+            read_fragment = functools.partial(self._read_fragment, shard) if whole else None
+            built = self._restore(stem, header, spec, build, read_fragment, lazily=True)
             return built, read_header(header)
 
         pairs = self._read_all(spec, read, gaps=False)
@@ -202,12 +205,13 @@ class Store(CheckpointFiles):
         number: int,
         lazily: bool = False,
     ) -> _Found:
-        def read_fragment(name: str) -> bytes:
-            return self.folder.read(self._fragment(shard, name))
-
+        read_fragment = functools.partial(self._read_fragment, shard) if whole else None
         stem = self._stem(shard, number)
         header = self.folder.read(f"{stem}.json")
-        return self._restore(stem, header, spec, build, read_fragment if whole else None, lazily)
+        return self._restore(stem, header, spec, build, read_fragment, lazily)
+
+    def _read_fragment(self, shard: int, name: str) -> bytes:
+        return self.folder.read(self._fragment(shard, name))
 
     def _restore(
         self,

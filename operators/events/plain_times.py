@@ -59,7 +59,7 @@ class TimeReader:
             raise NotPlainError
         readings = [time_of(value, spec.time_format) for value in values]
         times = [micros for micros, _ in readings]
-        if clock.zone == "UTC" and min(times) >= self._earliest:
+        if clock.zone == "UTC" and not spec.months and min(times) >= self._earliest:
             # This is `clock.start`, which for a few times is slower.
             starts = [time - (time - clock.origin) % clock.width for time in times]
             real = np.array(times, np.int64)

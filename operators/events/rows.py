@@ -133,6 +133,10 @@ class Receipts(Rows):
         return self.table["tombstone"].fill_null(False).to_numpy()
 
 
+# The stored name of the array that has, for each key, the first micro-batch that is still open.
+FIRST_OPEN = "clock"
+
+
 class Events(Rows):
     """All that the learner sees of its input.
 

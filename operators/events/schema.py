@@ -68,6 +68,12 @@ class Schema(Problem):
     series_columns: Names = setting(
         "columns that are each a series, or all", (), many=True, free=True, show="COLS"
     )
+    restate: bool = setting(
+        "forecasts: a row replaces the value that its series already has for that time",
+        False,
+        kind=bool,
+        free=True,
+    )
     # With a `label_timeout`, whether labels are in the events' own rows and so are not joined.
     labels_in_rows: bool = False
     # A checkpoint from before format 3 took 101 and 101.0 for two different values, and sets these
@@ -100,6 +106,20 @@ class Schema(Problem):
         return self.label_timeout is not None and not self.labels_in_rows
 
     @property
+    def tie_breakers(self) -> list[str]:
+        """The fields of Events that order the examples of one step, whatever the input's order.
+
+        Rows that these leave tied are alike in all that is learned, so their order changes no bit.
+        """
+        fields = ["time"]
+        if self.job_kind.has_series:
+            fields.append("series_hash")
+        if self.id:
+            fields.append("id_hash")
+        fields.append("content")
+        return fields
+
+    @property
     def shard_count(self) -> int:
         if not self.key:
             return 1
@@ -115,6 +135,7 @@ class Schema(Problem):
         if not self.exact_spaces:
             self._set("missing", tuple(map(plain_text, self.missing)))
         self._check_series()
+        self._check_restate()
         if self.label_time and self.micros("label_delay"):
             raise UsageError("give --label-delay or --label-time, not both")
         self._settle_labels_in_rows()
@@ -141,6 +162,22 @@ class Schema(Problem):
             raise UsageError("--aggregate does not go with --label-delay; drop one")
         if self.aggregate == "count" and self.series_columns:
             raise UsageError("--series-columns hold values, so give --aggregate sum or mean")
+
+    def _check_restate(self) -> None:
+        if not self.restate:
+            return
+        if not self.horizon:
+            raise UsageError("--restate is for forecasts, which have a --horizon")
+        if self.aggregate:
+            raise UsageError(
+                "--restate does not go with --aggregate, whose rows are events and not values; "
+                "run again on all the rows, with --overwrite"
+            )
+        if self.micros("label_delay") or self.label_time or self.label_timeout:
+            raise UsageError(
+                "--restate needs labels that are known with their rows, and these wait; "
+                "run again on all the rows, with --overwrite"
+            )
 
     @property
     def _needs_timeout(self) -> bool:

@@ -96,7 +96,8 @@ def _without_unusable(
     if chunk.strays:
         events = reject(events, np.isin(events.time, chunk.strays.time), strays.REASON)
     # A file's row that is too old is only skipped. A live one has no file to be found in again.
-    events = reject(events, shard.buffer.intake.too_old(events), rejects.TOO_OLD)
+    if not shard.spec.restate:
+        events = reject(events, shard.buffer.intake.too_old(events), rejects.TOO_OLD)
     # This comes last, because it gives slots to new keys.
     events = reject(events, ~budget.admit(shard, events), _NO_ROOM)
     return events, rejected

@@ -91,7 +91,7 @@ def last_hours(shards: Sequence[Shard]) -> LastHours:
     numbers = numbers[numbers > numbers.max(initial=BEFORE_ALL) - KEPT_HOURS]
     every_hour = np.arange(numbers.min(), numbers.max() + 1) if len(numbers) else numbers
     return LastHours(
-        starts=every_hour * in_order[0].length,
+        starts=in_order[0].scale.starts(every_hour),
         figures=_by_hour(in_order, every_hour),
         published=_by_hour(published, every_hour),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.cycles.clock import AFTER_ALL
+from fourier_beam.models.cycles.clock import AFTER_ALL, BEFORE_ALL
 from fourier_beam.models.features.batch import SLICE_ROWS
 from fourier_beam.models.features.index import Index
 from fourier_beam.models.state import State
@@ -17,8 +17,9 @@ from fourier_beam.operators.events.rows import Events, Labels, Receipts
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.learning.aggregates import Aggregates
 from fourier_beam.operators.learning.batches import MicroBatches
+from fourier_beam.operators.learning.corrections import Corrections
 from fourier_beam.operators.learning.intake import MAX_KEYS, Intake, Usable
-from fourier_beam.operators.learning.planner import Planner, Reach, tie_breakers
+from fourier_beam.operators.learning.planner import Planner, Reach
 from fourier_beam.operators.learning.series import Series
 from fourier_beam.operators.queues.fragments import Queue
 
@@ -78,9 +79,12 @@ class EventBuffer:
         self.aggregates: Aggregates | None = None
         if schema.aggregate and series is not None:
             self.aggregates = Aggregates(schema, state, series, progress)
+        self._corrections: Corrections | None = None
+        if series is not None and not schema.aggregate:
+            self._corrections = Corrections(schema, state, series, self.waiting, progress)
 
         # The fields that put events in one order, however they came.
-        self._sort_fields = tie_breakers(schema)
+        self._sort_fields = schema.tie_breakers
         if schema.id:  # Of the rows with one id and time, the first in this order is kept.
             self._sort_fields.insert(self._sort_fields.index("content"), "label_rank")
         else:
@@ -90,6 +94,17 @@ class EventBuffer:
     def has_open_work(self) -> bool:
         """Whether the models would change if time went on and no more rows came."""
         return len(self.held) > 0 or len(self.waiting) > 0 or self.aggregates is not None
+
+    @property
+    def has_open_labels(self) -> bool:
+        """Whether labels wait only because more rows of their micro-batch may come."""
+        return self.waiting.starts_before(self.planner.past_open)
+
+    def close_open_labels(self) -> Iterator[MicroBatches]:
+        """The work that learns those labels, and nothing else."""
+        if self.has_open_labels:
+            reach = Reach(before=self.planner.past_open, complete=BEFORE_ALL, closes=True)
+            yield self.planner.plan(self.intake.without_repeats(self._no_events), reach)
 
     def hold(self, events: Events, served: bool = False) -> None:
         """Keep events until their micro-batch is complete. `served` ones have been predicted."""
@@ -184,15 +199,40 @@ class EventBuffer:
                 yield from self._plan(in_slice, so_far)
 
     def _plan(self, events: Events, reach: Reach) -> Iterator[MicroBatches]:
+        if self._corrections and self._schema.restate and self._corrections.are_among(events):
+            yield from self.close_open_labels()  # So that the histories have every earlier value.
+            events = self._corrections.restate(events, self.intake.too_old(events))
+        elif self._corrections:
+            self._corrections.count(events)
         usable = self.intake.without_repeats(events)
         if self.aggregates is None:
             yield self.planner.plan(usable, reach)
-            return
-        # With --aggregate, the models get one row for each series and micro-batch instead.
-        for rows in self.aggregates.take(usable.events, reach.complete):
+        else:
+            yield from self._plan_aggregates(self.aggregates, usable.events, reach)
+        if self.series is not None:
+            self._drop_ended(self.series)
+
+    def _plan_aggregates(
+        self, aggregates: Aggregates, events: Events, reach: Reach
+    ) -> Iterator[MicroBatches]:
+        """The models get one row for each series and micro-batch, which is complete by then."""
+        for rows in aggregates.take(events, reach.complete):
             all_rows = np.ones(len(rows), bool)
             aggregated = Usable(rows, is_new=all_rows, is_output=all_rows)
-            yield self.planner.plan(aggregated, reach._replace(closes=False))
+            past_rows = int(rows.batch_start.max()) + 1
+            yield self.planner.plan(aggregated, reach._replace(before=past_rows, closes=True))
+
+    def _drop_ended(self, series: Series) -> None:
+        """Free the series that have ended, unless one has come back and its rows still wait."""
+        is_dropped = series.have_ended()
+        if not is_dropped.any():
+            return
+        for queue in (self.waiting, self.join.pending):
+            for events in queue.parts():
+                is_dropped[series.index.find(events.series_hash)] = False
+        if self.aggregates is not None:
+            is_dropped &= self.aggregates.are_idle()
+        series.drop(is_dropped)
 
     @functools.cached_property
     def _no_events(self) -> Events:

@@ -44,6 +44,7 @@ from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.checkpoints.encoding import Checkpoint
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.incidents import Reach
+from fourier_beam.operators.learning import tails
 from fourier_beam.operators.learning.arrivals import screen_arrivals
 from fourier_beam.operators.learning.chunks import (
     Advance,
@@ -58,7 +59,7 @@ from fourier_beam.operators.learning.chunks import (
     Report,
     Stop,
 )
-from fourier_beam.operators.learning.forecasts import coming_times, forecasts, lead_count
+from fourier_beam.operators.learning.forecasts import coming_times, forecasts
 from fourier_beam.operators.learning.memory import Budget, OverMemoryError, memory_limit
 from fourier_beam.operators.learning.policy import CheckpointPolicy, Position
 from fourier_beam.operators.learning.redeliveries import RowReceipts
@@ -177,22 +178,55 @@ class ShardDriver:
     def completed(self) -> tuple[list[Shard], list[Report]]:
         """The shards as they would be had every label come, and what they would report by then.
 
-        Shards that have anything open are copied first, so the input can still go on.
+        Shards that have anything open are copied first, so the input can still go on. With
+        --aggregate, a last micro-batch that is `unfinished` gets no value.
         """
         shards: list[Shard] = []
         reports: list[Report] = []
-        newest_released = max(int(shard.state["newest"].max()) for shard in self.shards)
+        newest = self._newest_event
+        is_unfinished = self.unfinished() is not None
         for shard in self.shards:
             if shard.buffer.has_open_work:
                 shard = shard.copy()
-                newest = max(newest_released, shard.progress.newest_event)
                 if newest > BEFORE_ALL:
-                    _, next_start = self.spec.clock.tick_starts(newest, 2)
-                    shard.progress.watermark = int(next_start)
+                    start, next_start = self.spec.clock.tick_starts(newest, 2).tolist()
+                    shard.progress.watermark = start if is_unfinished else next_start
                 # A driver of its own keeps the copy out of this driver's budget and numbering.
                 reports += ShardDriver([shard])._learn(shard, AFTER_ALL, closes=True)
             shards.append(shard)
         return shards, reports
+
+    def unfinished(self) -> int | None:
+        """With --aggregate, the time of the newest event if its micro-batch seems to lack more."""
+        aggregates = [shard.buffer.aggregates for shard in self.shards]
+        by_shard = [of_shard.tails for of_shard in aggregates if of_shard]
+        newest = self._newest_event
+        if by_shard and newest > BEFORE_ALL and tails.is_unfinished(by_shard, newest):
+            return newest
+        return None
+
+    def caught_up(self, in_place: bool = False) -> tuple[list[Shard], list[Report]]:
+        """The shards that answers are to come from, and what they report on the way.
+
+        A forecaster's have learned the labels that wait in their open micro-batch. They are copies,
+        unless the caller will not go on with these and says `in_place`.
+        """
+        shards: list[Shard] = []
+        reports: list[Report] = []
+        for shard in self.shards:
+            if self.spec.job_kind.catches_up and shard.buffer.has_open_labels:
+                shard = shard if in_place else shard.copy()
+                driver = ShardDriver([shard])
+                for batches in shard.buffer.close_open_labels():
+                    reports += driver._report(shard, predict_and_learn(shard, batches))
+            shards.append(shard)
+        return shards, reports
+
+    @property
+    def _newest_event(self) -> int:
+        """Whether it has been released or is still held."""
+        released = max(int(shard.state["newest"].max()) for shard in self.shards)
+        return max(released, *(shard.progress.newest_event for shard in self.shards))
 
     def _take_in_shard(self, shard: Shard, chunk: Chunk) -> Iterator[Report]:
         match chunk:
@@ -253,18 +287,21 @@ class ShardDriver:
             yield from self._report(shard, predict_and_learn(shard, batches))
 
     def _forecast(self, shard: Shard, watermark_before: int) -> Iterator[Report]:
-        """A live job forecasts when its time first moves, and then once in each cycle."""
+        """A live job forecasts when its time first moves, and then once in each cycle.
+
+        A year of weeks or months would be too long to wait, so it then does in each micro-batch.
+        """
         watermark = shard.progress.watermark
         if watermark == watermark_before:
             return
-        if watermark_before != BEFORE_ALL:
+        if watermark_before != BEFORE_ALL and not self.spec.ticks_a_year:
             cycle_before, cycle = self.spec.clock.cycle(np.array([watermark_before, watermark]))
             if cycle <= cycle_before:
                 return
-        times = coming_times([shard], lead_count(self.spec, None))
+        times = coming_times([shard], self.spec.horizon_ticks)
         for table in forecasts(shard, times):
-            made_at = pa.repeat(table["time"][0], len(table))
-            dated = table.append_column("made_at", made_at)
+            first_time = pa.scalar(times[0], table["time"].type)
+            dated = table.append_column("made_at", pa.repeat(first_time, len(table)))
             yield from self._report(shard, Outputs(forecasts=dated))
 
     def _stop(self) -> Iterator[Report]:
@@ -283,11 +320,9 @@ class ShardDriver:
 
         # The rest is provisional, since another input may follow. It is numbered after the
         # checkpoint, so that a resumed run removes it and writes it whole.
-        shards = self.shards
-        if self.spec.aggregate:
-            shards, reports = self.completed()
-            for report in reports:
-                yield replace(report, number=report.number + 1)
+        shards, reports = self.completed() if self.spec.aggregate else self.caught_up()
+        for report in reports:
+            yield replace(report, number=report.number + 1)
         yield from _open_cycles(shards)
 
     def _report(self, shard: Shard, outputs: Outputs) -> Iterator[Report]:

@@ -1,41 +1,63 @@
 """The coming horizon of every series, from the newest labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.cycles.clock import BEFORE_ALL, to_real
-from fourier_beam.models.cycles.durations import parse_duration
-from fourier_beam.models.cycles.zones import parse_origin
+from fourier_beam.models.cycles.clock import to_real, to_wall
+from fourier_beam.models.cycles.durations import HOUR, parse_duration
 from fourier_beam.models.errors import UsageError
-from fourier_beam.models.features.batch import SLICE_ROWS, Features
-from fourier_beam.models.features.hashing import combine
-from fourier_beam.models.forecasting.fused.arrays import LAST, NEVER
-from fourier_beam.operators.events import rejects, tables
+from fourier_beam.models.features.batch import SLICE_ROWS
+from fourier_beam.models.forecasting.fused.arrays import (
+    DETAILS,
+    FIRST_QUANTILE,
+    LAST,
+    MEAN,
+    NEVER,
+    NO_LABEL,
+    SAVED_DETAILS,
+    SURPRISE,
+    as_records,
+)
+from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.columns import Columns
-from fourier_beam.operators.events.hashing import hash_texts
-from fourier_beam.operators.events.parser import Parser
-from fourier_beam.operators.events.rows import Events
+from fourier_beam.operators.learning import dating
+from fourier_beam.operators.learning.future import Future, optional_features
+from fourier_beam.operators.learning.series import Series
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
 COLUMNS = ("series", "time", "lead", "prediction")  # The first columns of a table of forecasts.
-_NAME_ROLES = ("key", "series")  # The settings whose columns name a series.
-_FEATURE_FIELDS = ("numeric", "tokens", "shares", "token_columns")  # Of Events.
+
+
+class Request(NamedTuple):
+    """What a user asks for."""
+
+    leads: int
+    future: Columns | None = None
+    future_name: str = "--future"  # For messages.
+    total: bool = False  # Whether each series gets one row, for the sum over the leads.
+
+
+class Answer(NamedTuple):
+    table: pa.Table
+    warnings: list[str]
+    ended_series: int  # Those that have no rows in it for that reason.
 
 
 def lead_count(spec: Spec, horizon: str | None) -> int:
     """The micro-batches in the horizon that a user asks for, which by default is the model's."""
     if spec.horizon is None:
         raise UsageError("this model is no forecaster; train one with --horizon, or use predict")
-    span = parse_duration(horizon or spec.horizon, "--horizon")
-    if not span or span % spec.width or span > spec.micros("horizon"):
+    leads = spec.ticks_in(parse_duration(horizon or spec.horizon, "--horizon", takes_months=True))
+    if not 0 < leads <= spec.horizon_ticks:
         raise UsageError(
             f"--horizon must be a whole number of micro-batches ({spec.micro_batch}), and at most "
             f"the {spec.horizon} that the run learned"
         )
-    return span // spec.width
+    return leads
 
 
 def coming_times(shards: Sequence[Shard], leads: int) -> np.ndarray:
@@ -45,117 +67,93 @@ def coming_times(shards: Sequence[Shard], leads: int) -> np.ndarray:
     if newest_tick == NEVER:
         return np.empty(0, np.int64)
     # The tick's end is found on the wall clock, since its hour may have come twice.
-    wall_end = (newest_tick + 1) * spec.width + parse_origin(spec.origin)
-    real_end = to_real(spec.timezone, np.array([wall_end]))[0]
+    wall_end = spec.clock.tick_wall(np.array([newest_tick + 1]))
+    real_end = to_real(spec.timezone, wall_end)[0]
     return spec.clock.tick_starts(int(real_end), leads)
 
 
-class Future:
-    """The features of the coming times. A row that names no series or key is for all of them.
-
-    `where` names the input in messages.
-    """
-
-    def __init__(self, spec: Spec, columns: Columns, where: str) -> None:
-        self._spec = _spec_of_future(spec, columns)
-        columns.require(self._spec, where, labelled=False)
-        self._events, rejected = Parser(self._spec, scoring=True).parse(columns.table)
-        rejects.require_none(rejected)
-        hashes = self._hashes_of(self._events)
-        if not _rows_agree(hashes, self._events.features(self._spec)):
-            series_column = f", and the column {spec.series}" if spec.series else ""
-            raise UsageError(
-                f"{where} gives one series different features in one micro-batch; "
-                f"it needs one row for each{series_column}"
-            )
-        order = np.argsort(hashes, kind="stable")
-        # Each has one entry more, for a search that runs past the end.
-        self._sorted_hashes = np.append(hashes[order], BEFORE_ALL)
-        self._sorted_rows = np.append(order, 0)
-        self.lacking = 0  # The forecasts so far that had no row here.
-
-    def _hashes_of(self, events: Events) -> np.ndarray:
-        """A hash of each row's micro-batch, and of its key and series if the future has those."""
-        hashes = self._spec.clock.tick_start(events.time)
-        for role in _NAME_ROLES:
-            if getattr(self._spec, role):
-                hashes = combine(hashes, hash_texts(events.table[role].combine_chunks()))
-        return hashes
-
-    def filled_in(self, events: Events) -> Events:
-        """Events whose features are all missing, with the features that the future has for them."""
-        wanted = self._hashes_of(events)
-        places = np.searchsorted(self._sorted_hashes[:-1], wanted)
-        has_row = self._sorted_hashes[places] == wanted
-        self.lacking += int((~has_row).sum())
-        features = tables.concat(
-            [self._events.only(_FEATURE_FIELDS).table, events.only(_FEATURE_FIELDS).table]
-        )
-        missing_row = len(features) - 1  # It is one of the events' own.
-        rows = np.where(has_row, self._sorted_rows[places], missing_row)
-        fields = {name: features[name].take(rows).combine_chunks() for name in _FEATURE_FIELDS}
-        return events.replace(**fields)
+def _series_of(shard: Shard) -> Series:
+    assert shard.buffer.series is not None
+    return shard.buffer.series
 
 
-def _spec_of_future(spec: Spec, columns: Columns) -> Spec:
-    """The settings by which a future is parsed, without the columns that it need not have."""
-
-    def has_all(names: Iterable[str]) -> bool:
-        return all(columns.find(name) is not None for name in names)
-
-    # A forecast's own `time` column will do, so that a forecast can be filled in and given back.
-    uses_forecast_time = not has_all(columns.parts(spec.time)) and has_all(["time"])
-    absent_roles: dict[str, None] = {}
-    for role in _NAME_ROLES:
-        names = getattr(spec, role)
-        if not names or not has_all(columns.key_parts(names)):
-            absent_roles[role] = None
-    time = "time" if uses_forecast_time else spec.time
-    return spec.replace(time=time, id=None, keep=(), series_columns=(), **absent_roles)
+def have_ended(shard: Shard, times: np.ndarray) -> np.ndarray:
+    """A mask over a shard's entries, as of the micro-batch before the coming `times`."""
+    spec = shard.spec
+    newest_tick = int(spec.clock.tick(to_wall(spec.timezone, times[:1]))[0]) - 1
+    has_ended = _series_of(shard).have_ended(now=newest_tick)
+    if shard.buffer.aggregates:
+        has_ended |= shard.buffer.aggregates.are_idle()
+    has_ended[0] = False  # It is no series.
+    return has_ended
 
 
-def _rows_agree(hashes: np.ndarray, features: Features) -> bool:
-    """Whether all the rows that have one hash have the same features."""
-    if not len(hashes):
-        return True
-    _, first_rows, group_of_row = np.unique(hashes, return_index=True, return_inverse=True)
-    # NaN has many bit patterns, so an unlikely number stands for it.
-    number_bits = np.nan_to_num(features.numeric, nan=-0.5).view(np.int64)
-    token_sums = np.add.reduceat(np.append(features.hashes, 0), features.offsets[:-1])
-    content = np.column_stack([number_bits, token_sums])
-    return bool((content == content[first_rows[group_of_row]]).all())
-
-
-def forecasts(shard: Shard, times: np.ndarray, future: Future | None = None) -> Iterator[pa.Table]:
-    """A row for each series and time, in parts. With no `future`, the features are as usual."""
+def forecasts(
+    shard: Shard, times: np.ndarray, future: Future | None = None, total: bool = False
+) -> Iterator[pa.Table]:
+    """For each series that has not ended, in parts. With no `future`, the features are as usual."""
     if not len(times):
         return
-    end_entry = shard.state.sizes["series"]
+    entries = np.flatnonzero(~have_ended(shard, times))[1:]
     series_a_part = max(SLICE_ROWS // len(times), 1)
-    for first_entry in range(1, end_entry, series_a_part):
-        entries = np.arange(first_entry, min(first_entry + series_a_part, end_entry))
-        yield of_series(shard, entries, times, future)
+    for first in range(0, len(entries), series_a_part):
+        yield of_series(shard, entries[first : first + series_a_part], times, future, total)
 
 
 def of_series(
-    shard: Shard, entries: np.ndarray, times: np.ndarray, future: Future | None = None
+    shard: Shard,
+    entries: np.ndarray,
+    times: np.ndarray,
+    future: Future | None = None,
+    total: bool = False,
 ) -> pa.Table:
-    """The forecasts of the series with these entries. They are null where there is none."""
+    """The forecasts of the series with these entries. They are null where there is none.
+
+    There is a row for each series and time. With `total`, each series has one, with the first time
+    and the last lead.
+    """
     spec = shard.spec
-    series = shard.buffer.series
-    assert series is not None
+    series = _series_of(shard)
     row_entries = np.repeat(entries, len(times))
-    row_times = np.tile(times, len(entries))
-    events = series.events(row_entries, row_times, labels=np.full(len(row_times), np.nan))
+    no_labels = np.full(len(row_entries), np.nan)
+    events = series.events(row_entries, np.tile(times, len(entries)), no_labels)
     if future:
         events = future.filled_in(events)
-    values = shard.bank.predict(events.features(spec))
+    values, saved = shard.bank.predict_and_save(events.features(spec))
+    dated = _dated(spec, series.queries.row_times[entries], times)
+    if not total:
+        leads = np.tile(np.arange(1, len(times) + 1), len(entries))
+        return _table(spec, series.names(row_entries), dated.ravel(), leads, values)
 
-    names = series.names(row_entries)
+    values = values.reshape(len(entries), len(times), -1)
+    details = as_records(saved[SAVED_DETAILS], DETAILS).reshape(len(entries), len(times))
+    means = values[:, :, MEAN]
+    totals = np.empty_like(values[:, 0])
+    totals[:, MEAN] = means.sum(axis=1)
+    quantiles = series.queries.total_quantiles(entries, series.slots[entries], means, details)
+    totals[:, FIRST_QUANTILE:SURPRISE] = quantiles
+    totals[:, SURPRISE] = np.where(values[:, :, SURPRISE].any(axis=1), NO_LABEL, 0)
+    last_leads = np.full(len(entries), len(times))
+    return _table(spec, series.names(entries), dated[:, 0], last_leads, totals)
+
+
+def _dated(spec: Spec, row_times: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """[series, times]: the real times at which the series' rows would be."""
+    clock = spec.clock
+    ticks = clock.tick(to_wall(spec.timezone, times))
+    delays = dating.delays(clock, row_times, ticks)
+    if spec.width <= HOUR:  # An hour may come twice on the wall clock.
+        return times + delays
+    return to_real(spec.timezone, clock.tick_wall(ticks) + delays)
+
+
+def _table(
+    spec: Spec, names: dict[str, pa.Array], times: np.ndarray, leads: np.ndarray, values: np.ndarray
+) -> pa.Table:
     columns = {
         "series": names["series"],
-        "time": pa.array(row_times, pa.timestamp("us", spec.timezone)),
-        "lead": np.tile(np.arange(1, len(times) + 1), len(entries)),
+        "time": pa.array(times, pa.timestamp("us", spec.timezone)),
+        "lead": leads,
     }
     numbers = {"prediction": spec.objective.point(values), **spec.objective.columns(values)}
     del numbers["surprise"]
@@ -167,27 +165,50 @@ def of_series(
     return pa.table(columns)
 
 
-def forecast(shards: Sequence[Shard], leads: int, future: Future | None) -> pa.Table:
-    """The whole table that a user asks for. The shards must have learned every label."""
-    spec = shards[0].spec
-    times = coming_times(shards, leads)
+def forecast(spec: Spec, shards: Sequence[Shard], request: Request) -> Answer:
+    """The shards must have learned every label. `spec` says how the future is spelt."""
+    times = coming_times(shards, request.leads)
     if not len(times):
         raise UsageError("the model has learned no label yet, so there is nothing to forecast from")
     first, last = pa.array(times[[0, -1]], pa.timestamp("us", spec.timezone)).to_pylist()
     span = f"from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M}"
-    if spec.features and not future:
+    optional = optional_features(shards)
+    needed = [name for name in spec.features if name not in optional]
+    future = None
+    if request.future is not None:
+        future = Future(spec, request.future, request.future_name, optional)
+    elif needed:
         raise UsageError(
-            f"the model has the features {', '.join(spec.features)}; give their values {span} "
-            "with --future"
+            f"the model has the features {', '.join(needed)}; give their values {span} "
+            f"with {request.future_name}"
         )
-    table = tables.concat([part for shard in shards for part in forecasts(shard, times, future)])
-    if future and future.lacking == len(table):
-        raise UsageError(f"--future has no row for these series {span}")
+
+    parts = [part for shard in shards for part in forecasts(shard, times, future, request.total)]
+    if not parts:
+        raise UsageError("every series has ended, so there is nothing to forecast")
+    table = tables.concat(parts)
+    forecast_count = len(table) * len(times) if request.total else len(table)
+    if future and future.lacking == forecast_count:
+        raise UsageError(f"{request.future_name} has no row for these series {span}")
+
+    warnings = future.warnings(shards) if future else []
+    if absent := future.absent if future else optional:
+        warnings.append(
+            f"the forecast goes without {', '.join(absent)}, which is mostly empty or hardly "
+            f"matters; to use it, give it in {request.future_name}"
+        )
+    ended = sum(
+        int(have_ended(shard, times).sum()) + _series_of(shard).queries.dropped_series
+        for shard in shards
+    )
     order = ["key", "series", "lead"] if spec.key else ["series", "lead"]
-    return table.sort_by([(name, "ascending") for name in order])
+    return Answer(table.sort_by([(name, "ascending") for name in order]), warnings, ended)
 
 
-def lacking_warning(future: Future | None) -> str | None:
-    if not (future and future.lacking):
-        return None
-    return f"{future.lacking:,} forecasts have no row in --future, and take the usual features"
+def unfinished_warning(spec: Spec, newest_event: int) -> str:
+    newest = pa.scalar(newest_event, pa.timestamp("us", spec.timezone)).as_py()
+    return (
+        f"the events stop at {newest:%Y-%m-%d %H:%M}, earlier in their {spec.micro_batch} than "
+        f"usual. That {spec.micro_batch} is not learned until its other events have come, and is "
+        "the first to be forecast"
+    )

@@ -34,9 +34,11 @@ from fourier_beam.operators.learning.chunks import (
     RejectedRows,
 )
 from fourier_beam.operators.learning.driver import ShardDriver
+from fourier_beam.operators.learning.input_forms import in_form_of
 from fourier_beam.operators.learning.shard import Shard, load_shards, past_of
 from fourier_beam.operators.learning.summary import (
     baseline_warning,
+    correction_warning,
     one_sided_warning,
     summarise,
     too_old_warning,
@@ -73,6 +75,7 @@ class Learner:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self._driver: ShardDriver | None = None
+        self._caught_up: ShardDriver | None = None  # See `_answering`.
         self._warned: set[object] = set()  # The checks that have warned, since each does so once.
         warn_of_months(spec)
 
@@ -109,7 +112,9 @@ class Learner:
         # The checks have passed, and only from here on does anything change.
         self.spec = spec
         self._driver = driver
+        self._caught_up = None
         for shard in driver.shards:
+            shard.progress.unrestated_in_input = 0
             shard.progress.too_old_in_input = []
             shard.progress.stray = sifted.stray_time
         newest_so_far = max(shard.progress.newest_event for shard in driver.shards)
@@ -130,12 +135,21 @@ class Learner:
 
         The prediction is null for a key that has no model.
         """
-        return self._started().scorer.predict(data)
+        return self._answering().scorer.predict(data)
 
-    def forecast(self, horizon: str | None = None, future: Data | None = None) -> pd.DataFrame:
+    def forecast(
+        self,
+        horizon: str | None = None,
+        future: Data | None = None,
+        *,
+        total: bool = False,
+        like: Data | None = None,
+    ) -> pd.DataFrame:
         """For a Spec with a `horizon`: every series at every lead, after the newest label.
 
-        `future` has the features of those times, where the model has any. Learns nothing.
+        `future` has the features of those times, where the model has any. With `total`, each series
+        has one row, for its sum over the horizon. Give the data that was learned as `like` to get
+        its own columns of time and series, with their types, so that the two merge. Learns nothing.
 
         >>> rides = [{"ts": 3600 * n, "rides": 100 + 50 * (n % 24 > 0)} for n in range(24 * 30)]
         >>> spec = Spec(time="ts", target="rides", period="1d", micro_batch="1h", horizon="1d")
@@ -143,21 +157,28 @@ class Learner:
         >>> predictions = learner.learn(rides)
         >>> learner.forecast("2h").prediction.round(-1).tolist()
         [100.0, 150.0]
+        >>> learner.forecast("2h", like=rides).ts.tolist()
+        [2592000, 2595600]
         """
-        leads = forecasts.lead_count(self.spec, horizon)
+        request = forecasts.Request(
+            leads=forecasts.lead_count(self.spec, horizon),
+            future=None if future is None else columns_of(future),
+            future_name="future",
+            total=total,
+        )
         driver = self._started()
-        known_future = None
-        if future is not None:
-            known_future = forecasts.Future(self.spec, columns_of(future), "future")
         shards, _ = driver.completed()
-        table = forecasts.forecast(shards, leads, known_future)
-        if warning := forecasts.lacking_warning(known_future):
+        answer = forecasts.forecast(self.spec, shards, request)
+        if (newest_event := driver.unfinished()) is not None:
+            warnings.warn(forecasts.unfinished_warning(self.spec, newest_event), stacklevel=2)
+        for warning in answer.warnings:
             warnings.warn(warning, stacklevel=2)
-        return table.to_pandas()
+        frame = answer.table.to_pandas()
+        return frame if like is None else in_form_of(self.spec, frame, like)
 
     def summary(self) -> dict[str, Any]:
         """What a run writes to summary.json."""
-        return summarise(self.spec, self._started().shards)
+        return summarise(self.spec, self._answering().shards)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Add a checkpoint to a local folder, for `load`, `predict --checkpoint` or `--resume`."""
@@ -177,7 +198,8 @@ class Learner:
         """
         store = Store.at(os.fspath(path))
         learner = cls(store.spec().replace(**settings))
-        shards = load_shards(store, learner.spec, whole=not weights_only)
+        is_whole = not weights_only or learner.spec.job_kind.catches_up
+        shards = load_shards(store, learner.spec, whole=is_whole)
         learner._driver = ShardDriver(shards)
         if any(shard.progress.finished for shard in shards):
             learner._driver.begin()  # The run's input has ended, so what comes next is another.
@@ -204,10 +226,21 @@ class Learner:
         self._driver = self._driver_for(self.spec)
         return self._driver
 
+    def _answering(self) -> ShardDriver:
+        """The driver that answers questions. A forecaster's has caught up with its newest labels."""
+        driver = self._started()
+        if not self.spec.job_kind.catches_up:
+            return driver
+        if self._caught_up is None or self._caught_up.spec != self.spec:
+            shards, _ = driver.caught_up()
+            self._caught_up = ShardDriver(shards)
+        return self._caught_up
+
     def _warn(self, shards: list[Shard], stray_rows: pa.Table) -> None:
         messages = []
-        if message := too_old_warning(self.spec, shards):
-            messages.append(message)
+        for check_of_input in (too_old_warning, correction_warning):
+            if message := check_of_input(self.spec, shards):
+                messages.append(message)
         if stray_rows:
             example = stray_rows["raw"][0]
             messages.append(f"set aside {len(stray_rows)} rows {strays.REASON}: {example}")

@@ -15,7 +15,7 @@ from fourier_beam.models.features.plan import Examples, StepPlan
 from fourier_beam.models.state import Role, State
 from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
-from fourier_beam.operators.events.rows import LEARNED, Events
+from fourier_beam.operators.events.rows import FIRST_OPEN, LEARNED, Events
 from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.tokens import single_tokens
 from fourier_beam.operators.learning.batches import (
@@ -30,8 +30,6 @@ from fourier_beam.operators.learning.pending import LEARN, PendingLabels
 from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.spill import spilled_array
 
-# The stored name of the array that has, for each key, the first micro-batch that is still open.
-_FIRST_OPEN = "clock"
 _NEVER = 3650 * DAY  # Databases write a far date, such as 2099-12-31, for what has not happened.
 _DRAWS = 2**32  # --downsample draws one of so many values for each event.
 
@@ -45,20 +43,6 @@ class Reach(NamedTuple):
     complete: int
     # Whether the plan learns every label that is due by `before`. See `EventBuffer.release`.
     closes: bool
-
-
-def tie_breakers(schema: Schema) -> list[str]:
-    """The fields that order the examples of one step, whatever the order of the input.
-
-    Rows that these leave tied are alike in all that is learned, so their order changes no bit.
-    """
-    fields = ["time"]
-    if schema.job_kind.has_series:
-        fields.append("series_hash")
-    if schema.id:
-        fields.append("id_hash")
-    fields.append("content")
-    return fields
 
 
 class Planner:
@@ -85,9 +69,9 @@ class Planner:
         self._schema = schema
         self._state = state
         self._progress = progress
-        self._tie_breakers = tie_breakers(schema)
+        self._tie_breakers = schema.tie_breakers
         self._most_saved_in_memory = 2 * slice_rows
-        state.declare(_FIRST_OPEN, "slot", Role.STREAM, np.array(BEFORE_ALL))
+        state.declare(FIRST_OPEN, "slot", Role.STREAM, np.array(BEFORE_ALL))
         self.waiting = Queue(Events, "label_due")
         self.join = Join(schema, progress)
 
@@ -102,7 +86,12 @@ class Planner:
 
     def first_open(self, slots: np.ndarray) -> np.ndarray:
         """For each slot, the first micro-batch that its key can still predict or learn in."""
-        return self._state[_FIRST_OPEN][slots]
+        return self._state[FIRST_OPEN][slots]
+
+    @property
+    def past_open(self) -> int:
+        """Just after the start of the newest micro-batch that has been predicted."""
+        return int(self._state[FIRST_OPEN].max()) + 1
 
     def has_work(self, reach: Reach) -> bool:
         """Whether a plan with this reach would have anything to do, even with no new event."""
@@ -179,10 +168,8 @@ class Planner:
         """The plan uses the labels that are due in micro-batches that start before this time."""
         if reach.closes:
             return reach.before
-        newest = int(events.batch_start.max(initial=BEFORE_ALL))
-        if self._schema.job_kind.learns_at_once:
-            return newest + 1
-        return newest  # That micro-batch stays open, since more of its labels may come.
+        # The newest micro-batch stays open, since more of its labels may come.
+        return int(events.batch_start.max(initial=BEFORE_ALL))
 
     def _labels_in_rows(self, events: Events) -> PendingLabels:
         """The labels that came in the events' own rows, each due when the parser said."""
@@ -241,10 +228,10 @@ class Planner:
         plan = StepPlan.of(to_predict, to_learn)
 
         first_open = plan.batch_start
-        if not self._schema.job_kind.learns_at_once:
+        if not self._schema.job_kind.catches_up:
             # An update closes its micro-batch, so only what starts later is open for its key.
             first_open = np.where(plan.steps.is_update, first_open + 1, first_open)
-        np.maximum.at(self._state[_FIRST_OPEN], plan.steps.slot, first_open)
+        np.maximum.at(self._state[FIRST_OPEN], plan.steps.slot, first_open)
 
         waits = learned.due - pool.batch_start[learned.row]
         self._progress.learned += len(learned.row)

@@ -53,7 +53,7 @@ def comparisons(shards: Sequence[Shard]) -> dict[str, list[Comparison]]:
 
 
 def blocks_of(by_shard: Sequence[Comparison]) -> Blocks:
-    """They count hours of `Comparison.hour_length`, and their models are the two sides."""
+    """They count hours of `Comparison.hours`, and their models are the two sides."""
     return over_shards([comparison.history for comparison in by_shard])
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,12 +18,16 @@ from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.strays import Past
 from fourier_beam.operators.learning.buffer import EventBuffer
 from fourier_beam.operators.learning.guard.guard import Guard
+from fourier_beam.operators.learning.known_values import KnownValues
 from fourier_beam.operators.learning.metrics.evaluator import Evaluator
 from fourier_beam.operators.learning.series import Series
 from fourier_beam.operators.learning.soundness import check_queues
 from fourier_beam.operators.queues.fragments import Queue
 from fourier_beam.operators.queues.spill import page_out
 from fourier_beam.operators.spec import GuardSettings, Spec
+
+if TYPE_CHECKING:
+    from fourier_beam.models.recipes.forecast import Forecaster
 
 
 class Shard:
@@ -53,7 +57,8 @@ class Shard:
         schema = spec.only(Schema)
         series = None
         if self.bank.series is not None:
-            series = Series(schema, self.state, self.bank.series, self.progress)
+            forecaster = cast("Forecaster", self.bank.main_model)
+            series = Series(schema, self.state, self.bank.series, forecaster, self.progress)
         self.buffer = EventBuffer(
             schema=schema,
             state=self.state,
@@ -63,6 +68,7 @@ class Shard:
             series=series,
         )
 
+        self.known_values = KnownValues(schema, self.state) if series is not None else None
         self.guard: Guard | None = None
         if spec.guard != "off":
             self.guard = Guard(spec.only(GuardSettings), self.state, self.bank.counts_categories)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fourier_beam.models.cycles.durations import SECOND
+from fourier_beam.models.cycles.durations import SECOND, format_duration
+from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.tasks.base import EVENTS, LABELLED, OBSERVED, WEIGHT
 from fourier_beam.operators.events import alarms
 from fourier_beam.operators.learning import breakdowns, insights, scores
@@ -49,6 +50,7 @@ def summarise(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
         "skipped_too_old": sum(shard.progress.too_old for shard in shards),
         "skipped_other_label": sum(shard.progress.other_labels for shard in shards),
         "skipped_tombstones": sum(shard.progress.tombstones for shard in shards),
+        "restated": sum(shard.progress.restated for shard in shards),
         "skipped_updates": sum(shard.bank.skipped_updates() for shard in shards),
         "wild_values": wild_values(spec, shards),
         "rejected_by_reason": dict(rejected.most_common()),
@@ -95,7 +97,7 @@ def _seconds_ahead(spec: Spec, shards: Sequence[Shard]) -> list[float]:
         label_wait = sum(shard.progress.label_wait for shard in shards) / learned
     else:
         label_wait = spec.micros("label_delay")
-    least = max(label_wait, spec.micros("horizon") - spec.width)
+    least = max(label_wait, (spec.horizon_ticks - 1) * spec.width)
     # Labels are learned between micro-batches, so a micro-batch's end is a whole width further.
     return [least / SECOND, (least + spec.width) / SECOND]
 
@@ -149,10 +151,32 @@ def too_old_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     if not spans:
         return None
     counts, firsts, lasts = zip(*spans, strict=True)
+    remedy = ""
+    if spec.job_kind.has_series and not (spec.restate or spec.aggregate):
+        remedy = ". If they are corrections, give --restate"
     return (
         f"skipped {sum(counts):,} rows from {iso(min(firsts))} to {iso(max(lasts))}: they are over "
         f"--dedup-window {spec.dedup_window} older than what the model has seen, "
-        "so they cannot be told from repeats"
+        f"so they cannot be told from repeats{remedy}"
+    )
+
+
+def correction_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
+    """About the rows of the latest input that bring another value for a time, and are not taken."""
+    count = sum(shard.progress.unrestated_in_input for shard in shards)
+    if not count:
+        return None
+    if spec.restate:
+        reach = format_duration((TickLengths.of(spec).kept_summaries - 2) * spec.width)
+        return (
+            f"--restate left out {count:,} rows. It reaches back {reach} from a series' newest "
+            "label, and where a micro-batch had several rows it needs them all again. To correct "
+            "these, run again on all the rows, with --overwrite"
+        )
+    return (
+        f"{count:,} rows have another {spec.target} than their series already has for that time. "
+        "They were averaged with it, or skipped. If they are corrections, "
+        "give them again with --restate"
     )
 
 

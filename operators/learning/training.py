@@ -26,6 +26,8 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
         plan, label_alarms = shard.guard.before(batches, key_names)
         shard.progress.count_withheld(len(batches.plan.event) - len(plan.event))
 
+    if shard.known_values is not None:
+        shard.known_values.add(batches.features)
     predicted = shard.bank.run(batches.features, plan, batches.saved)
     running_mean = shard.evaluator.running_mean.run(plan, batches.pool.weight)
     predictions = Predictions(predicted.values, predicted.versions, running_mean)

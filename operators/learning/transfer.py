@@ -19,6 +19,7 @@ from fourier_beam.operators.checkpoints.progress import Progress
 from fourier_beam.operators.events import tables
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.events.tokens import RowTokens
+from fourier_beam.operators.learning import series_scores
 from fourier_beam.operators.learning.pending import LEARN
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
@@ -152,6 +153,7 @@ def _copy_arrays(old: Shard, new: Shard, features: _Features) -> None:
     if old.guard and not guard_follows:
         left_behind |= old.guard.array_names
     # What a bank keeps about the stream is a forecaster's scores.
+    left_behind |= series_scores.ARRAY_NAMES
     left_behind |= {name for name in old.bank.array_names if old.state.role(name) is Role.STREAM}
 
     numeric = features.numeric

@@ -1,5 +1,6 @@
 """From the values of some candidates to their order."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ class Scores(NamedTuple):
     # The values of these candidates mean nothing:
     faults: dict[int, str]  # By candidate, why it is unusable.
     without_model: list[int]  # Those whose key or series has no model.
+    # These have a forecast, but for a time that is further ahead than the horizon.
+    beyond_horizon: Sequence[int] = ()
 
 
 class Ranking(NamedTuple):

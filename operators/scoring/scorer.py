@@ -23,11 +23,12 @@ from fourier_beam.operators.events.schema import Schema
 from fourier_beam.operators.events.wanted import needed_to_predict, wanted_by
 from fourier_beam.operators.scoring.context import Context
 from fourier_beam.operators.scoring.fields import FieldCheck
+from fourier_beam.operators.scoring.open_labels import with_open_labels
 from fourier_beam.operators.scoring.parser import ScoringParser
 from fourier_beam.operators.scoring.ranking import PREDICTION, Order, Ranking, Scores
 from fourier_beam.operators.scoring.rows import NOT_PLAIN, RowScorer
 from fourier_beam.operators.scoring.shards import ShardModels
-from fourier_beam.operators.scoring.tables import Records, TableScorer
+from fourier_beam.operators.scoring.tables import Records, TableScorer, horizon_warning
 from fourier_beam.operators.spec import Spec
 
 _MOST_PLAIN_ROWS = 10_000
@@ -129,7 +130,8 @@ class Scorer:
                 if self._spec.key:
                     self._warn_of_nulls(sum(row[PREDICTION] is None for row in rows))
                 return rows
-        predictions = self._tables.predict(self._columns(data, shared).table)
+        predictions, beyond_horizon = self._tables.predict(self._columns(data, shared).table)
+        self._warn_of_horizon(beyond_horizon)
         self._warn_of_nulls(predictions[PREDICTION].null_count)
         return like(data, predictions)
 
@@ -159,6 +161,7 @@ class Scorer:
                 f"{unusable} unusable, so none was ranked. Index {first}: {scores.faults[first]}"
             )
         self._warn_of_nulls(len(scores.without_model))
+        self._warn_of_horizon(len(scores.beyond_horizon))
         # Candidates are spelt alike as a rule, so the first stands for them all.
         if isinstance(candidates, list | tuple) and candidates:
             mistake = self._field_check.likely_mistake(candidates[0], context)
@@ -200,7 +203,12 @@ class Scorer:
         shared = Context(self._spec, self._needed, context, dates_rows=True)
         shared.require_limit(len(candidates))
         scores = self._scores(candidates, shared)
-        return order.of(scores.values, self._reasons(scores))
+        ranking = order.of(scores.values, self._reasons(scores))
+        beyond_horizon = set(scores.beyond_horizon)
+        for entry in ranking.best:
+            if entry["index"] in beyond_horizon:
+                entry["warning"] = horizon_warning(self._spec)
+        return ranking
 
     def score(self, events: Events, late: np.ndarray | None = None) -> pa.Table:
         """For the product's own stages, which have parsed the rows already.
@@ -269,6 +277,10 @@ class Scorer:
     def _no_model_reason(self) -> str:
         return self._spec.job_kind.no_prediction.format(whose="its", key=self._spec.key)
 
+    def _warn_of_horizon(self, count: int) -> None:
+        if count:
+            warnings.warn(f"for {count:,} rows, {horizon_warning(self._spec)}", stacklevel=3)
+
     def _warn_of_nulls(self, count: int) -> None:
         if count:
             warnings.warn(no_model_warning(self._spec, count), stacklevel=3)
@@ -300,7 +312,12 @@ def for_requests(spec: Spec, **settings: Any) -> Spec:
 
 def scorer_of(store: Store, spec: Spec) -> Scorer:
     """A shard that has no files gets a model that has learned nothing."""
-    loaded = store.load_to_predict(spec, bank_of)
+    if spec.job_kind.catches_up:
+        # The events that wait have the columns that the run kept.
+        as_stored = spec.replace(keep=store.spec().keep)
+        loaded = store.load_to_predict(as_stored, _caught_up_bank_of, whole=True)
+    else:
+        loaded = store.load_to_predict(spec, bank_of)
     banks = dict(loaded.shards)
     for number in range(spec.shard_count):
         if number not in banks:
@@ -314,6 +331,10 @@ def scorer_of(store: Store, spec: Spec) -> Scorer:
 def no_model_warning(schema: Schema, rows: int) -> str:
     cause = schema.job_kind.no_prediction.format(whose="their", key=schema.key)
     return f"{rows:,} rows have a null prediction: {cause}{schema.job_kind.no_prediction_advice}"
+
+
+def _caught_up_bank_of(snapshot: Snapshot) -> ModelBank:
+    return bank_of(with_open_labels(snapshot))
 
 
 def bank_of(snapshot: Snapshot) -> ModelBank:

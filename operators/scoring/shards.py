@@ -1,7 +1,7 @@
 """The models of all the shards, as one."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from fourier_beam.models.bank import ModelBank
 from fourier_beam.models.features.batch import SLICE_ROWS, Features
 from fourier_beam.operators.events.rows import Events
 from fourier_beam.operators.spec import Spec
+
+if TYPE_CHECKING:
+    from fourier_beam.models.recipes.forecast import Forecaster
 
 
 class Outputs(NamedTuple):
@@ -38,6 +41,21 @@ class ShardModels:
         if self._spec.key and not self._spec.base_weights:
             return versions == 0
         return None
+
+    def beyond_horizon(self, events: Events, values: np.ndarray) -> np.ndarray:
+        """A mask of the forecasts that look further ahead than the model has learned to."""
+        spec = self._spec
+        is_beyond = np.zeros(len(events), bool)
+        if not spec.job_kind.has_series:
+            return is_beyond
+        origins = spec.clock.tick(events.wall) - spec.horizon_ticks
+        shards = events.key_hash % spec.shard_count
+        for number, bank in self._banks.items():
+            in_shard = shards == number
+            slots = bank.keys.find(events.key_hash[in_shard])
+            newest_ticks = cast("Forecaster", bank.main_model).queries.newest_ticks[slots]
+            is_beyond[in_shard] = origins[in_shard] > newest_ticks
+        return is_beyond & spec.objective.is_made(values)
 
     def of_events(self, events: Events) -> Outputs:
         """For a parsed table of any size."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.errors import UsageError
+from fourier_beam.models.errors import UsageError, log
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.events import rejects
 from fourier_beam.operators.events.columns import with_kept_text
@@ -38,16 +38,27 @@ class TableScorer:
         self._models = models
         self._wanted = wanted
         self._parser = parser
+        self._has_warned = False
 
-    def predict(self, table: pa.Table) -> pa.Table:
-        """Raises UsageError if any row is unusable."""
+    def predict(self, table: pa.Table) -> tuple[pa.Table, int]:
+        """The predictions, and how many are beyond a forecaster's horizon.
+
+        Raises UsageError if any row is unusable.
+        """
         events, rejected = self._parser.parse(table)
         rejects.require_none(rejected)
-        predictions, _ = self.score(events)
-        return predictions
+        predictions, values = self._score(events)
+        return predictions, int(self._models.beyond_horizon(events, values).sum())
 
     def score(self, events: Events, late: np.ndarray | None = None) -> tuple[pa.Table, np.ndarray]:
         """As `Scorer.score_with_values`."""
+        predictions, values = self._score(events, late)
+        if not self._has_warned and self._models.beyond_horizon(events, values).any():
+            self._has_warned = True
+            log.warning("for some rows, %s", horizon_warning(self._spec))
+        return predictions, values
+
+    def _score(self, events: Events, late: np.ndarray | None = None) -> tuple[pa.Table, np.ndarray]:
         values, versions = self._models.of_events(events)
         lacks_model = None
         if late is None:
@@ -62,8 +73,10 @@ class TableScorer:
         """By place, the prediction of each usable record. The others are added to `faults`."""
         answers: dict[int, dict[str, Any]] = {}
         for part in self._parse_records(records, faults):
-            predictions, _ = self.score(part.events)
+            predictions, values = self._score(part.events)
             answers.update(zip(part.places.tolist(), predictions.to_pylist(), strict=True))
+            for place in part.places[self._models.beyond_horizon(part.events, values)].tolist():
+                answers[place]["warning"] = horizon_warning(self._spec)
         return answers
 
     def scores_of_records(self, records: Records, faults: dict[int, str]) -> Scores:
@@ -80,6 +93,7 @@ class TableScorer:
         spec = self._spec
         values = np.zeros((size, spec.objective.width))
         without_model = []
+        beyond_horizon = []
         for part in parts:
             outputs = self._models.of_events(part.events)
             values[part.places] = outputs.values
@@ -88,7 +102,9 @@ class TableScorer:
                 lacks_model = ~spec.objective.is_made(outputs.values)
             if lacks_model is not None:
                 without_model += part.places[lacks_model].tolist()
-        return Scores(values, faults, without_model)
+            is_beyond = self._models.beyond_horizon(part.events, outputs.values)
+            beyond_horizon += part.places[is_beyond].tolist()
+        return Scores(values, faults, without_model, beyond_horizon)
 
     def _parse_records(self, records: Records, faults: dict[int, str]) -> list[_Parsed]:
         """A time such as date+hour is one field or two, and a table can have only one form."""
@@ -123,6 +139,13 @@ class TableScorer:
         is_usable = of_table.clean
         faults.update(zip(places[~is_usable].tolist(), of_table.reasons(), strict=True))
         return _Parsed(places[is_usable], events[is_usable])
+
+
+def horizon_warning(spec: Spec) -> str:
+    return (
+        f"the time is more than the horizon of {spec.horizon} after the newest label, so the "
+        "forecast is less sure than its band says"
+    )
 
 
 def _numbered(hashes: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import FixedWindows, IntervalWindow, NonMergingWindowFn, WindowFn
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from fourier_beam.models.cycles.clock import EARLIEST, LATEST
+from fourier_beam.models.cycles.clock import EARLIEST, LATEST, MonthClock
 from fourier_beam.models.errors import UsageError
 from fourier_beam.operators.spec import Spec
 
@@ -36,7 +36,7 @@ class CycleWindows(NonMergingWindowFn):
     def to_runner_api_parameter(self, context: Any) -> Any:
         """In UTC these are Beam's fixed windows. Flink runs those, and no WindowFn in Python."""
         clock = self._clock
-        if clock.zone != "UTC":
+        if clock.zone != "UTC" or isinstance(clock, MonthClock):
             return super().to_runner_api_parameter(context)
         size, offset = Duration(micros=clock.width), Timestamp(micros=clock.origin % clock.width)
         return FixedWindows(size, offset).to_runner_api_parameter(context)

@@ -44,25 +44,43 @@ def main(arguments: Namespace, _: list[str]) -> None:
     others: dict[str, Any] = {"input": ["-"], "horizon": None}
     job, given = given_settings(Namespace(**vars(arguments) | others))
     spec = over(stored, given)
-    future = _future(arguments.future, spec, stored, job.encoding) if arguments.future else None
+    future = None
+    if arguments.future:
+        spec, future = _future(arguments.future, spec, stored, job.encoding)
     shards = load_shards(store, spec)
     # A live job's open micro-batch has only some of its events, so it cannot be counted yet.
     is_live = any(not s.progress.finished and s.progress.watermark > BEFORE_ALL for s in shards)
     if not (spec.aggregate and is_live):
-        shards = ShardDriver(shards).completed()[0]
-    table = forecasts.forecast(shards, leads, future)
-    if warning := forecasts.lacking_warning(future):
+        driver = ShardDriver(shards)
+        if (newest_event := driver.unfinished()) is not None:
+            log.warning("%s", forecasts.unfinished_warning(spec, newest_event))
+        shards, _ = driver.completed()
+    request = forecasts.Request(leads, future, total=arguments.total)
+    table, warnings, ended_series = forecasts.forecast(spec, shards, request)
+    for warning in warnings:
         log.warning("%s", warning)
     with folder.create(name) as file:
         if kind == "parquet":
             pq.write_table(table.replace_schema_metadata(_MARK), file)
         else:
             _for_spreadsheets(table).to_pandas().to_csv(file, index=False)
-    first = table["time"][0].as_py()
-    print(
-        f"Wrote {len(table) // leads:,} series at {leads:,} leads, from {first:%Y-%m-%d %H:%M %Z}, "
-        f"to {arguments.output}"
-    )
+    _say_what_was_written(table, request, ended_series, arguments.output)
+
+
+def _say_what_was_written(
+    table: pa.Table, request: forecasts.Request, ended_series: int, output: str
+) -> None:
+    first = pc.min(table["time"]).as_py()
+    if request.total:
+        what = f"the totals of {len(table):,} series over {request.leads:,} leads"
+    else:
+        what = f"{len(table) // request.leads:,} series at {request.leads:,} leads"
+    print(f"Wrote {what}, from {first:%Y-%m-%d %H:%M %Z}, to {output}")
+    if empty := table["prediction"].null_count:
+        print(f"{empty:,} rows are empty, since their series never has a value at such times.")
+    if ended_series:
+        have = "has" if ended_series == 1 else "have"
+        print(f"Left out: {ended_series:,} series that {have} ended.")
 
 
 def _is_forecast(folder: Folder, name: str) -> bool:
@@ -82,7 +100,8 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
     return table
 
 
-def _future(paths: list[str], spec: Spec, stored: Spec, encoding: str) -> forecasts.Future:
+def _future(paths: list[str], spec: Spec, stored: Spec, encoding: str) -> tuple[Spec, Columns]:
+    """The settings by which the files are spelt, and their rows."""
     if not spec.features:
         raise UsageError("the model has no features, so it has no use for --future")
     readers = [Reader.of(f, wanted_names(spec), encoding) for f in find_files(paths, "--future")]
@@ -97,4 +116,4 @@ def _future(paths: list[str], spec: Spec, stored: Spec, encoding: str) -> foreca
     columns = Columns(tables.concat(parts))
     semicolons = any(reader.dialect and reader.dialect.separator == ";" for reader in readers)
     spec = infer.settle_spelling(spec, [columns], [columns.times(spec.time)], stored, semicolons)
-    return forecasts.Future(spec, columns, "--future")
+    return spec, columns

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from fourier_beam.models.cycles.clock import BEFORE_ALL
 from fourier_beam.operators.checkpoints.store import Store
+from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.shard import load_shards
 from fourier_beam.operators.learning.summary import iso, summarise
 from fourier_beam.operators.storage import open_folder
@@ -16,7 +17,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     store = Store.at(arguments.folder, open_folder)
     OwnFiles(store.folder).require_no_clash((), [REPORT_FILE])
     spec = store.spec().replace(device="cpu")
-    shards = load_shards(store, spec)
+    shards, _ = ShardDriver(load_shards(store, spec)).caught_up(in_place=True)
     store.folder.write(REPORT_FILE, render(spec, shards, summarise(spec, shards)).encode())
     print(f"Wrote {store.folder.path}/{REPORT_FILE}")
     for number in store.numbers(shard := store.shards()[0]):

@@ -136,7 +136,7 @@ def _what_is_predicted(spec: Spec, silence_counts: bool) -> dict[str, Any]:
     """By the name of a setting. One that is absent agrees with any value."""
     meaning: dict[str, Any] = {
         "target": plain_name(spec.target),
-        "horizon": spec.micros("horizon"),
+        "horizon": spec.horizon_ticks * spec.width,
         "aggregate": spec.aggregate,
     }
     if not spec.horizon:  # A forecaster of counts has the loss of any other.

@@ -63,7 +63,7 @@ def gain_over_time(spec: Spec, shards: Sequence[Shard]) -> list[Chart]:
         losses = blocks.sums[..., LOSS]
         with np.errstate(divide="ignore", invalid="ignore"):
             gains = 100 * (1 - losses[:, OURS] / losses[:, THEIRS])
-        times = blocks.first_cycles * by_shard[0].hour_length
+        times = by_shard[0].hours.starts(blocks.first_cycles)
         lines.append(Series(names[rival], times, gains, colour))
     if not lines:
         return []
@@ -156,7 +156,9 @@ def _recent(
     if not starts:
         return []
     first = _micros(starts[0])
-    interval = _micros(starts[1]) - first if len(starts) > 1 else spec.width
+    interval = spec.width
+    if len(starts) > 1 and not spec.months:
+        interval = _micros(starts[1]) - first
     places = np.arange(len(starts))
     is_warm_up = first + places * interval <= _end_of_warm_up(shards, summary)
     lines = []
@@ -182,7 +184,7 @@ def _end_of_warm_up(shards: Sequence[Shard], summary: dict[str, Any]) -> int:
         return BEFORE_ALL
     by_shard = scores.comparisons(shards)["running_mean"]
     hours = scores.blocks_of(by_shard).first_cycles
-    return int(hours[0]) * by_shard[0].hour_length if len(hours) else BEFORE_ALL
+    return int(by_shard[0].hours.starts(hours)[0]) if len(hours) else BEFORE_ALL
 
 
 def _micros(text: str) -> int:

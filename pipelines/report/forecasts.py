@@ -1,112 +1,19 @@
-"""A forecaster's charts: its series, its error by lead, and what the calendar does."""
+"""A forecaster's charts of all its series: the error by lead, and what the calendar does."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from fourier_beam.models.cycles.clock import to_wall
-from fourier_beam.models.cycles.durations import DAY
-from fourier_beam.models.cycles.zones import parse_origin
-from fourier_beam.models.forecasting.fused.arrays import TRACE_POINT, as_records
-from fourier_beam.models.forecasting.fused.scores import TRACED_SERIES
-from fourier_beam.operators.learning import forecasts
-from fourier_beam.operators.learning.driver import ShardDriver
 from fourier_beam.operators.learning.metrics import days
 from fourier_beam.operators.learning.scores import summed
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
-from fourier_beam.pipelines.report.charts import COLOURS, GREY, Chart, Series, Ticks
+from fourier_beam.pipelines.report.charts import COLOURS, GREY, Chart, Series
 from fourier_beam.pipelines.report.figures import MONTHS
 from fourier_beam.pipelines.report.words import last_season
 
-_SHOWN_SERIES = 4
-_MOST_LEADS = 700
 _FEWEST_WEEKS = 26  # With labels, for a chart of the year.
-_TIME_MARKS = 4
-_MOST_DAYS_WITH_HOURS = 4  # The marks of a longer chart are dates alone.
-_ACTUAL_COLOUR = "#1c2026"
-
-
-class _Trace(NamedTuple):
-    """The recent forecasts of one series at the horizon."""
-
-    shard_number: int
-    entry: int
-    points: np.ndarray  # Of TRACE_POINT, in no order.
-
-
-def series_charts(spec: Spec, shards: Sequence[Shard]) -> list[Chart]:
-    """A chart for each of the largest series whose recent forecasts were kept."""
-    traces = [trace for shard in shards for trace in _traces(shard)]
-    if not traces:
-        return []
-    traces.sort(key=lambda trace: -np.abs(trace.points["label"]).mean())
-    completed_shards = ShardDriver(shards).completed()[0]
-    return [_series_chart(spec, completed_shards, trace) for trace in traces[:_SHOWN_SERIES]]
-
-
-def _traces(shard: Shard) -> list[_Trace]:
-    ranks = shard.state["forecast/rank"]
-    slots = shard.state["series/slots"]
-    rings = as_records(shard.state["scores/trace"], TRACE_POINT)
-    traces = []
-    for entry in np.flatnonzero((ranks > 0) & (ranks <= TRACED_SERIES)):
-        ring = rings[slots[entry], ranks[entry] - 1]
-        points = ring[~np.isnan(ring["tick"])]
-        if len(points):
-            # Where a tick had no label, the ring still has a point of an earlier turn.
-            is_recent = points["tick"] > points["tick"].max() - len(ring)
-            traces.append(_Trace(shard.number, int(entry), points[is_recent]))
-    return traces
-
-
-def _series_chart(spec: Spec, shards: Sequence[Shard], trace: _Trace) -> Chart:
-    """Its x axis is in ticks."""
-    shard = next(shard for shard in shards if shard.number == trace.shard_number)
-    times = forecasts.coming_times(shards, min(forecasts.lead_count(spec, None), _MOST_LEADS))
-    coming = forecasts.of_series(shard, np.array([trace.entry]), times)
-    coming_ticks = (to_wall(spec.timezone, times) - parse_origin(spec.origin)) // spec.width
-    quantile_names = [name for name in coming.column_names if name.startswith("q")]
-    low = quantile_names[0]
-    high = quantile_names[-1]
-
-    # A tick without a point is NaN, which breaks the lines there.
-    ticks = np.arange(trace.points["tick"].min(), trace.points["tick"].max() + 1)
-    past = np.full(len(ticks), np.nan, TRACE_POINT)
-    past[(trace.points["tick"] - ticks[0]).astype(int)] = trace.points
-
-    lines = [
-        Series("actual", ticks, past["label"], _ACTUAL_COLOUR, "thin"),
-        Series(f"forecast {spec.horizon} ahead", ticks, past["mean"], COLOURS[0], "thin"),
-        Series("coming", coming_ticks, _numbers(coming, "prediction"), COLOURS[1], "thin"),
-        Series(f"{low} to {high}", ticks, past["low"], COLOURS[0], "band", past["high"]),
-        Series("", coming_ticks, _numbers(coming, low), COLOURS[1], "band", _numbers(coming, high)),
-    ]
-    name = " ".join(coming[role][0].as_py() for role in ("key", "series") if getattr(spec, role))
-    note = f"The last forecasts beside what came, and the next {spec.horizon}."
-    if spec.features:
-        note += " The coming ones take the features to be as usual."
-    marks = _time_marks(spec, ticks[0], coming_ticks[-1])
-    return Chart(name or spec.target, note, "", lines, marks)
-
-
-def _numbers(table: pa.Table, name: str) -> np.ndarray:
-    return pc.fill_null(table[name], np.nan).to_numpy()
-
-
-def _time_marks(spec: Spec, first_tick: float, last_tick: float) -> Ticks:
-    """A few labelled places on an axis of ticks, each at a whole day or minute."""
-    origin = parse_origin(spec.origin)
-    ticks = np.unique(np.linspace(first_tick, last_tick, _TIME_MARKS).astype(np.int64))
-    is_long = (last_tick - first_tick) * spec.width > _MOST_DAYS_WITH_HOURS * DAY
-    walls = (ticks * spec.width + origin).astype("datetime64[us]")
-    rounded = walls.astype("datetime64[D]" if is_long else "datetime64[m]")
-    places = (rounded.astype("datetime64[us]").astype(np.int64) - origin) / spec.width
-    texts = [str(wall).replace("T", " ") for wall in rounded]
-    return list(zip(places, texts, strict=True))
 
 
 def lead_charts(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
@@ -120,6 +27,7 @@ def lead_charts(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
 
     errors = [
         Series("forecast", places, by_lead("rmse"), COLOURS[0]),
+        Series("best simple forecast", places, by_lead("baseline_rmse"), COLOURS[1], "dashed"),
         Series(last_season(summary), places, by_lead("last_season_rmse"), GREY, "dashed"),
     ]
     levels = spec.quantiles or (0.0,)
@@ -138,7 +46,8 @@ def lead_charts(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
 def year_charts(spec: Spec, shards: Sequence[Shard]) -> list[Chart]:
     """The mean label and forecast by the week of the year, once there is half a year of them."""
     sums = summed(shards, "scores/by_week")
-    if np.count_nonzero(sums[days.LABELS]) < _FEWEST_WEEKS:
+    # Months and quarters fill only some of the weeks.
+    if np.count_nonzero(sums[days.LABELS]) < min(_FEWEST_WEEKS, spec.ticks_a_year or _FEWEST_WEEKS):
         return []
     with np.errstate(invalid="ignore"):
         means = sums / sums[days.LABELS]
@@ -147,7 +56,7 @@ def year_charts(spec: Spec, shards: Sequence[Shard]) -> list[Chart]:
         Series("forecast", phase, means[days.FORECAST], COLOURS[1], "dashed"),
         Series("observed", phase, means[days.OBSERVED], GREY, "dots"),
     ]
-    note = f"The mean of {spec.target} by week."
+    note = f"The mean of {spec.target} by {'micro-batch' if spec.months else 'week'}."
     return [Chart("The shape of the year", note, "", lines, MONTHS)]
 
 

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from fourier_beam.models.cycles.durations import DAY, SECOND, YEAR
+from fourier_beam.operators.learning.series_scores import MUCH_WORSE
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 from fourier_beam.pipelines.report import figures, findings, forecasts, words
 from fourier_beam.pipelines.report.charts import Chart
 from fourier_beam.pipelines.report.findings import Finding
+from fourier_beam.pipelines.report.series import series_choice
 from fourier_beam.pipelines.report.shapes import period_shapes
 
 
@@ -104,27 +106,40 @@ class EventsPresentation(Presentation):
         return charts
 
     def series_tables(self) -> dict[str, Any]:
-        return {"worst_series": [], "holidays": [], "last_season": ""}
+        return {"series_choice": None, "worst_series": [], "holidays": [], "last_season": ""}
 
 
 class ForecastPresentation(Presentation):
-    """Its rivals are each series' value one season earlier, and --baseline."""
+    """Its rivals are each series' best simple forecast, and --baseline."""
 
     activity = "Forecasting"
 
     def findings(self) -> list[Finding]:
-        last_season = Finding("verdict", self._verdict(), "neutral")
-        return [*findings.of_rivals(self.spec, self.summary), last_season]
+        return [*findings.of_rivals(self.spec, self.summary), *self._own_findings()]
+
+    def _own_findings(self) -> list[Finding]:
+        scores = self.summary["forecast"]
+        if not scores["labelled"]:
+            text = f"There is too little data to score a forecast {self.spec.horizon} ahead."
+            return [Finding("verdict", text, "neutral")]
+        is_behind = scores["rmse"] > MUCH_WORSE * scores["baseline_rmse"] > 0
+        own = [Finding("verdict", self._verdict(), "bad" if is_behind else "neutral")]
+        if scores["series_scored"] > 1:
+            text = (
+                f"That baseline has a lower RMSE on {scores['series_worse_than_baseline']:,} of "
+                f"{scores['series_scored']:,} series, and by over {MUCH_WORSE - 1:.0%} on "
+                f"{scores['series_much_worse_than_baseline']:,}."
+            )
+            own.append(Finding("series-lost", text, "neutral"))
+        return own
 
     def _verdict(self) -> str:
         scores = self.summary["forecast"]
-        if not (scores["labelled"] and scores["last_season_rmse"]):
-            return f"There is too little data to score a forecast {self.spec.horizon} ahead."
-        change = scores["rmse"] / scores["last_season_rmse"] - 1
-        direction = "higher" if change > 0 else "lower"
+        rmse = scores["rmse"]
         verdict = (
-            f"{self.spec.horizon} ahead, RMSE is {words.number(scores['rmse'])}: "
-            f"{abs(change):.0%} {direction} than with {words.last_season(self.summary)}."
+            f"{self.spec.horizon} ahead, RMSE is {words.number(rmse)}: "
+            f"{_beside(rmse, scores['baseline_rmse'])} the best simple forecast of each series, and "
+            f"{_beside(rmse, scores['last_season_rmse'])} {words.last_season(self.summary)}."
         )
         levels = self.spec.quantiles or ()
         if len(levels) > 1:
@@ -143,7 +158,7 @@ class ForecastPresentation(Presentation):
 
     def charts(self) -> list[Chart]:
         spec = self.spec
-        charts = forecasts.series_charts(spec, self.shards)
+        charts = []
         if self.summary["forecast"]["labelled"]:
             charts += forecasts.lead_charts(spec, self.summary)
         charts.append(figures.loss_over_time(spec, self.shards))
@@ -155,11 +170,22 @@ class ForecastPresentation(Presentation):
         return charts + forecasts.year_charts(spec, self.shards)
 
     def series_tables(self) -> dict[str, Any]:
+        # A week or a month is no holiday as a whole.
+        has_holidays = self.spec.holidays and self.spec.width <= DAY
         return {
+            "series_choice": series_choice(self.spec, self.shards),
             "worst_series": self.summary["forecast"]["worst_series"],
-            "holidays": forecasts.holiday_rows(self.shards) if self.spec.holidays else [],
+            "holidays": forecasts.holiday_rows(self.shards) if has_holidays else [],
             "last_season": words.last_season(self.summary),
         }
+
+
+def _beside(error: float, of_rival: float) -> str:
+    """As in "12% lower than with"."""
+    if not of_rival:
+        return "against 0 with"
+    change = error / of_rival - 1
+    return f"{abs(change):.0%} {'higher' if change > 0 else 'lower'} than with"
 
 
 _BY_JOB_KIND: dict[str, type[Presentation]] = {

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from fourier_beam.models.cycles.clock import Clock
-from fourier_beam.models.cycles.durations import DAY, MINUTE, SECOND, format_duration
+from fourier_beam.models.cycles.durations import DAY, MINUTE, SECOND, format_duration, months_in
 from fourier_beam.operators.spec import Spec
 
 # With no verdict, an interval that stays within this share of the loss rules out a useful cycle.
@@ -35,8 +35,12 @@ def headline_metric(spec: Spec) -> tuple[str, str]:
 
 
 def wall_times(clock: Clock, cycles: np.ndarray) -> list[str]:
-    walls = (cycles * clock.period + clock.origin).astype("datetime64[us]")
-    unit = "D" if clock.period % DAY == 0 else "m" if clock.period % MINUTE == 0 else "s"
+    walls = clock.cycle_wall(cycles).astype("datetime64[us]")
+    unit = "s"
+    if clock.period % DAY == 0 or months_in(clock.period):
+        unit = "D"
+    elif clock.period % MINUTE == 0:
+        unit = "m"
     return [str(wall).replace("T", " ") for wall in walls.astype(f"datetime64[{unit}]")]
 
 
@@ -61,7 +65,8 @@ def counted(count: int, noun: str) -> str:
 def last_season(summary: dict[str, Any]) -> str:
     """The name of a forecaster's rival."""
     season = summary["forecast"]["season"]
-    names = {"7d": "last week's value", "1w": "last week's value", "1d": "the last day's value"}
+    names = {"7d": "last week's value", "1d": "the last day's value"}
+    names |= dict.fromkeys(("12mo", "364d"), "last year's value")
     return names.get(season, f"the value of {season} before")
 
 

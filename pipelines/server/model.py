@@ -22,6 +22,10 @@ def open_model(path: str, device: str) -> CurrentModel:
     return CurrentModel(path, 0, open_folder, device)
 
 
+def _add_warning(answer: Answer, warning: str) -> None:
+    answer["warning"] = f"{answer['warning']}; {warning}" if "warning" in answer else warning
+
+
 class ServedModel:
     """Any thread may ask it. A fault of a request as a whole raises UsageError."""
 
@@ -47,7 +51,7 @@ class ServedModel:
         predictions = model.scorer.answer(request.instances, request.context, dates_rows=True)
         unscored_count = sum(row["prediction"] is None for row in predictions)
         for index in self._review(model, request, unscored_count):
-            predictions[index]["warning"] = model.field_check.warning
+            _add_warning(predictions[index], model.field_check.warning)
         if request.is_columnar:
             return {"model_id": model.scorer.model_id, "outputs": as_columns(predictions)}
         return {"model_id": model.scorer.model_id, "predictions": predictions}
@@ -60,7 +64,7 @@ class ServedModel:
         featureless = set(self._review(model, request, len(ranking.unscored)))
         for entry in ranking.best:
             if entry["index"] in featureless:
-                entry["warning"] = model.field_check.warning
+                _add_warning(entry, model.field_check.warning)
         answer = {"model_id": model.scorer.model_id, "ranking": ranking.best}
         if ranking.unscored:
             answer["unscored"] = ranking.unscored

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.forecasting import tuning
+from fourier_beam.models.forecasting.fused import simple
 from fourier_beam.models.forecasting.fused.arrays import FIRST, LAST, History, Record
 from fourier_beam.models.forecasting.fused.screen import screen
 from fourier_beam.models.forecasting.fused.ticks import on_like_day, on_sunday
@@ -71,6 +72,7 @@ def _carry_over(history: History, tick: int) -> None:
     entry.fast = season_ago.fast
     entry.shape = season_ago.shape
     entry.spread = season_ago.spread
+    entry.newest = season_ago.newest
     entry.seen = season_ago.seen if summary.age >= season else 0
     entry.daily = at_tick(history.entries, like_day).daily if summary.age >= tick - like_day else 0
     entry.departure = 0
@@ -108,6 +110,7 @@ def absorb(history: History, tick: int, twin: int) -> Absorbed:
     if not trust:
         return Absorbed(True, expected, departure)
 
+    simple.update(history, before, tick, trust)
     spread = _clipping_spread(summary, entry, lengths.season)
     calm_label = expected + clipped(departure, tuning.MEAN_CLIP_SPREADS * spread)
     departure = clipped(departure, tuning.RECENT_CLIP_SPREADS * spread)
@@ -144,6 +147,7 @@ def _start_afresh(summary: Record, entry: Record) -> None:
     summary.odd_run = 0
     summary.stuck_evidence = 0
     summary.off_share = 0
+    summary.simple_labels = 0
     for scale in range(SCALES):
         summary.departures[scale] = 0
         summary.usuals[scale] = 0

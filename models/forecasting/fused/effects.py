@@ -1,9 +1,10 @@
-"""The effect of the features. ../effects.py says what it is and how it is learned."""
+"""The terms of the features, and their effect. ../effects.py says what those are."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fourier_beam.models.forecasting import effects as plain_effects
 from fourier_beam.models.forecasting import tuning
 from fourier_beam.models.forecasting.effects import (
     FIRST_BEND,
@@ -11,17 +12,15 @@ from fourier_beam.models.forecasting.effects import (
     LINE_AT_WEEKEND,
     LINE_BY_DAILY_COS,
     LINE_BY_DAILY_SIN,
+    RELATIVE,
     TERMS_A_NUMBER,
 )
-from fourier_beam.models.forecasting.fused import ridge
 from fourier_beam.models.forecasting.fused.arrays import (
     EFFECT_MEAN,
     EFFECT_WEIGHT,
     TERM_MEAN,
     TERM_SEEN,
-    USUAL_FACTOR,
-    USUAL_LABEL,
-    USUAL_SEEN,
+    Constants,
     Effects,
     Record,
 )
@@ -29,6 +28,9 @@ from fourier_beam.models.forecasting.fused.ticks import is_weekend
 from fourier_beam.models.forecasting.fused.view import clipped
 from fourier_beam.models.forecasting.ticks import DAILY_COS, DAILY_SIN, TickCalendar, TickLengths
 from fourier_beam.models.runtime.jit import helper, subroutine
+
+_meet_usual = helper(plain_effects.meet_usual)
+_relative_term = helper(plain_effects.relative_term)
 
 
 class EventFeatures(NamedTuple):
@@ -51,6 +53,12 @@ def meet(effects: Effects, counts: Record, features: EventFeatures, tick: int, s
         place = _place_of(effects.tokens, token)
         if not effects.tokens[place]:
             effects.tokens[place] = token
+
+
+@helper
+def meet_in_series(usual_numbers: np.ndarray, numbers: np.ndarray, lengths: TickLengths) -> None:
+    for j in range(len(usual_numbers)):
+        _meet_usual(usual_numbers[j], numbers[j], lengths)
 
 
 @helper
@@ -112,14 +120,15 @@ def _place_of(tokens: np.ndarray, token: int) -> int:
 @subroutine
 def write_feature_terms(
     terms: np.ndarray,
+    constants: Constants,
     effects: Effects,
+    usual_numbers: np.ndarray,
     features: EventFeatures,
-    lengths: TickLengths,
     calendar: TickCalendar,
 ) -> None:
     """The terms of what is missing are NaN, which stands for their usual value."""
     terms[:] = np.nan
-    at_weekend = is_weekend(lengths, calendar.tick)
+    at_weekend = is_weekend(constants.lengths, calendar.tick)
     for j in range(len(effects.scales)):
         value = features.numbers[j]
         scale = effects.scales[j]
@@ -127,7 +136,11 @@ def write_feature_terms(
             scaled = (value - scale.centre) / (tuning.LINEAR_SCALES * scale.scale)
             line = clipped(np.arcsinh(scaled), tuning.LARGEST_LINE)
             _write_line(terms[j * TERMS_A_NUMBER :], line, calendar.daily_waves, at_weekend)
-    category_shares = terms[len(effects.scales) * TERMS_A_NUMBER :]
+            terms[j * TERMS_A_NUMBER + RELATIVE] = _relative_term(usual_numbers[j], value)
+    holiday_counts = terms[len(effects.scales) * TERMS_A_NUMBER : constants.first_category]
+    for i in range(len(holiday_counts)):
+        holiday_counts[i] = calendar.holiday_counts[i]
+    category_shares = terms[constants.first_category :]
     if len(features.hashes):
         category_shares[:] = 0
     for i in range(len(features.hashes)):
@@ -146,71 +159,23 @@ def _write_line(terms: np.ndarray, line: float, daily_waves: np.ndarray, at_week
 
 
 @helper
-def effect_of(effect_weights: np.ndarray, terms: np.ndarray) -> float:
-    """`effect_weights` is one version's."""
-    total = 0.0
-    for i in range(len(terms)):
-        if not np.isnan(terms[i]):
-            total += effect_weights[EFFECT_WEIGHT, i] * (terms[i] - effect_weights[EFFECT_MEAN, i])
-    return clipped(total, tuning.LARGEST_EFFECT)
-
-
-@helper
-def day_part_of(lengths: TickLengths, tick: int) -> int:
-    """The row of a series' `usual_features`. The weekend's rows follow the working days'."""
-    parts = min(lengths.day, tuning.MOST_DAY_PARTS)
-    part = tick % lengths.day * parts // lengths.day
-    if lengths.days > 1 and is_weekend(lengths, tick):
-        return parts + part
-    return part
-
-
-@subroutine
-def learn(
-    effects: Effects,
-    usual: np.ndarray,
+def effect_of(
     terms: np.ndarray,
-    label: float,
-    weights: np.ndarray,
-    level: float,
-    shift_spread: float,
-    weight: float,
-) -> None:
-    """Add an example to the sums, and move its row of `usual_features`. Overwrites `terms`.
-
-    `shift_spread` is the series' spread where the effect is a shift, and else zero.
-    """
-    knows_usual = usual[USUAL_SEEN] >= tuning.USUAL_FEATURES_LABELS
-    usual[USUAL_SEEN] += 1
-    rate = max(1 / usual[USUAL_SEEN], tuning.USUAL_FEATURES_RATE)
-    _subtract_usual(terms, usual, effects.means, rate)
-    effect = 0.0
+    shared: np.ndarray,
+    own_places: np.ndarray,
+    own_weights: np.ndarray,
+    own_means: np.ndarray,
+) -> float:
+    """`shared` are the `effect_weights` of one version."""
+    total = 0.0
+    own = 0
     for i in range(len(terms)):
-        effect += weights[i] * terms[i]
-    factor = np.exp(clipped(effect, tuning.LARGEST_EFFECT))
-    if knows_usual and weight:
-        if shift_spread:
-            shift = clipped((label - usual[USUAL_LABEL]) / shift_spread, tuning.MOST_SHIFT_SPREADS)
-            ridge.add(effects.sums, terms, shift / tuning.SHIFT_SPREADS, weight)
-        elif usual[USUAL_LABEL] > 0 and level > 0:
-            expected = usual[USUAL_LABEL] / usual[USUAL_FACTOR] * factor
-            error = min(max(label / expected - 1, -1.0), tuning.MOST_RELATIVE_ERROR)
-            poisson_weight = min(expected / level, tuning.MOST_WEIGHT_LEVELS)
-            ridge.add(effects.sums, terms, effect + error, weight * poisson_weight)
-    usual[USUAL_LABEL] += rate * (label - usual[USUAL_LABEL])
-    usual[USUAL_FACTOR] += rate * (factor - usual[USUAL_FACTOR])
-
-
-@helper
-def _subtract_usual(terms: np.ndarray, usual: np.ndarray, means: np.ndarray, rate: float) -> None:
-    """Turn each term into its difference from the usual, and move the usual and the key's mean."""
-    for i in range(len(terms)):
-        if np.isnan(terms[i]):
-            terms[i] = 0
-            continue
-        means[TERM_SEEN, i] += 1
-        means[TERM_MEAN, i] += (terms[i] - means[TERM_MEAN, i]) / means[TERM_SEEN, i]
-        if np.isnan(usual[i]):
-            usual[i] = terms[i]
-        terms[i] -= usual[i]
-        usual[i] += rate * terms[i]
+        weight = shared[EFFECT_WEIGHT, i]
+        if own < len(own_places) and own_places[own] == i:
+            weight += own_weights[own]
+            own += 1
+        if not np.isnan(terms[i]):
+            trust = own_means[TERM_SEEN, i] / (own_means[TERM_SEEN, i] + tuning.CENTRE_PRIOR_LABELS)
+            centre = trust * own_means[TERM_MEAN, i] + (1 - trust) * shared[EFFECT_MEAN, i]
+            total += weight * (terms[i] - centre)
+    return clipped(total, tuning.LARGEST_EFFECT)

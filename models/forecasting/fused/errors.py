@@ -43,3 +43,9 @@ def surprise(shares: np.ndarray, error: float) -> float:
     low = int(position)
     below = shares[low] + (position - low) * (shares[low + 1] - shares[low])
     return max(2 * min(below, 1 - below), tuning.LEAST_SURPRISE)
+
+
+@helper
+def count(counts: np.ndarray, forecast: float, size: float, error: float) -> None:
+    """Add an error to one lead's histograms."""
+    counts[kind_of(forecast, size), int(position_of(error / size))] += 1

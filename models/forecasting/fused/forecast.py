@@ -1,47 +1,49 @@
-"""One forecast, as `PlainForecaster.forecast` of ../definition.py makes it."""
+"""One forecast, as `PlainForecaster._forecast` of ../definition.py makes it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.forecasting import tuning
-from fourier_beam.models.forecasting.effects import TERMS_A_NUMBER
-from fourier_beam.models.forecasting.fused import errors, ridge
+from fourier_beam.models.forecasting import newcomers, tuning
+from fourier_beam.models.forecasting.candidates import CANDIDATES, FIRST_SIMPLE, SHARED
+from fourier_beam.models.forecasting.fused import blending, errors, ridge, simple
 from fourier_beam.models.forecasting.fused.arrays import (
     FIRST_QUANTILE,
     MEAN,
-    NO_LABEL,
     PRIOR_VERSION,
-    SURPRISE,
     Constants,
     History,
+    Standings,
     Versions,
     Work,
 )
 from fourier_beam.models.forecasting.fused.effects import effect_of
 from fourier_beam.models.forecasting.fused.formulas import size_terms_of_forecast, write_terms
-from fourier_beam.models.forecasting.fused.view import at_tick, clipped, view_of
+from fourier_beam.models.forecasting.fused.ticks import between
+from fourier_beam.models.forecasting.fused.view import at_tick, clipped, newest_by, view_of
 from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper, subroutine
 
+first_size = helper(newcomers.first_size)
+_young_size = helper(newcomers.young_size)
 
-class Ingredients(NamedTuple):
-    """What training needs of a forecast at a fitted lead, beside its terms and values."""
 
+class Working(NamedTuple):
+    """A forecast, beside what is in `Work`. The plain classes Working and Blend have the fields."""
+
+    lead: int
+    version: int
+    age: float  # Of the series at the origin.
     usual: float
     factor: float
     shift: float
-    size: float  # The expected absolute error.
-
-
-@helper
-def version_at(version_ticks: np.ndarray, origin: int) -> int:
-    """The newest version that is no later than the origin, or else the priors."""
-    newest = PRIOR_VERSION
-    for version in range(PRIOR_VERSION + 1, len(version_ticks)):
-        if version_ticks[newest] < version_ticks[version] <= origin:
-            newest = version
-    return newest
+    is_blended: bool
+    shared_size: float
+    lowest: float
+    zero_share: float
+    mean: float
+    centre: float
+    size: float
 
 
 @subroutine
@@ -50,64 +52,111 @@ def forecast(
     constants: Constants,
     history: History,
     versions: Versions,
+    standings: Standings,
     calendar: TickCalendar,
     origin: int,
-    label: float,
-) -> Ingredients:
-    """Write the terms and the values to `work`, which must have the event's feature terms.
-
-    `label` gives only the surprise, and may be NaN.
-    """
+) -> Working:
+    """Write the terms, the centres and the shares. `work` must have the event's feature terms."""
     view = view_of(history, origin)
     summary = at_tick(history.summaries, view.newest)
-    version = version_at(versions.ticks, origin)
+    version = newest_by(versions.ticks, origin)
+    standing = newest_by(standings.ticks, origin)
+    lead = calendar.tick - origin
 
-    effect = effect_of(versions.effect_weights[version], work.feature_terms)
+    effect = effect_of(
+        work.feature_terms,
+        versions.effect_weights[version],
+        constants.own_places,
+        standings.own_weights[standing],
+        standings.term_means,
+    )
     is_shift = versions.is_shift[version]
     log_factor = 0.0 if is_shift else effect
     factor = np.exp(log_factor)
     shift = tuning.SHIFT_SPREADS * effect * summary.spread if is_shift else 0.0
 
-    category_shares = work.feature_terms[constants.numbers * TERMS_A_NUMBER :]
+    category_shares = work.feature_terms[constants.first_category :]
     usual = write_terms(work, history, view, calendar, log_factor, category_shares).value
     farthest = tuning.FARTHEST_LEVELS * (abs(usual) + view.level)
     farthest += tuning.FARTHEST_SPREADS * summary.spread
     lowest = 0.0 if summary.lowest >= 0 else -np.inf
+    typical_spread = versions.typical_spreads[version]
 
-    above, share_above = _blend(constants.leads, calendar.tick - origin)
-    below = above - 1 if share_above < 1 else above
-    work.values[:] = 0
-    size = 0.0
+    below, above, share_above = between(constants.leads, lead)
+    shared_mean = 0.0
+    shared_size = 0.0
     for lead_index in range(below, above + 1):
         departure = ridge.dot(versions.mean_weights[version, lead_index], work.terms)
-        clean_mean = usual + clipped(departure, farthest)
+        mean = usual + clipped(departure, farthest)
         size_weights = versions.size_weights[version, lead_index]
-        size = _error_size(work, size_weights, view.level, usual, clean_mean) * np.sqrt(factor)
-        mean = max(factor * clean_mean + shift, lowest)
-        error_shares = versions.error_shares[version, lead_index, errors.kind_of(mean, size)]
-
+        size = _error_size(work, size_weights, view.level, usual, mean)
+        if summary.labels < tuning.NEWCOMER_LABELS and typical_spread:
+            weights = versions.newcomer_weights[version, lead_index]
+            borrowed = first_size(work.newcomer_terms, weights, mean, typical_spread)
+            size = _young_size(size, borrowed, summary.labels, summary.spread)
         share = share_above if lead_index == above else 1 - share_above
-        work.values[MEAN] += share * mean
-        for k in range(len(constants.levels)):
-            quantile = mean + size * errors.quantile(error_shares, constants.levels[k])
-            work.values[FIRST_QUANTILE + k] += share * max(quantile, lowest)
-        if np.isnan(label):
-            work.values[SURPRISE] += share * NO_LABEL
-        else:
-            work.values[SURPRISE] += share * errors.surprise(error_shares, (label - mean) / size)
-    return Ingredients(usual=usual, factor=factor, shift=shift, size=size)
+        shared_mean += share * max(factor * mean + shift, lowest)
+        shared_size += share * np.sqrt(factor) * size
+
+    centres = work.centres
+    simple.write_forecasts(centres, history, view, calendar.tick)
+    centres[SHARED] = shared_mean
+    for candidate in range(FIRST_SIMPLE, CANDIDATES):
+        centres[candidate] = max(factor * centres[candidate] + shift, lowest)
+    is_blended = summary.simple_labels > 0 and not calendar.is_holiday
+    shares = work.shares[0]
+    by_range = standings.shares[standing if is_blended else PRIOR_VERSION]
+    blending.write_shares(shares, by_range, constants.range_middles, lead)
+    return Working(
+        lead=lead,
+        version=version,
+        age=np.float64(summary.age),
+        usual=usual,
+        factor=factor,
+        shift=shift,
+        is_blended=is_blended,
+        shared_size=shared_size,
+        lowest=lowest,
+        zero_share=np.float64(summary.zero_share),
+        mean=blending.weighted(shares.of_mean, centres),
+        centre=blending.weighted(shares.of_quantiles, centres),
+        size=shared_size * blending.weighted(shares.of_quantiles, shares.size_ratios),
+    )
+
+
+@subroutine
+def write_values(
+    work: Work, constants: Constants, error_shares: np.ndarray, working: Working
+) -> None:
+    """Write the mean and the quantiles of the last forecast. `error_shares` are of all versions."""
+    below, above, share_above = between(constants.leads, working.lead)
+    kind = errors.kind_of(working.centre, working.size)
+    work.values[MEAN] = working.mean
+    for k in range(len(constants.levels)):
+        level = constants.levels[k]
+        error = share_above * errors.quantile(error_shares[working.version, above, kind], level)
+        if below < above:
+            lower = errors.quantile(error_shares[working.version, below, kind], level)
+            error += (1 - share_above) * lower
+        work.values[FIRST_QUANTILE + k] = blending.quantile(
+            of_each=work.quantiles_of_each[k],
+            centres=work.centres,
+            shares=work.shares[0],
+            level=level,
+            shared_error=working.shared_size * error,
+            lowest=working.lowest,
+            zero_share=working.zero_share,
+        )
 
 
 @helper
-def _blend(leads: np.ndarray, lead: int) -> tuple[int, float]:
-    """The index of the first fitted lead from this one on, and its share beside the one before."""
-    above = 0
-    while leads[above] < lead:
-        above += 1
-    if leads[above] == lead:
-        return above, 1.0
-    lead_below = leads[above - 1]
-    return above, np.log(lead / lead_below) / np.log(leads[above] / lead_below)
+def surprise_of(
+    constants: Constants, error_shares: np.ndarray, working: Working, label: float
+) -> float:
+    """`error_shares` are of all versions."""
+    _, above, _ = between(constants.leads, working.lead)
+    shares = error_shares[working.version, above, errors.kind_of(working.centre, working.size)]
+    return errors.surprise(shares, (label - working.centre) / working.size)
 
 
 @helper

@@ -59,6 +59,7 @@ def write_terms(
     year_terms(terms, history, situation)
     holiday_terms(terms, history, situation)
     feature_terms(terms, situation, effect, category_shares)
+    month_terms(terms, situation)
     calendar_terms(work.terms[len(work.terms) - len(calendar.waves) :], summary, situation)
     size_terms(work.named_size_terms[0], history, situation, terms.day_ago_departure)
     return situation.usual
@@ -261,6 +262,13 @@ def feature_terms(
     for place in range(min(len(category_shares), FLAGGED_CATEGORIES)):
         if not np.isnan(category_shares[place]):
             terms.category_as_sunday[place] = category_shares[place] * situation.sunday_difference
+
+
+@helper
+def month_terms(terms: Record, situation: Situation) -> None:
+    bumps = situation.calendar.month_bumps
+    for knot in range(len(bumps)):
+        terms.day_of_month[knot] = abs(situation.usual.value) * bumps[knot]
 
 
 @helper

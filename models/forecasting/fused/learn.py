@@ -1,44 +1,123 @@
-"""The parts of learning one label. `PlainForecaster` of ../definition.py has each as a method."""
+"""Learning one label, as `PlainForecaster._learn_example` of ../definition.py does."""
 
 import numpy as np
 
+from fourier_beam.models.features.hashing import mix
 from fourier_beam.models.forecasting import tuning
-from fourier_beam.models.forecasting.fused import effects, errors, pool, ridge
+from fourier_beam.models.forecasting.effect_regression import Scale
+from fourier_beam.models.forecasting.fused import (
+    blending,
+    effect_regression,
+    effects,
+    leads,
+    pool,
+    trials,
+)
 from fourier_beam.models.forecasting.fused.absorb import absorb, extend_to
 from fourier_beam.models.forecasting.fused.arrays import (
     EFFECT_WEIGHT,
     LAST,
-    MEAN,
     Constants,
-    Effects,
     History,
+    Key,
+    Member,
     Record,
-    Sums,
+    Standings,
     Versions,
     Work,
 )
-from fourier_beam.models.forecasting.fused.forecast import Ingredients, version_at
+from fourier_beam.models.forecasting.fused.events import Event
 from fourier_beam.models.forecasting.fused.ticks import holiday_nearness
-from fourier_beam.models.forecasting.fused.view import at_tick, clipped, level_of
+from fourier_beam.models.forecasting.fused.view import (
+    at_tick,
+    clipped,
+    level_of,
+    newest_of,
+    oldest_of,
+)
 from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper, subroutine
 
+# In a large panel, about so many series of each tick train the weights and are scored by lead.
+TRAINED_SERIES = 128
+
 
 @subroutine
-def absorb_label(
+def learn(
+    work: Work,
+    constants: Constants,
+    key: Key,
+    history: History,
+    member: Member,
+    event: Event,
+    label: float,
+) -> None:
+    """Put a label in the history, and train the shared weights and the series' own on it."""
+    lengths = constants.lengths
+    calendar = event.calendar
+    tick = calendar.tick
+    counts = key.counts[0]
+    feature_terms = work.feature_terms
+    is_newest = tick > history.span[LAST]
+    if is_newest:
+        counts.newest_series += 1
+    series_count = int(max(counts.series, counts.newest_series, 1))
+    if len(feature_terms):
+        usual_numbers = member.own_effects.usual_numbers
+        effects.meet(key.effects, counts, event.features, tick, lengths.season)
+        effects.write_feature_terms(
+            feature_terms, constants, key.effects, usual_numbers, event.features, calendar
+        )
+        effects.meet_in_series(usual_numbers, event.features.numbers, lengths)
+
+    extend_to(history, tick)
+    add_label(constants, history, key.versions, member.standings, calendar, feature_terms, label)
+    is_believed = _absorb_from(history, calendar)
+    weight = 0.0
+    if is_believed:
+        spread = at_tick(history.summaries, tick).spread
+        weight = _count_label(counts, label, spread, series_count * lengths.season)
+
+    is_sampled = mix(event.series_hash, tick) % series_count < TRAINED_SERIES
+    if is_sampled:
+        leads.train(work, constants, key, history, member, calendar, label, weight)
+    nearest_mean = np.nan
+    if is_believed and is_newest:
+        nearest_mean = trials.train(work, constants, key, history, member, event, label)
+    if len(feature_terms) and is_believed and not calendar.is_holiday:
+        shared_weight = weight if is_sampled else 0.0
+        _train_effects(
+            work, constants, key, history, member, tick, label, nearest_mean, shared_weight
+        )
+
+    standing_ticks = member.standings.ticks
+    round_start = tick // lengths.weigh_every * lengths.weigh_every
+    if standing_ticks[newest_of(standing_ticks)] < round_start:
+        _make_standing(constants, key, member, tick)
+
+
+@subroutine
+def add_label(
+    constants: Constants,
     history: History,
     versions: Versions,
+    standings: Standings,
     calendar: TickCalendar,
     feature_terms: np.ndarray,
     label: float,
-) -> bool:
-    """Give the history a label without the features' effect. Returns whether it is believed."""
-    tick = calendar.tick
-    extend_to(history, tick)
-    version = version_at(versions.ticks, tick)
-    effect = effects.effect_of(versions.effect_weights[version], feature_terms)
+) -> None:
+    """Write a label into its tick's entry, as it came and without the features' effect."""
+    version = newest_of(versions.ticks)
+    effect = effects.effect_of(
+        feature_terms,
+        versions.effect_weights[version],
+        constants.own_places,
+        standings.own_weights[newest_of(standings.ticks)],
+        standings.term_means,
+    )
     if versions.is_shift[version]:
-        clean = label - tuning.SHIFT_SPREADS * effect * at_tick(history.summaries, tick - 1).spread
+        spread = at_tick(history.summaries, calendar.tick - 1).spread
+        clean = label - tuning.SHIFT_SPREADS * effect * spread
         trust = 1.0
     else:
         clean = label / np.exp(effect)
@@ -49,14 +128,20 @@ def absorb_label(
         trust *= tuning.NEAR_HOLIDAY_TRUST
 
     # Several labels for one tick count as their mean.
-    entry = at_tick(history.entries, tick)
+    entry = at_tick(history.entries, calendar.tick)
     entry.count += 1
     entry.label += (label - entry.label) / entry.count
     entry.clean += (clean - entry.clean) / entry.count
     entry.trust = trust
+
+
+@helper
+def _absorb_from(history: History, calendar: TickCalendar) -> bool:
+    """Derive the entries from a tick that has a new label. Returns whether that is believed."""
+    tick = calendar.tick
+    entry = at_tick(history.entries, tick)
     absorbed = absorb(history, tick, calendar.twin)
-    pool_has_tick = tick > history.pool_span[LAST] - history.lengths.kept_origins
-    if absorbed.is_believed and entry.count == 1 and pool_has_tick:
+    if absorbed.is_believed and entry.count == 1 and pool.has_tick(history, tick):
         summary = at_tick(history.summaries, tick)
         pool_entry = at_tick(history.pool, tick)
         pool.add_label(pool_entry, summary, absorbed, entry.trust, history.lengths.season)
@@ -69,7 +154,7 @@ def absorb_label(
 
 
 @helper
-def count_label(counts: Record, label: float, spread: float, season: int) -> float:
+def _count_label(counts: Record, label: float, spread: float, labels_a_season: int) -> float:
     """Count a believed label for its key, and return its weight in the regressions.
 
     A series with a larger spread than the key's others counts somewhat more.
@@ -79,83 +164,58 @@ def count_label(counts: Record, label: float, spread: float, season: int) -> flo
         counts.negative_labels += 1
     if not spread > 0:
         return 0.0
-    rate = max(1 / counts.labels, tuning.LOG_SIZE_RATE / (counts.series * season))
+    rate = max(1 / counts.labels, tuning.LOG_SIZE_RATE / labels_a_season)
     counts.mean_log_spread += rate * (np.log(spread) - counts.mean_log_spread)
     log_ratio = clipped(np.log(spread) - counts.mean_log_spread, tuning.MOST_LOG_SIZE)
     return np.exp(tuning.SIZE_POWER * log_ratio)
 
 
-@subroutine
-def train_lead(
+@helper
+def _train_effects(
     work: Work,
     constants: Constants,
-    sums: Sums,
-    lead_index: int,
-    forecast: Ingredients,
+    key: Key,
+    history: History,
+    member: Member,
+    tick: int,
     label: float,
+    nearest_mean: float,
     weight: float,
-    age: float,
 ) -> None:
-    """Add the forecast in `work` to a lead's histogram and sums. Overwrites its terms.
-
-    `age` is that of the series at the forecast's origin.
-    """
-    mean = work.values[MEAN]
-    error = label - mean
-    kind = errors.kind_of(mean, forecast.size)
-    sums.error_counts[lead_index, kind, int(errors.position_of(error / forecast.size))] += 1
-
-    # The mean is learned in units of the series' spread, so series of all sizes are alike.
-    spread = work.named_size_terms[0].spread
-    unit = max(spread, tuning.LEAST_UNIT_OF_USUAL * abs(forecast.usual), tuning.TINY)
-    scaling = forecast.factor / unit
-    largest_departure = 0.0
-    for i in range(len(work.terms)):
-        work.terms[i] *= scaling
-        if constants.are_departures[i]:
-            largest_departure = max(largest_departure, abs(work.terms[i]))
-    target = (label - forecast.shift - forecast.factor * forecast.usual) / unit
-    # What a young series has yet to learn would be taken for a rule.
-    maturity = min(age / (tuning.YOUNG_SEASONS * constants.lengths.season), 1.0) ** 2
-    huber = tuning.HUBER_SPREADS / max(abs(error) / unit, tuning.HUBER_SPREADS)
-    leverage = tuning.LEVERAGE_SPREADS / max(largest_departure, tuning.LEVERAGE_SPREADS)
-    weight *= maturity**2
-    weight *= huber * leverage**2
-    ridge.add(sums.mean[lead_index], work.terms, target, weight)
-
-    # The size is learned in units of the size that was expected.
-    clean_size = forecast.size / np.sqrt(forecast.factor)
-    for i in range(len(work.size_terms)):
-        work.size_terms[i] /= clean_size
-    size_target = min(abs(error) / forecast.size, tuning.MOST_ERROR_SIZES)
-    ridge.add(sums.size[lead_index], work.size_terms, size_target, maturity)
+    """`nearest_mean` is the forecast from the tick before, or NaN."""
+    summary = at_tick(history.summaries, tick)
+    version = newest_of(key.versions.ticks)
+    scale = Scale(
+        level=level_of(summary),
+        shift_spread=np.float64(summary.spread) if key.versions.is_shift[version] else 0.0,
+        forecast=nearest_mean if constants.lengths.is_long else np.nan,
+    )
+    effect_regression.add_to_means(key.effects.means, work.feature_terms)
+    effect_regression.add_to_means(member.standings.term_means, work.feature_terms)
+    effect_regression.learn(
+        constants,
+        key.effects.sums,
+        member.own_effects,
+        tick,
+        work.feature_terms,
+        label,
+        shared_weights=key.versions.effect_weights[version, EFFECT_WEIGHT],
+        scale=scale,
+        weight=weight,
+    )
 
 
 @helper
-def train_effects(
-    key_effects: Effects,
-    versions: Versions,
-    summary: Record,
-    usual_features: np.ndarray,
-    feature_terms: np.ndarray,
-    tick: int,
-    label: float,
-    weight: float,
-) -> None:
-    """`summary` is the series' at the tick, and `usual_features` its row for this part of a day."""
-    version = version_at(versions.ticks, tick)
-    is_shift = versions.is_shift[version]
-    level = level_of(summary)
-    clear_noise = tuning.CLEAR_NOISE_LEVELS * level
-    if not is_shift and summary.noise > clear_noise:
-        weight *= (clear_noise / summary.noise) ** 2
-    effects.learn(
-        key_effects,
-        usual_features,
-        feature_terms,
-        label,
-        weights=versions.effect_weights[version, EFFECT_WEIGHT],
-        level=level,
-        shift_spread=summary.spread if is_shift else 0.0,
-        weight=weight,
-    )
+def _make_standing(constants: Constants, key: Key, member: Member, tick: int) -> None:
+    standings = member.standings
+    place = oldest_of(standings.ticks)
+    standings.ticks[place] = tick
+    own = member.own_effects
+    shared_weights = key.versions.effect_weights[newest_of(key.versions.ticks), EFFECT_WEIGHT]
+    effect_regression.solve_own(constants, own, shared_weights)
+    for i in range(len(own.weights)):
+        standings.own_weights[place, i] = own.weights[i]
+    for lead_range in range(len(member.trials.losses)):
+        losses = member.trials.losses[lead_range]
+        shares = standings.shares[place, lead_range]
+        blending.weigh(constants.lengths, lead_range, losses, key.sums.ratios, shares)

@@ -4,17 +4,28 @@ import numpy as np
 
 from fourier_beam.models.forecasting import tuning
 from fourier_beam.models.forecasting.fused.absorb import LONGEST_GAP, Absorbed
-from fourier_beam.models.forecasting.fused.arrays import FIRST, LAST, Constants, Record
+from fourier_beam.models.forecasting.fused.arrays import FIRST, LAST, Constants, History, Record
 from fourier_beam.models.forecasting.fused.view import at_tick, level_of
 from fourier_beam.models.forecasting.ticks import SCALES
 from fourier_beam.models.runtime.jit import helper, subroutine
+
+_ROUNDING = 1e-3  # With less than this share of a label's weight left, a tick has no labels.
+
+
+@helper
+def has_tick(history: History, tick: int) -> bool:
+    """Whether the pool's ring has a tick and all that its means are derived from."""
+    return tick > history.pool_span[LAST] - history.lengths.kept_summaries
 
 
 @helper
 def add_label(
     entry: Record, summary: Record, absorbed: Absorbed, trust: float, season: int
 ) -> None:
-    """Count a series' label in its tick's sums. `summary` is the series' just after the label."""
+    """Count a series' label in its tick's sums, or with a negative `trust` take it out again.
+
+    `summary` is the series' just after the label.
+    """
     level = level_of(summary)
     if level > 0:
         # A young series does not know its level yet, and a noisy one says little.
@@ -24,6 +35,16 @@ def add_label(
         entry.total += weight * (absorbed.usual + absorbed.departure) / level
         entry.departure += weight * absorbed.departure / level
         entry.usual += weight * abs(absorbed.usual) / level
+        if entry.weight < _ROUNDING * -weight:
+            _empty(entry)
+
+
+@helper
+def _empty(entry: Record) -> None:
+    entry.weight = 0
+    entry.total = 0
+    entry.departure = 0
+    entry.usual = 0
 
 
 @subroutine
@@ -39,10 +60,7 @@ def update_means(
         entry = at_tick(pool, tick)
         if tick > span[LAST]:
             span[LAST] = tick
-            entry.weight = 0
-            entry.total = 0
-            entry.departure = 0
-            entry.usual = 0
+            _empty(entry)
         _update_phase(entry, at_tick(pool, tick - season), tick - season >= span[FIRST])
         _update_recent(entry, at_tick(pool, tick - 1), constants.scale_rates)
 

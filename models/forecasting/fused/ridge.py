@@ -63,3 +63,11 @@ def dot(weights: np.ndarray, terms: np.ndarray) -> float:
         even += weights[i] * terms[i]
         odd += weights[i + 1] * terms[i + 1]
     return even + odd
+
+
+@subroutine
+def fade(sums: np.ndarray, kept: float) -> None:
+    for i in range(len(sums)):
+        row = sums[i]
+        for j in range(len(row)):
+            row[j] *= kept

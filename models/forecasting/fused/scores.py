@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fourier_beam.models.forecasting.candidates import CANDIDATES, SHARED
 from fourier_beam.models.forecasting.fused.arrays import (
     FIRST,
     FIRST_QUANTILE,
@@ -9,11 +10,10 @@ from fourier_beam.models.forecasting.fused.arrays import (
     MEAN,
     History,
     Record,
+    SeriesScores,
 )
 from fourier_beam.models.forecasting.fused.view import at_tick
 from fourier_beam.models.runtime.jit import helper
-
-TRACED_SERIES = 8  # The recent forecasts of so many first series of a key are kept.
 
 
 @helper
@@ -42,10 +42,36 @@ def add_score(
 
 
 @helper
-def add_to_trace(trace: np.ndarray, tick: int, values: np.ndarray, label: float) -> None:
+def add_baseline(score: Record, baseline: float, label: float) -> None:
+    score.baseline_squared += (label - baseline) ** 2
+    score.baseline_absolute += abs(label - baseline)
+
+
+@helper
+def add_rivals(rivals: Record, details: Record, last_season: float, label: float) -> None:
+    """An event that an earlier release predicted has no details, and only last season's label."""
+    for rival in range(CANDIDATES):
+        forecast = details.centres[rival] if details.size and rival != SHARED else last_season
+        rivals.squared[rival] += (label - forecast) ** 2
+        rivals.absolute[rival] += abs(label - forecast)
+
+
+@helper
+def add_to_trace(scores: SeriesScores, tick: int, values: np.ndarray, label: float) -> None:
+    trace = scores.trace
+    newest = scores.traced_until[0]
+    if tick <= newest - len(trace):
+        return
+    for skipped_tick in range(max(newest + 1, tick - len(trace)), tick):
+        _set_point(at_tick(trace, skipped_tick), np.nan, np.nan, np.nan, np.nan)
     point = at_tick(trace, tick)
-    point.tick = tick
+    _set_point(point, label, values[MEAN], values[FIRST_QUANTILE], values[LAST_QUANTILE])
+    scores.traced_until[0] = max(newest, tick)
+
+
+@helper
+def _set_point(point: Record, label: float, mean: float, low: float, high: float) -> None:
     point.label = label
-    point.mean = values[MEAN]
-    point.low = values[FIRST_QUANTILE]
-    point.high = values[LAST_QUANTILE]
+    point.mean = mean
+    point.low = low
+    point.high = high

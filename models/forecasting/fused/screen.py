@@ -21,7 +21,10 @@ def screen(
     """
     size = abs(departure)
     repeats = entry.label == previous.label and previous.count > 0
-    is_huge = size > tuning.WILD_SPREADS * summary.spread and size > tuning.WILD_LEVELS * level
+    # An item that sells on one day in fifty then sells fifty times its level, which is normal.
+    busy_share = max(1 - summary.zero_share, tuning.LEAST_BUSY_SHARE)
+    wild_size = max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
+    is_huge = size * busy_share > wild_size
     is_wild = is_huge and level > 0 and summary.labels > tuning.WILD_AFTER_LABELS
     has_collapsed = entry.label != 0 and abs(entry.label) < tuning.COLLAPSED_LEVELS * level
     summary.odd_run = summary.odd_run + 1 if repeats or is_wild or has_collapsed else 0
@@ -33,9 +36,14 @@ def screen(
         repeats
         and summary.stuck_evidence > tuning.STUCK_EVIDENCE
         and summary.repeat_share < tuning.STUCK_REPEAT_SHARE
+        and summary.repeat_share**summary.odd_run < tuning.UNLIKELY_RUN
     )
 
     stuck_ticks = tuning.STUCK_SEASONS * max(lengths.season, tuning.SHORTEST_SEASON_TICKS)
+    # If only believed repeats counted, a series that repeats by habit would never show it.
+    if not (is_stuck or is_wild) or summary.odd_run <= tuning.COUNTED_REPEATS:
+        memory = min(summary.labels + 1, stuck_ticks)
+        summary.repeat_share += (repeats - summary.repeat_share) / memory
     patience = stuck_ticks if repeats else max(lengths.day, tuning.WILD_PATIENCE_TICKS)
     if summary.odd_run > patience and (is_stuck or is_wild or has_collapsed):
         summary.labels = 0
@@ -43,15 +51,15 @@ def screen(
         return False
     usual = entry.clean - departure
     is_busy = level > 0 and usual > tuning.OFF_BUSY_LEVELS * level
-    if is_busy and summary.lowest >= 0 and entry.clean > 0:
+    if is_busy and summary.lowest >= 0:
         _count_if_off(summary, entry.clean / usual, lengths.season)
-    summary.repeat_share += (repeats - summary.repeat_share) / min(summary.labels + 1, stuck_ticks)
     return True
 
 
 @helper
 def _count_if_off(summary: Record, times_usual: float, season: int) -> None:
-    is_off = not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
+    # Zeros count, as not off. Otherwise every sale of a sparse item would speak for a new level.
+    is_off = times_usual > 0 and not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
     memory = tuning.OFF_SEASONS * max(season, tuning.OFF_SHORTEST_SEASON_TICKS)
     summary.off_share += (is_off - summary.off_share) / memory
     if summary.off_share >= tuning.MOST_OFF_SHARE:

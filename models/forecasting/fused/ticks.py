@@ -12,6 +12,8 @@ from fourier_beam.models.runtime.jit import helper
 
 latest = helper(ticks.latest)
 day_of_week = helper(TickLengths.day_of_week)
+trial_lead = helper(TickLengths.trial_lead)
+between = helper(ticks.between)
 
 
 @helper
@@ -44,6 +46,8 @@ def calendar_row(calendar: Calendar, row: int) -> TickCalendar:
         between_holidays=calendar.between_holidays[row],
         twin=calendar.twin[row],
         same_date=calendar.same_date[row],
+        month_bumps=calendar.month_bumps[row],
+        holiday_counts=calendar.holiday_counts[row],
         waves=calendar.waves[row],
         wave_ages=calendar.wave_ages,
     )

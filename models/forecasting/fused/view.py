@@ -6,7 +6,14 @@ import numpy as np
 
 from fourier_beam.models.forecasting import history as plain_history
 from fourier_beam.models.forecasting import tuning
-from fourier_beam.models.forecasting.fused.arrays import FIRST, LAST, NEVER, History, Record
+from fourier_beam.models.forecasting.fused.arrays import (
+    FIRST,
+    LAST,
+    NEVER,
+    PRIOR_VERSION,
+    History,
+    Record,
+)
 from fourier_beam.models.forecasting.fused.ticks import day_of_week, latest
 from fourier_beam.models.forecasting.history import Usual
 from fourier_beam.models.forecasting.ticks import SATURDAY, TickLengths
@@ -36,6 +43,31 @@ def at_tick(ring: np.ndarray, tick: int) -> Record:
 
 
 @helper
+def newest_by(ticks: np.ndarray, origin: int) -> int:
+    """The place of the newest version, or standing, that is no later than the origin."""
+    newest = PRIOR_VERSION
+    for place in range(PRIOR_VERSION + 1, len(ticks)):
+        if ticks[newest] < ticks[place] <= origin:
+            newest = place
+    return newest
+
+
+@helper
+def newest_of(ticks: np.ndarray) -> int:
+    return newest_by(ticks, -NEVER)
+
+
+@helper
+def oldest_of(ticks: np.ndarray) -> int:
+    """The place of the version, or standing, that a new one replaces."""
+    oldest = PRIOR_VERSION + 1
+    for place in range(oldest + 1, len(ticks)):
+        if ticks[place] < ticks[oldest]:
+            oldest = place
+    return oldest
+
+
+@helper
 def level_of(summary: Record) -> float:
     if summary.mean_pool_shape > 0:
         return np.float64(summary.mean_size / summary.mean_pool_shape)
@@ -47,7 +79,7 @@ def view_of(history: History, origin: int) -> View:
     newest = min(origin, history.span[LAST])
     summary = at_tick(history.summaries, newest)
     pool_last = history.pool_span[LAST]
-    pool_oldest = pool_last - history.lengths.kept_origins + 1
+    pool_oldest = pool_last - history.lengths.kept_summaries + 1
     return View(
         origin=origin,
         newest=newest,
@@ -66,6 +98,20 @@ def can_forecast(history: History, origin: int) -> bool:
     if origin <= last - history.lengths.kept_origins:
         return False
     return at_tick(history.summaries, min(origin, last)).labels > 0
+
+
+@helper
+def can_rewrite(history: History, tick: int) -> bool:
+    """A label needs the summary of the tick before it, which the ring may have dropped."""
+    if (
+        tick < history.span[FIRST]
+        or tick <= history.span[LAST] - history.lengths.kept_summaries + 1
+    ):
+        return False
+    if tick == history.span[FIRST] or tick > history.span[LAST]:
+        return True
+    # A ring that an upgrade has lengthened is blank before the ticks that it had.
+    return at_tick(history.summaries, tick - 1).labels > 0
 
 
 @helper
@@ -165,7 +211,7 @@ def usual_at(
 
 @subroutine
 def last_season(history: History, tick: int, origin: int) -> float:
-    """The baseline: the newest label at the tick's phase, or the usual if that is missing."""
+    """The newest label at the tick's phase, or the usual if that is missing."""
     view = view_of(history, origin)
     phase_tick = latest(tick, view.newest, history.lengths.season)
     phase = at_tick(history.entries, phase_tick)

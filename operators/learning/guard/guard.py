@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fourier_beam.models.cycles.clock import EARLIEST, to_wall
+from fourier_beam.models.cycles.clock import to_wall
 from fourier_beam.models.cycles.durations import DAY
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.models.features.plan import StepPlan
@@ -226,9 +226,9 @@ class Guard:
 
     def _ticks_and_bins(self, plan: StepPlan) -> tuple[np.ndarray, np.ndarray]:
         """For each step. Ticks follow real time, and bins follow the wall clock."""
-        width = self._clock.width
-        ticks = (plan.batch_start - EARLIEST) // width
-        wall_ticks = (to_wall(self._clock.zone, plan.batch_start) - EARLIEST) // width
+        clock = self._clock
+        ticks = clock.number(plan.batch_start)
+        wall_ticks = clock.number(to_wall(clock.zone, plan.batch_start))
         return ticks, wall_ticks * self._bins_in_cycle // self._checklist.tolerance.cycle
 
     def _single_categories(self, batches: MicroBatches) -> np.ndarray:
@@ -283,11 +283,8 @@ class Guard:
         if check.kind == "label_rate" and self._settings.downsample < 1:
             observed = _before_downsampling(observed, self._settings.downsample)
             expected = _before_downsampling(expected, self._settings.downsample)
-        # A micro-batch may start anywhere within its tick, so it is found by the tick's end.
-        end_of_tick = EARLIEST + (alarm.tick + 1) * self._clock.width - 1
-        start, _ = self._clock.bounds(end_of_tick)
         return {
-            "start": start,
+            "start": self._clock.start_of_number(alarm.tick),
             "key": keys[alarm.slot],
             "kind": check.kind,
             "column": check.column,

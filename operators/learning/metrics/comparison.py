@@ -7,7 +7,7 @@ from fourier_beam.models.state import State
 from fourier_beam.models.tasks.base import Task
 from fourier_beam.operators.learning.metrics.cycles import OpenCycles
 from fourier_beam.operators.learning.metrics.history import History
-from fourier_beam.operators.learning.metrics.hours import hour_length
+from fourier_beam.operators.learning.metrics.hours import HourScale
 from fourier_beam.operators.learning.metrics.scored import Scored, terms_of
 from fourier_beam.operators.learning.metrics.timeline import Timeline
 
@@ -25,7 +25,7 @@ class Comparison:
 
     def __init__(self, name: str, task: Task, spec: Problem, state: State) -> None:
         self.task = task
-        self.hour_length = hour_length(spec)
+        self.hours = HourScale(spec)
         prefix = f"scores/{name}/"
         self.history = History(
             OpenCycles(state, SIDES, task.term_count, prefix=prefix),
@@ -35,5 +35,5 @@ class Comparison:
     def add(self, scored: Scored, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         """Every event has a label, and values [B, Task.width]. Returns [SIDES, terms, B]."""
         terms = terms_of(self.task, scored, [ours, theirs])
-        self.history.add(scored, scored.time // self.hour_length, terms)
+        self.history.add(scored, self.hours.numbers(scored.time), terms)
         return terms

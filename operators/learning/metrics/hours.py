@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourier_beam.models.cycles.clock import BEFORE_ALL
+from fourier_beam.models.cycles.clock import BEFORE_ALL, to_real, to_wall
 from fourier_beam.models.cycles.durations import HOUR
 from fourier_beam.models.runtime.jit import compiled
 from fourier_beam.models.settings import Problem
@@ -20,20 +20,36 @@ class HourSums(NamedTuple):
     sums: np.ndarray  # [hours, BRIEF]
 
 
-def hour_length(spec: Problem) -> int:
-    """An "hour" is a 24th of a cycle that is under a day, and never less than a micro-batch."""
-    return max(min(spec.cycle_length // _HOURS_IN_CYCLE, HOUR), spec.width)
+class HourScale:
+    """Numbers the "hours" by which recent scores are kept.
+
+    Such an hour is a 24th of a cycle that is under a day, and never less than a micro-batch.
+    """
+
+    def __init__(self, spec: Problem) -> None:
+        self._length = max(min(spec.cycle_length // _HOURS_IN_CYCLE, HOUR), spec.width)
+        self._month_clock = spec.clock if spec.months else None
+
+    def numbers(self, times: np.ndarray) -> np.ndarray:
+        if clock := self._month_clock:
+            return clock.tick(to_wall(clock.zone, times))
+        return times // self._length
+
+    def starts(self, numbers: np.ndarray) -> np.ndarray:
+        if clock := self._month_clock:
+            return to_real(clock.zone, clock.tick_wall(numbers))
+        return numbers * self._length
 
 
 class Hours:
     """A ring of sums, in which hour n has the place n modulo KEPT_HOURS.
 
-    An hour lasts `length` microseconds. `prefix` begins the names of the arrays.
+    `prefix` begins the names of the arrays.
     """
 
     def __init__(self, spec: Problem, state: State, prefix: str = "scores/") -> None:
         self._state = state
-        self.length = hour_length(spec)
+        self.scale = HourScale(spec)
         self._names = [f"{prefix}hour_numbers", f"{prefix}hours"]
         blanks = HourSums(
             numbers=np.full(KEPT_HOURS, BEFORE_ALL), sums=np.zeros((KEPT_HOURS, len(BRIEF)))
@@ -44,7 +60,7 @@ class Hours:
     def add(self, times: np.ndarray, terms: np.ndarray) -> None:
         """`terms` are [terms, B]."""
         ring = self._ring()
-        _add_to_ring(ring.numbers, ring.sums, times // self.length, terms, BRIEF)
+        _add_to_ring(ring.numbers, ring.sums, self.scale.numbers(times), terms, BRIEF)
 
     def read(self) -> HourSums:
         """The hours that have had events, in no order."""

@@ -1,0 +1,109 @@
+"""What every series learns of its own forecasts: its candidates' losses, and its totals' errors."""
+
+import numpy as np
+
+from fourier_beam.models.forecasting import totals, tuning
+from fourier_beam.models.forecasting.fused import blending, errors
+from fourier_beam.models.forecasting.fused.arrays import (
+    Constants,
+    History,
+    Key,
+    Member,
+    Sums,
+    Trials,
+    Work,
+)
+from fourier_beam.models.forecasting.fused.events import Event
+from fourier_beam.models.forecasting.fused.forecast import Working, forecast, write_values
+from fourier_beam.models.forecasting.fused.ticks import trial_lead
+from fourier_beam.models.forecasting.fused.view import can_forecast
+from fourier_beam.models.runtime.jit import helper
+
+_start = helper(totals.start)
+_scaled = helper(totals.scaled)
+_add_to_moments = helper(totals.add_to_moments)
+_add_to_trial = helper(totals.add_to_trial)
+_fade = helper(totals.fade)
+_size_of = helper(totals.size_of)
+
+
+@helper
+def range_of(constants: Constants, lead: int) -> int:
+    lead_range = 0
+    while constants.range_ends[lead_range] < lead:
+        lead_range += 1
+    return lead_range
+
+
+@helper
+def train(
+    work: Work,
+    constants: Constants,
+    key: Key,
+    history: History,
+    member: Member,
+    event: Event,
+    label: float,
+) -> float:
+    """Forecast a label from the tick before, and from the origin of the series' present trial.
+
+    Returns the mean of the first, or NaN.
+    """
+    lengths = constants.lengths
+    calendar = event.calendar
+    lead_in_trial = trial_lead(lengths, calendar.tick, event.series_hash)
+    has_second_lead = 1 < lead_in_trial <= lengths.horizon
+    nearest_mean = np.nan
+    for lead in (np.int64(1), lead_in_trial):
+        origin = calendar.tick - lead
+        if can_forecast(history, origin):
+            working = forecast(
+                work, constants, history, key.versions, member.standings, calendar, origin
+            )
+            if lead == 1:
+                nearest_mean = working.mean
+            if blending.is_scored(lengths, working.age):
+                _score(work, constants, key, member.trials, working, label)
+                if lead == lead_in_trial:
+                    _add_to_total(constants, key.sums, member.trials, working, origin, label)
+        if not has_second_lead:
+            break
+    return nearest_mean
+
+
+@helper
+def _score(
+    work: Work, constants: Constants, key: Key, trials: Trials, working: Working, label: float
+) -> None:
+    if working.is_blended:
+        write_values(work, constants, key.versions.error_shares, working)
+        blending.add_losses(
+            losses=trials.losses[range_of(constants, working.lead)],
+            centres=work.centres,
+            shared_size=working.shared_size,
+            levels=constants.levels,
+            quantiles=work.quantiles_of_each,
+            label=label,
+        )
+
+
+@helper
+def _add_to_total(
+    constants: Constants, sums: Sums, trials: Trials, working: Working, origin: int, label: float
+) -> None:
+    trial = trials.trial[0]
+    own_moments = trials.moments[0]
+    key_moments = sums.moments[0]
+    if trial.origin != origin:
+        _start(trial, origin)
+        _fade(own_moments, tuning.TOTAL_KEPT)
+    error = label - working.mean
+    scaled_error = _scaled(error, working.size)
+    _add_to_moments(own_moments, trial, scaled_error)
+    _add_to_moments(key_moments, trial, scaled_error)
+    _add_to_trial(trial, working.mean, working.size, error, scaled_error)
+    for lead_index in range(len(constants.leads)):
+        if constants.leads[lead_index] == working.lead:
+            horizon = constants.lengths.horizon
+            size = _size_of(own_moments, key_moments, horizon, trial.size, trial.squared_size)
+            errors.count(sums.total_error_counts[lead_index], trial.forecast, size, trial.error)
