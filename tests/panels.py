@@ -41,3 +41,37 @@ def same(first, second):
     pd.testing.assert_frame_equal(
         by_series(first[names]), by_series(second[names]), check_exact=True
     )
+
+
+DAYS = pd.date_range("2022-01-03", periods=728)
+DAILY = {"task": "regression", "period": "7d", "micro_batch": "1d", "horizon": "7d"}
+WEEKLY = {"task": "regression", "period": "1y", "micro_batch": "1w", "horizon": "8w"}
+MONTHLY = {"task": "regression", "period": "1y", "micro_batch": "1mo", "horizon": "1y"}
+
+
+def week_shape(days=DAYS):
+    """[days, 1]"""
+    return np.array([1, 0.9, 0.9, 1, 1.2, 1.5, 1.1])[days.day_of_week][:, None]
+
+
+def long(times, labels, **features):
+    """A row for each time and each column of `labels`, whose number is its shop."""
+    labels = np.asarray(labels).reshape(len(times), -1)
+    shops = np.tile(np.arange(labels.shape[1]), len(times))
+    others = {name: np.broadcast_to(own, labels.shape).ravel() for name, own in features.items()}
+    times = times.repeat(labels.shape[1])
+    return pd.DataFrame({"ts": times, "shop": shops, "y": labels.ravel(), **others})
+
+
+def trained(frame, settings=DAILY, **changes):
+    learner = forecaster(**settings | changes)
+    learner.learn(frame)
+    return learner
+
+
+def error_of(rows):
+    return np.sqrt(((rows.label - rows.prediction) ** 2).mean(skipna=False))
+
+
+def coverage_of(rows):
+    return rows.label.between(rows["q0.1"], rows["q0.9"]).mean()

@@ -19,8 +19,8 @@ class JobKind:
     # Whether a live job may predict an event as it arrives, and learn it later. A forecast is made
     # a horizon before its row comes, so nothing is gained by haste.
     predicts_on_arrival: bool
-    # The labels of an input's last micro-batch wait, since the next input may have more of its rows.
-    # This is whether answers come from a copy that has learned them, as the coming forecasts must.
+    # The labels of an input's last micro-batch wait, since the next input may have more of its
+    # rows. This is whether answers come from a copy that has learned them, as forecasts must.
     # Such a model also takes more labels for a micro-batch that it has learned.
     catches_up: bool
     # Whether a prediction is a Fourier series in time, whose shape and gain can be reported.

@@ -18,7 +18,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.forecasting import candidates, tuning
-from fourier_beam.models.forecasting.candidates import CANDIDATES, LAST_DAY, LONG_MEAN, SHARED
+from fourier_beam.models.forecasting.candidates import (
+    CANDIDATES,
+    LAST_DAY,
+    LONG_MEAN,
+    SHARED,
+)
 from fourier_beam.models.forecasting.ticks import TickLengths, between
 
 
@@ -82,7 +87,7 @@ class Blend(NamedTuple):
     def quantiles(self, of_each: np.ndarray) -> np.ndarray:
         """A mean of quantiles would lie just above zero, and so miss every label of zero."""
         shares = self.shares.of_quantiles
-        is_zero = shares @ (of_each == self.lowest) >= tuning.ZERO_VOTE
+        is_zero = shares @ (of_each == self.lowest) >= candidates.zero_vote(self.zero_share)
         return np.where(is_zero, 0.0, shares @ of_each)
 
 
@@ -103,6 +108,7 @@ class Losses:
         weight = 1.0
         if self.labels > tuning.OUTLYING_AFTER_LABELS and self.squared.min() > 0:
             far = tuning.OUTLYING_ERRORS * np.sqrt(self.squared.min() / self.labels)
+            far /= candidates.busy_share(blend.zero_share)
             weight = far / max(np.abs(errors).min(), far)
         excess = quantiles - label
         self.labels += 1
@@ -163,14 +169,15 @@ class PoolRatios:
 
 def prior_labels(lengths: TickLengths, lead_range: int) -> float:
     """As how many of a series' own labels the pool's ratios count."""
+    horizon = max(lengths.horizon, tuning.SHORTEST_PRIOR_HORIZON)
     if lead_range == 0:
-        return tuning.NEAREST_POOL_PRIOR_HORIZONS * lengths.horizon
-    return tuning.POOL_PRIOR_HORIZONS * lengths.horizon
+        return tuning.NEAREST_POOL_PRIOR_HORIZONS * horizon
+    return tuning.POOL_PRIOR_HORIZONS * horizon
 
 
 def kept_of_losses(lengths: TickLengths) -> float:
     """From one standing to the next."""
-    longest = max(lengths.horizon, lengths.season, tuning.SHORTEST_SEASON_TICKS)
+    longest = max(lengths.horizon, lengths.season, tuning.SHORTEST_LOSS_TICKS)
     return np.exp(-lengths.weigh_every / (tuning.LOSS_MEMORIES * longest))
 
 
@@ -185,7 +192,7 @@ def is_scored(lengths: TickLengths, age: float) -> bool:
 
 
 def weigh(lengths: TickLengths, lead_range: int, losses: Losses, pool: PoolRatios) -> Shares:
-    """The shares that a series' losses give. Its ratios then join the pool's, and its losses fade."""
+    """The shares that a series' losses give. Its ratios then join the pool's, and they fade."""
     own = losses.log_ratios()
     of_pool = pool.means()
     trust = losses.labels / (losses.labels + prior_labels(lengths, lead_range))
@@ -198,6 +205,21 @@ def weigh(lengths: TickLengths, lead_range: int, losses: Losses, pool: PoolRatio
     pool.add(own, trust)
     losses.fade(kept_of_losses(lengths))
     return Shares(_shares(lengths, for_mean), _shares(lengths, for_quantiles), size_ratios)
+
+
+def distrust_jumps(of_mean: np.ndarray, busy_share: float) -> None:
+    """For a series that is mostly zero, shrink the shares of the mean that jump after a sale.
+
+    Its losses hold few sales, so such a candidate often looks good by luck. Both forms use this.
+    """
+    for candidate in range(CANDIDATES):
+        if candidate not in (SHARED, LONG_MEAN):
+            of_mean[candidate] *= busy_share
+    total = 0.0
+    for share in of_mean:
+        total += share
+    for candidate in range(CANDIDATES):
+        of_mean[candidate] /= total
 
 
 def _shares(lengths: TickLengths, log_ratios: np.ndarray) -> np.ndarray:

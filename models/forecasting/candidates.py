@@ -73,7 +73,10 @@ def update_means(summary: Fields, entry: Fields, trust: float) -> None:
     summary.last_value += trust * (label - summary.last_value)
     summary.recent_mean += recent_rate * (label - summary.recent_mean)
     summary.long_mean += long_rate * (label - summary.long_mean)
-    summary.zero_share += long_rate * ((entry.label == 0) - summary.zero_share)
+    zero_rate = trust * max(
+        1 / (summary.simple_labels + tuning.BUSY_PRIOR_LABELS), tuning.LONG_MEAN_RATE
+    )
+    summary.zero_share += zero_rate * ((entry.label == 0) - summary.zero_share)
 
 
 def holt_step(level: float, trend: float, label: float, rate: float) -> tuple[float, float]:
@@ -101,9 +104,22 @@ def write_levels(centres: np.ndarray, summary: Fields, factor: float, lead: int)
     centres[SEASONAL_TREND] = factor * adjusted
 
 
+def busy_share(zero_share: float) -> float:
+    """An item that sells on one day in fifty then sells fifty times its level, and that is normal.
+
+    So every limit on outliers is divided by this.
+    """
+    return max(1 - zero_share, tuning.LEAST_BUSY_SHARE)
+
+
+def zero_vote(zero_share: float) -> float:
+    """The share of the candidates that makes a quantile zero."""
+    return tuning.SPARSE_ZERO_VOTE if zero_share > tuning.MOSTLY_ZERO else tuning.ZERO_VOTE
+
+
 def sparse_quantile(mean: float, zero_share: float, level: float) -> float:
     """Of labels that are zero so often, and otherwise have an exponential distribution."""
     if level <= zero_share:
         return 0.0
-    busy_share = 1 - zero_share
-    return -mean / busy_share * np.log(1 - (level - zero_share) / busy_share)
+    above_zero = 1 - zero_share
+    return -mean / above_zero * np.log(1 - (level - zero_share) / above_zero)

@@ -48,12 +48,13 @@ from fourier_beam.models.forecasting import (
     tuning,
 )
 from fourier_beam.models.forecasting.blending import SHARED_ALONE, Blend, Losses, Standing
-from fourier_beam.models.forecasting.candidates import SHARED
+from fourier_beam.models.forecasting.candidates import SHARED, busy_share
 from fourier_beam.models.forecasting.effect_regression import (
     EffectRegression,
     EffectWeights,
     OwnEffects,
     Scale,
+    believed_factor,
 )
 from fourier_beam.models.forecasting.effects import (
     FeatureCounts,
@@ -191,7 +192,7 @@ class PlainForecaster:
         return Forecast(working.blend.mean, working.blend.quantiles(working.quantiles_of_each))
 
     def surprise(self, example: Example, tick: int) -> float:
-        """The chance of a label at least as far out, by the forecast from the series' last label."""
+        """The chance of a label at least as far out, by a forecast from the series' last label."""
         newest = self.members[example.series].history.newest
         origin = max(newest, tick - self.lengths.horizon)
         working = self._forecast_anew(example.series, tick, origin, example.features)
@@ -349,7 +350,9 @@ class PlainForecaster:
             self.members[example.series] = Member(history, self._feature_counts)
         member = self.members[example.series]
         self._series_at_this_tick += 1
-        self._feature_terms.meet(tick, example.features)
+        series_count = max(self._series_at_last_tick, self._series_at_this_tick)
+        is_its_turn = self._series_at_this_tick == tick % series_count + 1
+        self._feature_terms.meet(tick, example.features, is_its_turn)
         usual_numbers = member.effects.usual_numbers
         feature_terms = self._feature_terms.of(calendar, example.features, usual_numbers)
         for usual, value in zip(usual_numbers, example.features.numbers, strict=True):
@@ -416,10 +419,14 @@ class PlainForecaster:
         if not calendar.is_holiday:
             view = View(member.history, tick)
             version = self.versions[-1]
+            factor = 1.0
+            if self.lengths.is_long:
+                own_factor = View(member.history, tick - 1).seasonal_factor(tick)
+                factor = believed_factor(own_factor, member.losses[0].squared)
             scale = Scale(
                 level=view.level,
                 shift_spread=view.summary.spread if version.is_shift else 0.0,
-                forecast=nearest.blend.mean if nearest and self.lengths.is_long else np.nan,
+                seasonal_factor=factor,
             )
             self.effects.learn(
                 member.effects,
@@ -456,7 +463,8 @@ class PlainForecaster:
         # What a young series has yet to learn would be taken for a rule.
         maturity = min(summary.age / (tuning.YOUNG_SEASONS * self.lengths.season), 1.0) ** 2
         largest_departure = np.abs(scaled_terms[self._are_departures]).max()
-        huber = tuning.HUBER_SPREADS / max(abs(error) / unit, tuning.HUBER_SPREADS)
+        far = tuning.HUBER_SPREADS / busy_share(summary.zero_share)
+        huber = far / max(abs(error) / unit, far)
         leverage = tuning.LEVERAGE_SPREADS / max(largest_departure, tuning.LEVERAGE_SPREADS)
         weight *= maturity**2 * huber * leverage**2
         self.mean_sums[lead_index].add(scaled_terms, target, weight)
@@ -516,6 +524,10 @@ class PlainForecaster:
             blending.weigh(self.lengths, lead_range, losses, self._pool_ratios[lead_range])
             for lead_range, losses in enumerate(member.losses)
         ]
+        zero_share = member.history.summaries[tick].zero_share
+        if zero_share > tuning.MOSTLY_ZERO:
+            for of_range in shares:
+                blending.distrust_jumps(of_range.of_mean, busy_share(zero_share))
         member.standings.append(Standing(tick, shares, member.effects.weights.copy()))
 
     # Solving

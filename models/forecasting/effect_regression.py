@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.forecasting import tuning
+from fourier_beam.models.forecasting.candidates import SEASONAL_TREND, TREND
 from fourier_beam.models.forecasting.effects import (
     FIRST_SHAPE,
     RELATIVE,
@@ -43,9 +44,15 @@ class Scale(NamedTuple):
 
     level: float
     shift_spread: float  # Its spread where the effect is a shift, and else zero.
-    # With weeks or months, its forecast from the tick before, and else NaN. Their phases come too
-    # seldom to have usual labels of their own.
-    forecast: float
+    # Weeks and months are compared with the ticks just before, since their own phases come too
+    # seldom. This is then the tick's share of the level, and otherwise 1.
+    seasonal_factor: float
+
+    def adjusted(self, label: float) -> float:
+        """Without the season. Both forms use it."""
+        if self.shift_spread:
+            return label - (self.seasonal_factor - 1) * self.level
+        return label / self.seasonal_factor
 
 
 @dataclass
@@ -97,10 +104,22 @@ def shape_penalty(squares: np.ndarray, weights: np.ndarray, penalty: float) -> f
     """
     fitted = float(tuning.FIRST_BEND_WEIGHTS)  # How many weights the examples have determined.
     squared_weights = tuning.FIRST_BEND_WEIGHTS * tuning.FIRST_BEND_SIZE**2
+    least = tuning.LEAST_BEND_RIDGE
     for place in range(len(weights)):
+        least += tuning.LEAST_BEND_SHARE * squares[place] / len(weights)
         fitted += squares[place] / (squares[place] + penalty)
         squared_weights += weights[place] ** 2
-    return tuning.BEND_NOISE * fitted / squared_weights
+    return max(tuning.BEND_NOISE * fitted / squared_weights, least)
+
+
+def believed_factor(factor: float, squared_losses: np.ndarray) -> float:
+    """A seasonal factor, shrunk to 1 unless it has helped the series' trend. Both forms use it."""
+    seasonal = squared_losses[SEASONAL_TREND]
+    if not seasonal:
+        return 1.0
+    advantage = min(squared_losses[TREND] / seasonal, tuning.MOST_SEASONAL_ADVANTAGE)
+    odds = advantage ** (tuning.SHARE_POWER / 2)
+    return 1 + (factor - 1) * odds / (1 + odds)
 
 
 def kept_of_own_sums(lengths: TickLengths) -> float:
@@ -187,6 +206,7 @@ class EffectRegression:
         weight: float,
     ) -> None:
         """`weight` is that of the series among those of its key."""
+        label = scale.adjusted(label)
         is_given = ~np.isnan(terms)
         for means, seen in ((self._means, self._seen), (own.means, own.seen)):
             seen[is_given] += 1
@@ -216,14 +236,13 @@ def error_of(
     label: float, usual_label: float, usual_factor: float, effect: float, scale: Scale
 ) -> tuple[float, float]:
     """By how much the effect was too small, and how much the label tells. Both forms use it."""
-    has_forecast = not np.isnan(scale.forecast)
     most = tuning.MOST_RELATIVE_ERROR
     if scale.shift_spread:
         unit = tuning.SHIFT_SPREADS * scale.shift_spread
-        expected = scale.forecast if has_forecast else usual_label + effect * unit
+        expected = usual_label + effect * unit
         return min(max((label - expected) / unit, -most), most), 1.0
     factor = np.exp(min(max(effect, -tuning.LARGEST_EFFECT), tuning.LARGEST_EFFECT))
-    expected = scale.forecast if has_forecast else usual_label / usual_factor * factor
+    expected = usual_label / usual_factor * factor
     if not (expected > 0 and scale.level > 0):
         return 0.0, 0.0
     error = min(max(label / expected - 1, -1.0), most)

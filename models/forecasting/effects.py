@@ -72,9 +72,10 @@ class FeatureCounts(NamedTuple):
 
     def penalties(self) -> np.ndarray:
         """[feature terms]: the ridge's penalty for each, before those of the shapes are fitted."""
-        of_number = np.full(TERMS_A_NUMBER, tuning.EFFECT_RIDGE)
-        of_number[FIRST_SHAPE:RELATIVE] = tuning.BEND_RIDGE
-        of_others = np.full(self.holiday_counts + self.category_places, tuning.EFFECT_RIDGE)
+        of_number = np.full(TERMS_A_NUMBER, tuning.BEND_RIDGE)
+        of_number[LINE] = tuning.LINE_RIDGE
+        of_number[RELATIVE] = tuning.RELATIVE_TERM_RIDGE
+        of_others = np.full(self.holiday_counts + self.category_places, tuning.CATEGORY_RIDGE)
         return np.concatenate([np.tile(of_number, self.numbers), of_others])
 
 
@@ -120,18 +121,22 @@ class NumberScale:
     centre: float = 0.0
     scale: float = 0.0  # The feature has no terms while this is zero.
 
-    def meet(self, value: float, takes_sample: bool) -> None:
+    def meet(self, value: float, takes_sample: bool, needed: int) -> None:
         if np.isnan(value) or self.scale:
             return
-        if len(self.samples) == tuning.SCALE_SAMPLES:
+        if len(self.samples) >= needed:
             # The samples were all alike, so the first value that differs sets the scale.
             self.scale = abs(value - self.centre) / 2
         elif takes_sample:
             self.samples.append(value)
-            if len(self.samples) == tuning.SCALE_SAMPLES:
+            if len(self.samples) == needed:
                 self.centre = _lower_median(self.samples)
                 gaps = [abs(sample - self.centre) for sample in self.samples]
                 self.scale = _lower_median([gap for gap in gaps if gap > 0] or [0.0])
+
+
+def samples_needed(lengths: TickLengths) -> int:
+    return tuning.LONG_TICK_SAMPLES if lengths.is_long else tuning.SCALE_SAMPLES
 
 
 def _lower_median(values: list[float]) -> float:
@@ -148,14 +153,17 @@ class FeatureTerms:
         self._tokens: list[int] = []
         self._sampled_at = 0
 
-    def meet(self, tick: int, features: KnownFeatures) -> None:
-        """Note the features of an example that is being learned."""
+    def meet(self, tick: int, features: KnownFeatures, is_its_turn: bool) -> None:
+        """Note the features of an example that is being learned.
+
+        The series take turns to give the samples, since their prices, say, may lie far apart.
+        """
         sample_every = max(self._lengths.season // tuning.SAMPLES_A_SEASON, 1)
-        takes_sample = abs(tick - self._sampled_at) >= sample_every
+        takes_sample = is_its_turn and abs(tick - self._sampled_at) >= sample_every
         if takes_sample:
             self._sampled_at = tick
         for scale, value in zip(self._scales, features.numbers, strict=True):
-            scale.meet(value, takes_sample)
+            scale.meet(value, takes_sample, samples_needed(self._lengths))
         for token in features.categories:
             if token not in self._tokens and len(self._tokens) < self._counts.category_places:
                 self._tokens.append(token)

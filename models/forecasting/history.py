@@ -240,10 +240,8 @@ class History:
         previous = self.entries[tick - 1]
         size = abs(entry.clean - usual)
         repeats = previous.count > 0 and entry.label == previous.label
-        # An item that sells on one day in fifty then sells fifty times its level, which is normal.
-        busy_share = max(1 - summary.zero_share, tuning.LEAST_BUSY_SHARE)
         wild_size = max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
-        is_huge = size * busy_share > wild_size
+        is_huge = size * candidates.busy_share(summary.zero_share) > wild_size
         is_wild = is_huge and level > 0 and summary.labels > tuning.WILD_AFTER_LABELS
         has_collapsed = 0 < abs(entry.label) < tuning.COLLAPSED_LEVELS * level
         summary.odd_run = summary.odd_run + 1 if repeats or is_wild or has_collapsed else 0
@@ -274,7 +272,7 @@ class History:
         return True
 
     def _count_if_off(self, summary: Summary, times_usual: float) -> None:
-        # Zeros count, as not off. Otherwise every sale of a sparse item would speak for a new level.
+        # Zeros count, as not off. Otherwise each sale of a sparse item would suggest a new level.
         is_off = times_usual > 0 and not 1 / tuning.OFF_FACTOR < times_usual < tuning.OFF_FACTOR
         memory = tuning.OFF_SEASONS * max(self.lengths.season, tuning.OFF_SHORTEST_SEASON_TICKS)
         summary.off_share = moved(summary.off_share, float(is_off), 1 / memory)

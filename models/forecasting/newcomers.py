@@ -1,8 +1,8 @@
 """The size of a young series' error, which it borrows from the other series of its key.
 
 After one label a series has no spread of its own. But each older series can show how far off it
-would be if it too had only the label at the origin, carried to the tick by the pool's shape. A small
-regression learns the size of that error from three terms:
+would be if it too had only the label at the origin, carried to the tick by the pool's shape. A
+small regression learns the size of that error from three terms:
 
     |forecast|,   √(|forecast| × typical spread),   typical spread
 

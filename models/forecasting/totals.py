@@ -11,8 +11,8 @@ Both are shrunk towards those of all the series of its key. For errors of the si
 
     size of the total's error  ∝  √(square × Σ s² + product × ((Σ s)² − Σ s²))
 
-The totals of past trials, in units of that size, fill histograms as in errors.py, and those give the
-quantiles. So the coverage of a total's band corrects itself too.
+The totals of past trials, in units of that size, fill histograms as in errors.py, and those give
+the quantiles. So the coverage of a total's band corrects itself too.
 
 Both forms of the forecaster call these functions, so each must be one that Numba can compile.
 """

@@ -42,7 +42,8 @@ POOL_NOISE_FLOOR = 0.3  # A series' weight in the pool is 1 / (this + (spread / 
 WILD_SPREADS = 30.0
 WILD_LEVELS = 10.0
 WILD_AFTER_LABELS = 3
-LEAST_BUSY_SHARE = 1e-3  # Both limits are divided by the share of labels that are not zero.
+# Limits on outliers are divided by the share of labels that are not zero, or by this.
+LEAST_BUSY_SHARE = 1e-3
 WILD_PATIENCE_TICKS = 3  # A wild series starts afresh after a day, and after no fewer ticks.
 COLLAPSED_LEVELS = 1e-3  # A label below this has collapsed, unless it is zero.
 # A label is stuck if it repeats and the run's squared departures, in spreads, pass the evidence.
@@ -105,24 +106,28 @@ LEAST_NEWCOMER_OF_SPREAD = 0.1
 
 # The simple forecasts. A trend's rate is a share of its level's step.
 RECENT_MEAN_RATE = 0.1
-LONG_MEAN_RATE = 0.05
+LONG_MEAN_RATE = 0.01
+BUSY_PRIOR_LABELS = 2  # The share of zeros begins as if so many labels had not been zero.
 GROWTH_RATE = 0.2
 TREND_LEVEL_RATE = 0.7
 ADJUSTED_LEVEL_RATE = 0.5
 TREND_RATE = 0.1
 TREND_DAMPING = 0.98
 LEAST_SEASONAL_FACTOR = 0.05  # A quieter phase says nothing of the level, and has a factor of 1.
-SPARSE_ZERO_SHARE = 0.1  # With more zeros, the long mean has quantiles of its own.
+# This and MOSTLY_ZERO are no simple fractions, which a young series would hit within rounding.
+SPARSE_ZERO_SHARE = 0.105  # With more zeros, the long mean has quantiles of its own.
 MOST_SIMPLE_LABELS = 1e6
 
 # How a series weighs its candidates.
-LOSS_MEMORIES = 4  # The losses fade in so many times the longer of the horizon and the season.
+LOSS_MEMORIES = 4  # The losses fade in so many times the longer of the horizon and the season,
+SHORTEST_LOSS_TICKS = 28  # or of this.
 SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
 MOST_UNSCORED_TICKS = 84  # unless it is this old.
 OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
 OUTLYING_AFTER_LABELS = 3  # once so many were scored.
 POOL_PRIOR_HORIZONS = 1.0  # What all series say counts as so many horizons of a series' own labels,
 NEAREST_POOL_PRIOR_HORIZONS = 2.0  # and as so many at the first lead.
+SHORTEST_PRIOR_HORIZON = 14  # A shorter horizon counts as so many ticks there.
 SHARE_POWER = 8  # A candidate's share goes as its loss to minus this power.
 SHARED_ADVANTAGE = 1.12  # The shared model's loss is first divided by this.
 MOST_LOG_RATIO = 4.0  # Of a candidate's loss to the shared model's,
@@ -131,19 +136,19 @@ POOL_RATIOS_KEPT = 0.5  # In the time between two of a series' standings.
 # Before any evidence, a simple forecast has this log ratio, with the weight of so many series.
 FIRST_LOG_RATIO = 0.6
 FIRST_RATIO_SERIES = 0.3
-ZERO_VOTE = 0.5  # A quantile is zero if candidates with this share say so.
+MOSTLY_ZERO = 0.505  # A series with a larger share of zeros is wary of candidates that jump.
+ZERO_VOTE = 0.5  # A quantile is zero if candidates with this share say so,
+SPARSE_ZERO_VOTE = 0.2  # or with this share in such a series.
 
 # The band of a total.
-TOTAL_PRIOR_WINDOWS = (
-    8  # What all series say of their errors counts as so many of a series' trials,
-)
+TOTAL_PRIOR_WINDOWS = 4  # What all series say of their errors counts as so many trials of one,
 TOTAL_FIRST_WINDOWS = 2  # and for them the two figures below count as so many.
 FIRST_ERROR_SQUARE = 1.57  # A normal error's mean square, in units of its size.
 FIRST_ERROR_PRODUCT = 0.3  # The mean product of two errors of one trial, in those units.
 TOTAL_KEPT = 0.97  # Of a series' sums, from one trial to the next.
-TOTAL_DAYS = 365.0
+TOTAL_DAYS = 90.0
 
-# A series has ended once it has been silent for so many seasons, and so many times longer than ever.
+# A series ends once it has been silent for so many seasons, and so many times longer than ever.
 SILENT_SEASONS = 10
 SILENT_TIMES = 3
 CLOSED_SEASONS = 4  # A phase that has never had a row in so many seasons gets no forecast.
@@ -184,6 +189,7 @@ LEAST_SURPRISE = 1e-6
 # The terms of the features' effect.
 SCALE_SAMPLES = 28  # A numeric feature's centre and scale are set for good from so many values,
 SAMPLES_A_SEASON = 50  # which are taken at about this pace.
+LONG_TICK_SAMPLES = 8  # With weeks or months, so many must do.
 LINEAR_SCALES = 2.0  # Beyond so many scales from its centre a feature counts by its logarithm.
 LARGEST_LINE = 4.0
 BENDS = 12
@@ -210,12 +216,19 @@ EFFECT_HUBER_SPREADS = 2.3  # A larger error counts less, so that a spike cannot
 EFFECT_SPREAD_DAYS = 20.0  # The memory of the regression's own errors in one series.
 EFFECT_FIRST_LABELS = 5  # Until a series has so many, those errors are not known.
 CLEAR_EFFECT_SPREAD = 0.25  # A series with larger errors says less about the features.
-EFFECT_RIDGE = 11.0
+LINE_RIDGE = 11.0
+RELATIVE_TERM_RIDGE = 0.2
+CATEGORY_RIDGE = 3.0  # And of a count of holidays.
 OWN_RIDGE = 0.8  # Shrinks a series' own weights towards the shared ones.
 OWN_SWEEPS = 3
+MOST_SEASONAL_ADVANTAGE = 100.0
 # The penalty on a number's bends starts here, and is then fitted in so many rounds.
 BEND_RIDGE = 3.0
 BEND_ROUNDS = 3
+# It is at least the sum of these two, the second times the bends' mean sum of squares. Otherwise a
+# price's bends and its relative term, which are nearly alike, could grow huge and cancel.
+LEAST_BEND_RIDGE = 0.05
+LEAST_BEND_SHARE = 0.03
 BEND_NOISE = 0.03  # The variance of an example with weight 1.
 FIRST_BEND_SIZE = 0.015  # Before any evidence a bend's weight is taken to be about this,
 FIRST_BEND_WEIGHTS = 4  # as if so many weights had been.

@@ -56,7 +56,7 @@ class Progress:
     series: list[str] = field(default_factory=lambda: [""])  # A forecaster's, by entry.
     aggregated: int = 0  # Events that --aggregate has taken.
     restated: int = 0  # Rows that --restate has put in the place of earlier ones.
-    # Rows of this input that have another value for a time than their series, and did not replace it.
+    # Rows of this input with another value for a time than their series has, which is not replaced.
     unrestated_in_input: int = 0
     offsets: dict[str, int] = field(default_factory=dict)  # By partition, the next to read.
 

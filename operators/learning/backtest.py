@@ -19,7 +19,7 @@ _MOST_SERIES = 50
 
 
 def backtest(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
-    """MASE is the mean, over the series, of the absolute error over that of the series' baseline."""
+    """MASE is the mean, over the series, of the absolute error over that of its baseline."""
     lengths = TickLengths.of(spec)
     # The last axis of each holds the sums of a SCORE.
     by_lead = np.concatenate([shard.state["scores/lead_scores"] for shard in shards]).sum(axis=0)

@@ -48,7 +48,7 @@ class Corrections:
             return
         held = self._held(old)
         # Several rows in one micro-batch were averaged, so each differs from what is held.
-        differs = (held.count == 1) & (held.label != _as_held(old.label))
+        differs = (held.rows == 1) & (held.label != _as_held(old.label))
         waiting_labels = self._waiting_labels(old)
         differs |= np.isfinite(waiting_labels) & (waiting_labels != old.label)
         self._progress.unrestated_in_input += int(differs.sum())
@@ -61,7 +61,7 @@ class Corrections:
         """
         rows = np.flatnonzero(self._are_old(events))
         held = self._held(events[rows])
-        is_correction = held.is_past & ((held.count > 0) | is_too_old[rows] | ~held.can_rewrite)
+        is_correction = held.is_past & ((held.rows > 0) | is_too_old[rows] | ~held.can_rewrite)
         rows = rows[is_correction]
         held = Held(*(field[is_correction] for field in held))
         corrections = events[rows]
@@ -70,8 +70,8 @@ class Corrections:
         _, cell_of_row, rows_in_cell = np.unique(cells, return_inverse=True, return_counts=True)
         new_counts = rows_in_cell[cell_of_row]
         new_means = np.bincount(cell_of_row, corrections.label)[cell_of_row] / new_counts
-        is_same = (new_counts == held.count) & (_as_held(new_means) == held.label)
-        is_restated = ~is_same & held.can_rewrite & (new_counts >= held.count)
+        is_same = (new_counts == held.rows) & (_as_held(new_means) == held.label)
+        is_restated = ~is_same & held.can_rewrite & (new_counts >= held.rows)
         self._series.restate(corrections[is_restated])
 
         progress = self._progress

@@ -42,7 +42,8 @@ def optional_features(shards: Sequence[Shard]) -> list[str]:
     tokens = np.concatenate([single_tokens(sample, len(columns)) for sample in samples])
     empty_shares = (tokens == [blank_hash(name) for name in columns]).mean(axis=0)
     importance = insights.feature_importance(spec, shards)
-    score = as_records(sum(series_scores.totals(shard.state)[0] for shard in shards), SCORE)
+    sums = [series_scores.totals(shard.state).sums for shard in shards]
+    score = as_records(np.sum(sums, axis=0), SCORE)
     little = _LITTLE_EFFECT * score["absolute"] / max(score["labels"], 1)
     return [
         name

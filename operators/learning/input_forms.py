@@ -25,7 +25,7 @@ def in_form_of(spec: Spec, forecasts: pd.DataFrame, data: Data) -> pd.DataFrame:
     if not columns.table.num_rows:
         raise UsageError("like has no rows; give the data that was learned")
     frame = _as_frame(data)
-    named = {}
+    named: dict[str, pd.Series] = {}
     if spec.key:
         named |= _name_columns(spec, "key", forecasts["key"], columns, frame)
     if spec.series_columns and columns.find(str(spec.series)) is None:

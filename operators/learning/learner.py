@@ -227,7 +227,7 @@ class Learner:
         return self._driver
 
     def _answering(self) -> ShardDriver:
-        """The driver that answers questions. A forecaster's has caught up with its newest labels."""
+        """The driver that answers questions. A forecaster's has learned its open labels."""
         driver = self._started()
         if not self.spec.job_kind.catches_up:
             return driver

@@ -57,7 +57,7 @@ class Series:
         return self._state["series/slots"]
 
     def have_ended(self, now: int = NEVER) -> np.ndarray:
-        """A mask over the entries. A key whose labels stop before the tick `now` is silent since."""
+        """A mask over the entries. A key that is behind the tick `now` is silent up to that."""
         return self.queries.have_ended(self.slots, now)
 
     def drop(self, is_dropped: np.ndarray) -> None:

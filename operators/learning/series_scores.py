@@ -28,6 +28,13 @@ class Tally(NamedTuple):
     mase: float  # The sum over those.
 
 
+class Totals(NamedTuple):
+    """Over all the series that a shard has ever had."""
+
+    sums: np.ndarray  # The fields of a SCORE.
+    tally: np.ndarray  # The fields of a Tally.
+
+
 class SeriesScores(NamedTuple):
     sums: np.ndarray  # [series, fields of SCORE], with the baseline's.
     baselines: np.ndarray  # [series]: the place of each one's baseline in RIVALS.
@@ -58,10 +65,12 @@ def keep_of_dropped(state: State, is_dropped: np.ndarray) -> None:
     state[_DROPPED_TALLY][0] += _tally(sums)
 
 
-def totals(state: State) -> tuple[np.ndarray, np.ndarray]:
-    """The sums of a SCORE and of a Tally, over all the series that a shard has ever had."""
+def totals(state: State) -> Totals:
     sums = SeriesScores.of(state).sums[1:]  # Entry 0 is no series.
-    return state[_DROPPED_SCORE][0] + sums.sum(axis=0), state[_DROPPED_TALLY][0] + _tally(sums)
+    return Totals(
+        sums=state[_DROPPED_SCORE][0] + sums.sum(axis=0),
+        tally=state[_DROPPED_TALLY][0] + _tally(sums),
+    )
 
 
 def _tally(sums: np.ndarray) -> Tally:
@@ -74,8 +83,8 @@ def _tally(sums: np.ndarray) -> Tally:
     return Tally(
         series=len(sums),
         scored=len(score),
-        worse=np.count_nonzero(rmse > baseline_rmse + rounding),
-        much_worse=np.count_nonzero(rmse > MUCH_WORSE * baseline_rmse + rounding),
+        worse=(rmse > baseline_rmse + rounding).sum(),
+        much_worse=(rmse > MUCH_WORSE * baseline_rmse + rounding).sum(),
         with_mase=len(with_mase),
         mase=(with_mase["absolute"] / with_mase["baseline_absolute"]).sum(),
     )

@@ -1,8 +1,8 @@
 """With --aggregate: whether an input has stopped before the end of its last micro-batch.
 
-A micro-batch's tail is the time from its last event to its end. A shop that closes at six has a tail
-of six hours each day, and rows that are dated by the day give each week a tail of a day. The last
-micro-batch is unfinished if its tail is clearly longer than those of the ones before it.
+A micro-batch's tail is the time from its last event to its end. A shop that closes at six has a
+tail of six hours each day, and rows that are dated by the day give each week a tail of a day. The
+last micro-batch is unfinished if its tail is clearly longer than those of the ones before it.
 """
 
 from collections.abc import Sequence

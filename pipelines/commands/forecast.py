@@ -54,7 +54,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
         driver = ShardDriver(shards)
         if (newest_event := driver.unfinished()) is not None:
             log.warning("%s", forecasts.unfinished_warning(spec, newest_event))
-        shards, _ = driver.completed()
+        shards, _reports = driver.completed()
     request = forecasts.Request(leads, future, total=arguments.total)
     table, warnings, ended_series = forecasts.forecast(spec, shards, request)
     for warning in warnings:

@@ -17,7 +17,7 @@ def main(arguments: Namespace, _: list[str]) -> None:
     store = Store.at(arguments.folder, open_folder)
     OwnFiles(store.folder).require_no_clash((), [REPORT_FILE])
     spec = store.spec().replace(device="cpu")
-    shards, _ = ShardDriver(load_shards(store, spec)).caught_up(in_place=True)
+    shards, _reports = ShardDriver(load_shards(store, spec)).caught_up(in_place=True)
     store.folder.write(REPORT_FILE, render(spec, shards, summarise(spec, shards)).encode())
     print(f"Wrote {store.folder.path}/{REPORT_FILE}")
     for number in store.numbers(shard := store.shards()[0]):

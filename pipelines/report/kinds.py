@@ -138,8 +138,8 @@ class ForecastPresentation(Presentation):
         rmse = scores["rmse"]
         verdict = (
             f"{self.spec.horizon} ahead, RMSE is {words.number(rmse)}: "
-            f"{_beside(rmse, scores['baseline_rmse'])} the best simple forecast of each series, and "
-            f"{_beside(rmse, scores['last_season_rmse'])} {words.last_season(self.summary)}."
+            f"{_beside(rmse, scores['baseline_rmse'])} the best simple forecast of each series, "
+            f"and {_beside(rmse, scores['last_season_rmse'])} {words.last_season(self.summary)}."
         )
         levels = self.spec.quantiles or ()
         if len(levels) > 1:

@@ -13,14 +13,19 @@ import pandas as pd
 import pytest
 
 from fourier_beam.models.bank import ModelBank
-from fourier_beam.models.cycles.zones import parse_origin
 from fourier_beam.models.features.batch import Features
 from fourier_beam.models.features.plan import Examples, StepPlan
 from fourier_beam.models.forecasting import definition, terms
 from fourier_beam.models.forecasting.definition import Example, PlainForecaster
-from fourier_beam.models.forecasting.effects import KnownFeatures
+from fourier_beam.models.forecasting.effects import RELATIVE, TERMS_A_NUMBER, KnownFeatures
 from fourier_beam.models.forecasting.fused import storage
-from fourier_beam.models.forecasting.fused.arrays import EFFECT_WEIGHT
+from fourier_beam.models.forecasting.fused.arrays import (
+    DETAILS,
+    EFFECT_WEIGHT,
+    NO_LABEL,
+    SAVED_DETAILS,
+    as_records,
+)
 from fourier_beam.models.forecasting.ticks import wave_ages
 from fourier_beam.models.settings import FORECAST, ModelSettings
 
@@ -82,7 +87,19 @@ def temperatures(rng):
     return rows, settings | {"quantiles": "0.02,0.7"}
 
 
-PANELS = {"shops": shops, "years": years, "temperatures": temperatures}
+def months(rng):
+    """Monthly sales with a price and holidays. One series grows, and one is mostly zero."""
+    rows = series_at(pd.date_range("2012-01-01", periods=220, freq="MS"), [0.5, 80, 900], rng)
+    rows["price"] = rows.series * rng.choice([1, 1, 0.8], len(rows))
+    rows["mean"] *= (rows.series / rows.price) ** 2
+    rows.loc[rows.series == 3, "mean"] *= np.linspace(1, 5, 220)
+    rows["label"] = rng.poisson(rows["mean"]).astype(float)
+    rows = rows[(rows.series != 2) | (rows.time > "2015")]
+    settings = {"period": "1y", "micro_batch": "1mo", "horizon": "18mo", "holidays": "DE"}
+    return rows, settings | {"numeric": "price"}
+
+
+PANELS = {"shops": shops, "years": years, "temperatures": temperatures, "months": months}
 every_panel = pytest.mark.parametrize("panel", PANELS)
 
 
@@ -99,7 +116,7 @@ class Run(NamedTuple):
 
 def events_of(settings, rows):
     """As a parser would give them, for the key in slot 1."""
-    wall = rows.tick.to_numpy() * settings.width + parse_origin(settings.origin)
+    wall = settings.clock.tick_wall(rows.tick.to_numpy())
     numeric = rows[list(settings.numeric or ())].to_numpy(float)
     has_token = rows.token.to_numpy() > 0
     return Features.without_tokens(np.ones(len(rows), np.int64), wall, wall, numeric)._replace(
@@ -121,9 +138,10 @@ def plain_values(plain, settings, row, origin):
     """The mean, the quantiles and the surprise, or zeros where there is no forecast."""
     if not plain.can_forecast(row.series, origin):
         return np.zeros(len(settings.quantiles) + 2)
-    return np.hstack(
-        plain.forecast(row.series, row.tick, origin, features_of(settings, row), row.label)
-    )
+    example = Example(row.series, row.label, features_of(settings, row))
+    forecast = plain.forecast(row.series, row.tick, origin, example.features)
+    surprise = NO_LABEL if np.isnan(row.label) else plain.surprise(example, row.tick)
+    return np.hstack([*forecast, surprise])
 
 
 @functools.cache
@@ -131,7 +149,7 @@ def run(panel):
     rows, options = PANELS[panel](np.random.default_rng(0))
     settings = ModelSettings(**options)
     wall = rows.time.to_numpy("datetime64[us]").astype(np.int64)
-    ticks = (wall - parse_origin(settings.origin)) // settings.width
+    ticks = settings.clock.tick(wall)
     rows = rows.assign(tick=ticks, token=rows.get("token", 0))
 
     bank = ModelBank(settings)
@@ -204,8 +222,59 @@ def test_both_forms_solve_the_same_weights(panel):
     assert_close = functools.partial(np.testing.assert_allclose, rtol=0, atol=TOLERANCE)
     assert_close(versions.mean_weights[newest], expected.mean_weights)
     assert_close(versions.size_weights[newest], expected.size_weights)
+    assert_close(versions.newcomer_weights[newest], expected.newcomer_weights)
     assert_close(versions.error_shares[newest], expected.error_shares)
     assert_close(versions.effect_weights[newest][EFFECT_WEIGHT], expected.effect_weights.weights)
+
+
+@every_panel
+def test_both_forms_give_each_series_the_same_shares_and_own_weights(panel):
+    both = run(panel)
+    standings = storage.arrays_in(both.bank.state).standings
+    for series, member in both.plain.members.items():
+        (entry,) = both.bank.series.find(np.array([series]))
+        newest = (entry, standings.ticks[entry].argmax())
+        expected = member.standings[-1]
+        assert standings.ticks[newest] == expected.tick
+        shares = np.array(standings.shares[newest].tolist())
+        np.testing.assert_allclose(shares, expected.shares, rtol=10 * TOLERANCE, atol=TOLERANCE)
+        own_weights = standings.own_weights[newest]
+        np.testing.assert_allclose(own_weights, expected.own_weights, atol=TOLERANCE)
+
+
+def test_the_panels_give_every_candidate_a_share():
+    """Otherwise the backtests below would say little about that candidate."""
+    shares = [
+        of_range.of_mean
+        for both in map(run, PANELS)
+        for member in both.plain.members.values()
+        for standing in member.standings
+        for of_range in standing.shares
+    ]
+    assert (np.max(shares, axis=0) > 0.03).all()
+
+
+@every_panel
+def test_both_forms_give_the_same_totals(panel):
+    both = run(panel)
+    origin = both.rows.tick.max()
+    leads = both.plain.lengths.horizon - 1
+    for _, last_row in both.rows.groupby("series").tail(1).groupby("series"):
+        rows = pd.concat([last_row] * leads).assign(
+            tick=origin + 1 + np.arange(leads), label=np.nan
+        )
+        events = events_of(both.settings, rows)
+        values, saved = both.bank.predict_and_save(events)
+        quantiles = both.bank.main_model.queries.total_quantiles(
+            series=both.bank.series.find(events.series[:1]),
+            slots=events.slot[:1],
+            means=values[None, :, 0],
+            details=as_records(saved[SAVED_DETAILS], DETAILS)[None],
+        )
+        features = [features_of(both.settings, row) for row in rows.itertuples()]
+        expected = both.plain.total(rows.series.iloc[0], features)
+        size = np.abs(expected.quantiles).max()
+        np.testing.assert_allclose(quantiles[0], expected.quantiles, atol=10 * TOLERANCE * size)
 
 
 @every_panel
@@ -238,7 +307,11 @@ def test_the_panels_give_every_term_a_value():
     assert "calendar_wave[0]" in largest
     assert largest[largest < 1e-3].index.tolist() == []
     feature_squares = run("shops").plain.effects.sums.squares
+    # Only a number that is always positive has a relative term, as the price of the months has.
+    feature_squares = np.delete(feature_squares, [RELATIVE, TERMS_A_NUMBER + RELATIVE])
     assert (feature_squares > 1e-3).mean() > 0.8  # No value reaches the outermost bends.
+    price_and_holidays = run("months").plain.effects.sums.squares[RELATIVE:]
+    assert (price_and_holidays > 1e-3).tolist() == [True] * 3
 
 
 def test_the_example_in_the_definition_runs():

@@ -258,9 +258,7 @@ class ShardArrays(NamedTuple):
     trials: Trials
     series_scores: SeriesScores
     lifetimes: np.ndarray  # [series] of LIFETIME
-    row_times: (
-        np.ndarray
-    )  # [series, KEPT_ROW_TIMES]: the wall times of its newest labels, or NEVER.
+    row_times: np.ndarray  # [series, KEPT_ROW_TIMES]: the wall times of its last labels, or NEVER.
 
 
 class Key(NamedTuple):

@@ -11,15 +11,18 @@ from fourier_beam.models.forecasting.candidates import (
     SHARED,
 )
 from fourier_beam.models.forecasting.fused.arrays import NEWEST, SETTLED, Record
+from fourier_beam.models.forecasting.fused.simple import busy_share
 from fourier_beam.models.forecasting.fused.ticks import between
 from fourier_beam.models.forecasting.fused.view import clipped
 from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.runtime.jit import helper, subroutine
 
 is_scored = helper(blending.is_scored)
+distrust_jumps = helper(blending.distrust_jumps)
 _prior_labels = helper(blending.prior_labels)
 _kept_of_losses = helper(blending.kept_of_losses)
 _kept_of_pool = helper(blending.kept_of_pool)
+_zero_vote = helper(candidates.zero_vote)
 _sparse_quantile = helper(candidates.sparse_quantile)
 
 
@@ -86,7 +89,9 @@ def quantile(
     for candidate in range(CANDIDATES):
         if of_each[candidate] == lowest:
             votes_for_zero += shares.of_quantiles[candidate]
-    return 0.0 if votes_for_zero >= tuning.ZERO_VOTE else weighted(shares.of_quantiles, of_each)
+    if votes_for_zero >= _zero_vote(zero_share):
+        return 0.0
+    return weighted(shares.of_quantiles, of_each)
 
 
 # Learning
@@ -97,6 +102,7 @@ def add_losses(
     losses: Record,
     centres: np.ndarray,
     shared_size: float,
+    zero_share: float,
     levels: np.ndarray,
     quantiles: np.ndarray,
     label: float,
@@ -110,6 +116,7 @@ def add_losses(
     weight = 1.0
     if losses.labels > tuning.OUTLYING_AFTER_LABELS and least_squared > 0:
         far = tuning.OUTLYING_ERRORS * np.sqrt(least_squared / losses.labels)
+        far /= busy_share(zero_share)
         weight = far / max(least_error, far)
     losses.labels += 1
     losses.sizes += shared_size
@@ -193,7 +200,7 @@ def weigh(
 def _shrunk(
     ratio: float, of_pool: float, trust: float, pool_sums: np.ndarray, candidate: int
 ) -> float:
-    """The log of a series' ratio, shrunk towards the pool's. It is also added to the pool's sums."""
+    """The log of a series' ratio, shrunk towards the pool's. It also joins the pool's sums."""
     own = clipped(np.log(ratio), tuning.MOST_LOG_RATIO)
     pool_sums[candidate] += trust * clipped(own, tuning.MOST_POOL_LOG_RATIO)
     return of_pool + trust * (own - of_pool)

@@ -22,6 +22,8 @@ from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.runtime.jit import compiled, helper, subroutine
 
 _error_of = helper(effect_regression.error_of)
+_adjusted = helper(Scale.adjusted)
+believed_factor = helper(effect_regression.believed_factor)
 _weigh_error = helper(effect_regression.weigh_error)
 _shape_penalty = helper(effect_regression.shape_penalty)
 _kept_of_own_sums = helper(effect_regression.kept_of_own_sums)
@@ -61,6 +63,7 @@ def learn(
     weight: float,
 ) -> None:
     """Add an example to the sums, and move the series' usual features. Overwrites `terms`."""
+    label = _adjusted(scale, label)
     usual = own.usual_features[_day_part_of(constants.lengths, tick)]
     knows_usual = usual[USUAL_SEEN] >= tuning.USUAL_FEATURES_LABELS
     usual[USUAL_SEEN] += 1

@@ -30,6 +30,7 @@ from fourier_beam.models.forecasting.ticks import DAILY_COS, DAILY_SIN, TickCale
 from fourier_beam.models.runtime.jit import helper, subroutine
 
 _meet_usual = helper(plain_effects.meet_usual)
+_samples_needed = helper(plain_effects.samples_needed)
 _relative_term = helper(plain_effects.relative_term)
 
 
@@ -42,13 +43,18 @@ class EventFeatures(NamedTuple):
 
 
 @subroutine
-def meet(effects: Effects, counts: Record, features: EventFeatures, tick: int, season: int) -> None:
+def meet(
+    effects: Effects, counts: Record, features: EventFeatures, tick: int, lengths: TickLengths
+) -> None:
     """Note an example's categories and, until their scales are set, its numbers."""
-    takes_sample = abs(tick - counts.sampled_at) >= max(season // tuning.SAMPLES_A_SEASON, 1)
+    sample_every = max(lengths.season // tuning.SAMPLES_A_SEASON, 1)
+    is_its_turn = counts.newest_series == tick % max(counts.series, counts.newest_series, 1) + 1
+    takes_sample = is_its_turn and abs(tick - counts.sampled_at) >= sample_every
     if takes_sample:
         counts.sampled_at = tick
     for j in range(len(effects.scales)):
-        _meet_number(effects.scales[j], effects.samples[j], features.numbers[j], takes_sample)
+        samples = effects.samples[j, : _samples_needed(lengths)]
+        _meet_number(effects.scales[j], samples, features.numbers[j], takes_sample)
     for token in features.hashes:
         place = _place_of(effects.tokens, token)
         if not effects.tokens[place]:
@@ -65,13 +71,13 @@ def meet_in_series(usual_numbers: np.ndarray, numbers: np.ndarray, lengths: Tick
 def _meet_number(scale: Record, samples: np.ndarray, value: float, takes_sample: bool) -> None:
     if np.isnan(value) or scale.scale:
         return
-    if scale.samples == tuning.SCALE_SAMPLES:
+    if scale.samples >= len(samples):
         # The samples were all alike, so the first value that differs sets the scale.
         scale.scale = abs(value - scale.centre) / 2
     elif takes_sample:
         samples[int(scale.samples)] = value
         scale.samples += 1
-        if scale.samples == tuning.SCALE_SAMPLES:
+        if scale.samples == len(samples):
             scale.centre = _lower_median(samples)
             scale.scale = _median_gap(samples, scale.centre)
 

@@ -19,6 +19,7 @@ from fourier_beam.models.forecasting.fused.forecast import (
     forecast,
     write_values,
 )
+from fourier_beam.models.forecasting.fused.simple import busy_share
 from fourier_beam.models.forecasting.fused.trials import range_of
 from fourier_beam.models.forecasting.fused.view import (
     at_tick,
@@ -98,7 +99,8 @@ def _train_lead(
     target = (label - working.shift - working.factor * working.usual) / unit
     # What a young series has yet to learn would be taken for a rule.
     maturity = min(working.age / (tuning.YOUNG_SEASONS * constants.lengths.season), 1.0) ** 2
-    huber = tuning.HUBER_SPREADS / max(abs(error) / unit, tuning.HUBER_SPREADS)
+    far = tuning.HUBER_SPREADS / busy_share(working.zero_share)
+    huber = far / max(abs(error) / unit, far)
     leverage = tuning.LEVERAGE_SPREADS / max(largest_departure, tuning.LEVERAGE_SPREADS)
     weight *= maturity**2
     weight *= huber * leverage**2

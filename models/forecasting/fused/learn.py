@@ -11,6 +11,7 @@ from fourier_beam.models.forecasting.fused import (
     effects,
     leads,
     pool,
+    simple,
     trials,
 )
 from fourier_beam.models.forecasting.fused.absorb import absorb, extend_to
@@ -34,6 +35,7 @@ from fourier_beam.models.forecasting.fused.view import (
     level_of,
     newest_of,
     oldest_of,
+    view_of,
 )
 from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper, subroutine
@@ -64,7 +66,7 @@ def learn(
     series_count = int(max(counts.series, counts.newest_series, 1))
     if len(feature_terms):
         usual_numbers = member.own_effects.usual_numbers
-        effects.meet(key.effects, counts, event.features, tick, lengths.season)
+        effects.meet(key.effects, counts, event.features, tick, lengths)
         effects.write_feature_terms(
             feature_terms, constants, key.effects, usual_numbers, event.features, calendar
         )
@@ -81,19 +83,16 @@ def learn(
     is_sampled = mix(event.series_hash, tick) % series_count < TRAINED_SERIES
     if is_sampled:
         leads.train(work, constants, key, history, member, calendar, label, weight)
-    nearest_mean = np.nan
     if is_believed and is_newest:
-        nearest_mean = trials.train(work, constants, key, history, member, event, label)
+        trials.train(work, constants, key, history, member, event, label)
     if len(feature_terms) and is_believed and not calendar.is_holiday:
         shared_weight = weight if is_sampled else 0.0
-        _train_effects(
-            work, constants, key, history, member, tick, label, nearest_mean, shared_weight
-        )
+        _train_effects(work, constants, key, history, member, tick, label, shared_weight)
 
     standing_ticks = member.standings.ticks
     round_start = tick // lengths.weigh_every * lengths.weigh_every
     if standing_ticks[newest_of(standing_ticks)] < round_start:
-        _make_standing(constants, key, member, tick)
+        _make_standing(constants, key, member, tick, at_tick(history.summaries, tick).zero_share)
 
 
 @subroutine
@@ -179,16 +178,18 @@ def _train_effects(
     member: Member,
     tick: int,
     label: float,
-    nearest_mean: float,
     weight: float,
 ) -> None:
-    """`nearest_mean` is the forecast from the tick before, or NaN."""
+    factor = 1.0
+    if constants.lengths.is_long:
+        own_factor = simple.factor_at(history, view_of(history, tick - 1), tick)
+        factor = effect_regression.believed_factor(own_factor, member.trials.losses[0].squared)
     summary = at_tick(history.summaries, tick)
     version = newest_of(key.versions.ticks)
     scale = Scale(
         level=level_of(summary),
         shift_spread=np.float64(summary.spread) if key.versions.is_shift[version] else 0.0,
-        forecast=nearest_mean if constants.lengths.is_long else np.nan,
+        seasonal_factor=factor,
     )
     effect_regression.add_to_means(key.effects.means, work.feature_terms)
     effect_regression.add_to_means(member.standings.term_means, work.feature_terms)
@@ -206,7 +207,9 @@ def _train_effects(
 
 
 @helper
-def _make_standing(constants: Constants, key: Key, member: Member, tick: int) -> None:
+def _make_standing(
+    constants: Constants, key: Key, member: Member, tick: int, zero_share: float
+) -> None:
     standings = member.standings
     place = oldest_of(standings.ticks)
     standings.ticks[place] = tick
@@ -219,3 +222,5 @@ def _make_standing(constants: Constants, key: Key, member: Member, tick: int) ->
         losses = member.trials.losses[lead_range]
         shares = standings.shares[place, lead_range]
         blending.weigh(constants.lengths, lead_range, losses, key.sums.ratios, shares)
+        if zero_share > tuning.MOSTLY_ZERO:
+            blending.distrust_jumps(shares.of_mean, simple.busy_share(zero_share))

@@ -49,10 +49,9 @@ def has_ended(history: History, counts: Record, lifetime: Record, tick: int) -> 
 @helper
 def hear(history: History, counts: Record, lifetime: Record, tick: int) -> None:
     """Note a label that is newer than any that the history has."""
-    now = tick - counts.paused
     if history.span[LAST] != NEVER:
-        lifetime.longest_silence = max(lifetime.longest_silence, now - lifetime.heard_at)
-    lifetime.heard_at = now
+        lifetime.longest_silence = max(lifetime.longest_silence, tick - history.span[LAST])
+    lifetime.heard_at = tick - counts.paused
 
 
 @helper

@@ -16,7 +16,7 @@ class Held(NamedTuple):
     """What some series hold at some ticks. Each is [B]."""
 
     label: np.ndarray  # The mean of the tick's labels, as float32. NaN if none is known.
-    count: np.ndarray  # How many it has had.
+    rows: np.ndarray  # How many labels it has had.
     is_past: np.ndarray  # Whether the series has a label at this tick or a later one.
     can_rewrite: np.ndarray  # Whether it is past, and a label can still be put there.
 
@@ -70,7 +70,7 @@ class Queries:
         is_recent = ticks > last - lengths.kept_summaries + 1
         return Held(
             label=np.where(count > 0, entries["label"], np.float32(np.nan)),
-            count=count,
+            rows=count,
             is_past=is_past,
             can_rewrite=is_kept & is_recent & has_summary,
         )

@@ -1,4 +1,4 @@
-"""--restate: corrected labels replace those that the histories have, and all after is derived again.
+"""--restate: corrected labels replace those in the histories, and all after is derived again.
 
 The series' histories and their pool then stand as if the right labels had come. The weights and the
 shares keep what the wrong ones taught them, which is little, since an outlier counts less there.

@@ -2,6 +2,7 @@
 
 from fourier_beam.models.forecasting import tuning
 from fourier_beam.models.forecasting.fused.arrays import Record
+from fourier_beam.models.forecasting.fused.simple import busy_share
 from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.runtime.jit import helper, subroutine
 
@@ -21,10 +22,8 @@ def screen(
     """
     size = abs(departure)
     repeats = entry.label == previous.label and previous.count > 0
-    # An item that sells on one day in fifty then sells fifty times its level, which is normal.
-    busy_share = max(1 - summary.zero_share, tuning.LEAST_BUSY_SHARE)
     wild_size = max(tuning.WILD_SPREADS * summary.spread, tuning.WILD_LEVELS * level)
-    is_huge = size * busy_share > wild_size
+    is_huge = size * busy_share(summary.zero_share) > wild_size
     is_wild = is_huge and level > 0 and summary.labels > tuning.WILD_AFTER_LABELS
     has_collapsed = entry.label != 0 and abs(entry.label) < tuning.COLLAPSED_LEVELS * level
     summary.odd_run = summary.odd_run + 1 if repeats or is_wild or has_collapsed else 0

@@ -9,6 +9,7 @@ from fourier_beam.models.forecasting.fused.ticks import latest
 from fourier_beam.models.forecasting.fused.view import View, at_tick
 from fourier_beam.models.runtime.jit import helper, subroutine
 
+busy_share = helper(candidates.busy_share)
 _seasonal_factor = helper(candidates.seasonal_factor)
 _start = helper(candidates.start)
 _update_means = helper(candidates.update_means)
@@ -18,7 +19,7 @@ _write_levels = helper(candidates.write_levels)
 
 
 @helper
-def _factor_at(history: History, view: View, tick: int) -> float:
+def factor_at(history: History, view: View, tick: int) -> float:
     phase_tick = latest(tick, view.newest, history.lengths.season)
     phase = at_tick(history.entries, phase_tick)
     return _seasonal_factor(phase.seen, phase.shape) if phase_tick >= view.born else 1.0
@@ -31,7 +32,7 @@ def update(history: History, before: View, tick: int, trust: float) -> None:
     entry = at_tick(history.entries, tick)
     summary = at_tick(history.summaries, tick)
     label = np.float64(entry.clean)
-    factor = _factor_at(history, before, tick) if summary.labels else 1.0
+    factor = factor_at(history, before, tick) if summary.labels else 1.0
     if not summary.simple_labels:
         _start(summary, label, factor)
     _update_means(summary, entry, trust)
@@ -62,7 +63,7 @@ def write_forecasts(centres: np.ndarray, history: History, view: View, tick: int
     lengths = history.lengths
     summary = at_tick(history.summaries, view.newest)
     lead = min(tick - view.newest, lengths.horizon)
-    _write_levels(centres, summary, _factor_at(history, view, tick), lead)
+    _write_levels(centres, summary, factor_at(history, view, tick), lead)
     periods = (
         (LAST_SEASON, lengths.season, summary.season_growth),
         (LAST_DAY, lengths.day, summary.day_growth),

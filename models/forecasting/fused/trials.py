@@ -44,31 +44,24 @@ def train(
     member: Member,
     event: Event,
     label: float,
-) -> float:
-    """Forecast a label from the tick before, and from the origin of the series' present trial.
-
-    Returns the mean of the first, or NaN.
-    """
+) -> None:
+    """Forecast a label from the tick before, and from the origin of the series' present trial."""
     lengths = constants.lengths
     calendar = event.calendar
     lead_in_trial = trial_lead(lengths, calendar.tick, event.series_hash)
     has_second_lead = 1 < lead_in_trial <= lengths.horizon
-    nearest_mean = np.nan
     for lead in (np.int64(1), lead_in_trial):
         origin = calendar.tick - lead
         if can_forecast(history, origin):
             working = forecast(
                 work, constants, history, key.versions, member.standings, calendar, origin
             )
-            if lead == 1:
-                nearest_mean = working.mean
             if blending.is_scored(lengths, working.age):
                 _score(work, constants, key, member.trials, working, label)
                 if lead == lead_in_trial:
                     _add_to_total(constants, key.sums, member.trials, working, origin, label)
         if not has_second_lead:
             break
-    return nearest_mean
 
 
 @helper
@@ -81,6 +74,7 @@ def _score(
             losses=trials.losses[range_of(constants, working.lead)],
             centres=work.centres,
             shared_size=working.shared_size,
+            zero_share=working.zero_share,
             levels=constants.levels,
             quantiles=work.quantiles_of_each,
             label=label,

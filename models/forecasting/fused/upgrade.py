@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fourier_beam.models.forecasting import terms
+from fourier_beam.models.forecasting import terms, tuning
 from fourier_beam.models.forecasting.candidates import CANDIDATES
 from fourier_beam.models.forecasting.effects import RELATIVE, TERMS_A_NUMBER, FeatureCounts
 from fourier_beam.models.forecasting.fused import arrays
@@ -119,7 +119,12 @@ def _add_feature_terms(
     new["forecast/term_means"][0] = 0
 
     usual = np.insert(new["forecast/usual_features"], places, np.nan, axis=-1)
-    if features.holiday_counts:  # Long ticks had a row for each part of the season.
+    if features.holiday_counts:
+        # Long ticks had a row for each part of the season, and took more samples for a scale.
+        scales = new["forecast/scales"] = new["forecast/scales"].copy()
+        samples = as_records(scales, arrays.NUMBER_SCALE)["samples"]
+        is_sampling = samples < tuning.SCALE_SAMPLES
+        samples[is_sampling] = np.minimum(samples[is_sampling], tuning.LONG_TICK_SAMPLES - 1)
         usual = np.repeat(blanks["forecast/usual_features"][None], len(slots), axis=0)
     new["forecast/usual_features"] = usual
 
