@@ -3,12 +3,14 @@
 import argparse
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 import pandas as pd
 
+from benchmarks import competitions
 from benchmarks.commands import cost, row
 from benchmarks.panels import Panel, is_holiday, panels, power
 from fourier_beam import Learner
@@ -156,6 +158,51 @@ def newcomers(name: str, panel: Panel) -> None:
     )
 
 
+def first_labels(name: str, panel: Panel) -> None:
+    """Half of the series start late, each at times of its own, in about 300 copies in all."""
+    rng = np.random.default_rng(0)
+    times = np.sort(panel.frame.t.unique())[:2400]
+    frame = panel.frame[panel.frame.t <= times[-1]]
+    names = frame.s.unique()
+    late = frame[frame.s.isin(names[::2])]
+    parts = [frame[frame.s.isin(names[1::2])]]
+    for copy in range(max(600 // len(names), 1)):
+        starts = rng.choice(times[len(times) // 2 : len(times) * 3 // 4], len(names))
+        rows = late[late.t >= late.s.map(dict(zip(names, starts, strict=True)))]
+        rows = rows.sort_values("t").groupby("s").head(60)
+        parts.append(rows.assign(s=f"late {copy} " + rows.s.astype(str)))
+    rows = ours(panel._replace(frame=pd.concat(parts).astype({"s": str})))
+    rows = rows[rows.s.str.startswith("late")].dropna(subset=["prediction", "y"])
+    is_covered = rows.y.between(rows["q0.1"], rows["q0.9"])
+    labels_known = rows.groupby("s").cumcount() + 1
+    shares = is_covered.groupby(pd.cut(labels_known, [0, 1, 8, 32]), observed=True).mean()
+    print(
+        "{}: a new series' 80% band covers {:.0%} after one label, {:.0%} after 2 to 8, "
+        "and {:.0%} after 9 to 32".format(name, *shares)
+    )
+
+
+def totals(name: str, panel: Panel) -> None:
+    """The sum over a week, or four weeks of days, from origins over the last 40% of the panel."""
+    leads, horizon = (28, "28d") if panel.step == "1d" else (168, "7d")
+    frame = panel.frame.dropna(subset="y")
+    times = np.sort(frame.t.unique())
+    origins = min(max(1500 // frame.s.nunique(), 6), 100)
+    learner = Learner(panel.spec(horizon=horizon))
+    learned_until = times[0]
+    covered = []
+    for place in np.linspace(0.6 * len(times), len(times) - leads, origins).astype(int):
+        learner.learn(frame[frame.t.between(learned_until, times[place], inclusive="left")])
+        learned_until = times[place]
+        coming = frame[frame.t.between(times[place], times[place + leads - 1])]
+        future = coming if learner.spec.features else None
+        sums = coming.groupby("s").y.sum()[coming.groupby("s").size() == leads]
+        band = learner.forecast(future=future, total=True, like=frame).set_index("s")
+        band = band.join(sums, how="inner")
+        covered += band.y.between(band["q0.1"], band["q0.9"]).tolist()
+    print(f"{name}: the 80% band of a total over {horizon} covers {np.mean(covered):.0%}")
+
+
 def at_scale() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for series in (10, 1_000, 10_000):
@@ -169,16 +216,24 @@ def at_scale() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder with the real panels")
-    parser.add_argument("--parts", default="horizon,leads,new,scale")
+    parser.add_argument("--parts", default="horizon,public,leads,new,totals,scale")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", module=r"benchmarks\.")  # Of features that a future lacks.
     chosen = {name: make() for name, make in panels(arguments.data).items()}
     if "horizon" in arguments.parts:
         at_the_horizon(chosen)
+    if "public" in arguments.parts:
+        competitions.last_horizons(arguments.data)
+        if arguments.data and (path := arguments.data / "prices.parquet").exists():
+            competitions.prices(path)
     for name in chosen.keys() & {"pedestrians", "power"} if "leads" in arguments.parts else ():
         by_lead(name, chosen[name])
     for name, panel in chosen.items() if "new" in arguments.parts else ():
         if panel.frame.s.nunique() > 3:
             newcomers(name, panel)
+            first_labels(name, panel)
+    for name, panel in chosen.items() if "totals" in arguments.parts else ():
+        totals(name, panel)
     if "scale" in arguments.parts:
         at_scale()
 

@@ -42,6 +42,11 @@ def check_job(job: Job, given: dict[str, Any], options: PipelineOptions) -> None
     )
     if job.schema_registry and not live:
         raise UsageError("--schema-registry is for messages, but --input names files")
+    if given.get("restate") and not (live or job.resume or job.init_from):
+        raise UsageError(
+            "--restate corrects what an earlier run has learned; give --resume. "
+            "In a new run, the rows for one time are averaged"
+        )
     if live_labels and not live:
         raise UsageError(
             "labels from a subscription need events from one; publish the files with feed"

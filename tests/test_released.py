@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fourier_beam import Learner
+from fourier_beam import Learner, Scorer
 from fourier_beam.operators.checkpoints.migrations import FORMAT_VERSION
 
 COUNTS = ("events", "predicted", "learned")
@@ -20,10 +20,7 @@ ARCHIVES = [
 @pytest.fixture(params=[*ARCHIVES, "format-4-crossed"])
 def folder(request, tmp_path):
     """A new format needs its archives: see released/freeze.py."""
-    shutil.unpack_archive(
-        Path(__file__).parent / "released" / f"{request.param}.zip", tmp_path / "run"
-    )
-    return tmp_path / "run"
+    return unpacked(request.param, tmp_path)
 
 
 def assert_as_released(folder, predictions, summary):
@@ -57,8 +54,45 @@ def test_the_library_loads_it_with_its_waiting_labels(folder):
     assert_as_released(folder, learner.learn(events, labels), learner.summary())
 
 
+def unpacked(name, tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "released" / f"{name}.zip", tmp_path / "run")
+    return tmp_path / "run"
+
+
+def assert_goes_on_as_well(results, folder):
+    """A stored forecaster takes up what was added since, so its later forecasts are its own."""
+    released = json.loads((folder / "expected.json").read_text())
+    assert results.err == ""
+    assert [results.summary[name] for name in COUNTS] == [released[name] for name in COUNTS]
+    scores = results.summary["forecast"]
+    for name in ("series", "labelled", "last_season_rmse"):
+        assert scores[name] == pytest.approx(released["forecast"][name], rel=0.02)
+    assert scores["rmse"] < 1.02 * released["forecast"]["rmse"]
+
+
 def test_a_forecaster_goes_on(run, tmp_path):
-    archive = Path(__file__).parent / "released" / "format-3-forecast.zip"
-    shutil.unpack_archive(archive, folder := tmp_path / "run")
+    folder = unpacked("format-3-forecast", tmp_path)
     results = run(folder / "next.csv", "--resume", base=(), output=folder)
-    assert_as_released(folder, results.predictions, results.summary)
+    first_row = pd.read_csv(folder / "expected.csv").iloc[0]
+    (prediction,) = results.predictions.query("id == @first_row.id").prediction
+    assert prediction == pytest.approx(first_row.prediction, abs=1e-4)
+    assert_goes_on_as_well(results, folder)
+
+
+@pytest.mark.parametrize("kind", ["daily", "weekly"])
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_forecaster_with_features_forecasts_as_it_did_and_goes_on(
+    run, cli, tmp_path, version, kind
+):
+    folder = unpacked(f"format-{version}-{kind}", tmp_path)
+    released = pd.read_csv(folder / "coming.csv")
+    future = pd.read_csv(folder / "next.csv")
+    coming = Learner.load(folder).forecast(future=future)
+    numbers = ["prediction", "q0.1", "q0.5", "q0.9"]
+    np.testing.assert_allclose(coming[numbers], released[numbers], rtol=1e-5)
+    served = Scorer.load(folder).predict(future[:6].sort_values(["shop", "ts"]))
+    np.testing.assert_allclose(served.prediction, released.prediction, rtol=1e-5)
+
+    assert cli("report", folder)[0] == 0
+    assert (folder / "report.html").read_text().count("The coming values") == 3
+    assert_goes_on_as_well(run(folder / "next.csv", "--resume", base=(), output=folder), folder)

@@ -167,12 +167,9 @@ class PoolRatios:
         return (self._sums + first_weight * first) / (self._weight + first_weight)
 
 
-def prior_labels(lengths: TickLengths, lead_range: int) -> float:
+def prior_labels(lengths: TickLengths) -> float:
     """As how many of a series' own labels the pool's ratios count."""
-    horizon = max(lengths.horizon, tuning.SHORTEST_PRIOR_HORIZON)
-    if lead_range == 0:
-        return tuning.NEAREST_POOL_PRIOR_HORIZONS * horizon
-    return tuning.POOL_PRIOR_HORIZONS * horizon
+    return max(lengths.horizon, tuning.FEWEST_POOL_PRIOR_LABELS)
 
 
 def kept_of_losses(lengths: TickLengths) -> float:
@@ -191,11 +188,11 @@ def is_scored(lengths: TickLengths, age: float) -> bool:
     return age >= min(tuning.SCORED_AGE_SEASONS * lengths.season, tuning.MOST_UNSCORED_TICKS)
 
 
-def weigh(lengths: TickLengths, lead_range: int, losses: Losses, pool: PoolRatios) -> Shares:
+def weigh(lengths: TickLengths, losses: Losses, pool: PoolRatios) -> Shares:
     """The shares that a series' losses give. Its ratios then join the pool's, and they fade."""
     own = losses.log_ratios()
     of_pool = pool.means()
-    trust = losses.labels / (losses.labels + prior_labels(lengths, lead_range))
+    trust = losses.labels / (losses.labels + prior_labels(lengths))
     for_mean, for_quantiles, for_size = of_pool + trust * (own - of_pool)
     # The histogram of the errors already makes up for what the shared sizes miss in all series.
     _, _, pool_sizes = of_pool
@@ -204,7 +201,11 @@ def weigh(lengths: TickLengths, lead_range: int, losses: Losses, pool: PoolRatio
 
     pool.add(own, trust)
     losses.fade(kept_of_losses(lengths))
-    return Shares(_shares(lengths, for_mean), _shares(lengths, for_quantiles), size_ratios)
+    return Shares(
+        of_mean=_shares(lengths, for_mean, tuning.MEAN_ADVANTAGE),
+        of_quantiles=_shares(lengths, for_quantiles, tuning.QUANTILE_ADVANTAGE),
+        size_ratios=size_ratios,
+    )
 
 
 def distrust_jumps(of_mean: np.ndarray, busy_share: float) -> None:
@@ -222,9 +223,9 @@ def distrust_jumps(of_mean: np.ndarray, busy_share: float) -> None:
         of_mean[candidate] /= total
 
 
-def _shares(lengths: TickLengths, log_ratios: np.ndarray) -> np.ndarray:
+def _shares(lengths: TickLengths, log_ratios: np.ndarray, advantage: float) -> np.ndarray:
     weights = np.exp(-tuning.SHARE_POWER * log_ratios)
-    weights[SHARED] *= tuning.SHARED_ADVANTAGE**tuning.SHARE_POWER
+    weights[SHARED] *= advantage**tuning.SHARE_POWER
     if lengths.day == lengths.season:
         weights[LAST_DAY:] = 0  # They would only repeat the two of the season.
     return weights / weights.sum()

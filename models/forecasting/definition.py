@@ -19,8 +19,8 @@ the terms and the label to running sums. About once a day a ridge regression tur
 new `Version` of the weights. A forecast takes the newest version that is no later than its origin.
 So no later label reaches it, through the history or through the weights.
 
-It also makes the forecast again from the tick before, and from the origin of the series' present
-trial. Those two score the candidates, and the trial also gives the band of a total (totals.py).
+It also makes the forecast at two more leads, the `spot_lead` and the `trial_lead` of ticks.py. Both
+score the candidates, and the trials also give the band of a total (totals.py).
 
 This form takes at most one label for each series and tick, in the order of the ticks, and forgets
 nothing. fused/__init__.py lists what the compiled form does beyond that.
@@ -28,12 +28,12 @@ nothing. fused/__init__.py lists what the compiled form does beyond that.
 >>> settings = Problem(period="7d", micro_batch="1d", horizon="7d")
 >>> forecaster = PlainForecaster(settings)
 >>> for tick in range(70):
-...     forecaster.learn(tick, [Example(series=1, label=30.0 if tick % 7 == 0 else 10.0)])
->>> [round(forecaster.forecast(1, tick, origin=69).mean) for tick in (70, 71)]
+...     forecaster.learn(tick, [Example("shop", 30.0 if tick % 7 == 0 else 10.0)])
+>>> [round(forecaster.forecast("shop", tick, origin=69).mean) for tick in (70, 71)]
 [30, 10]
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ NO_FEATURES = KnownFeatures(np.empty(0), {})
 
 
 class Example(NamedTuple):
-    series: int  # The hash of its name.
+    series: Hashable
     label: float
     features: KnownFeatures = NO_FEATURES
 
@@ -145,7 +145,7 @@ class PlainForecaster:
 
         self.pool = Pool(self.lengths)
         self._pool_ratios = [blending.PoolRatios() for _ in self.lengths.range_ends]
-        self.members: dict[int, Member] = {}
+        self.members: dict[Hashable, Member] = {}
         self._feature_counts = FeatureCounts.of(settings)
         self._feature_terms = FeatureTerms(self._feature_counts, self.lengths)
         self.effects = EffectRegression(self._feature_counts, self.lengths)
@@ -178,14 +178,14 @@ class PlainForecaster:
 
     # Forecasting
 
-    def can_forecast(self, series: int, origin: int) -> bool:
+    def can_forecast(self, series: Hashable, origin: int) -> bool:
         """Whether the series had a label by the origin."""
         if series not in self.members:
             return False
         return View(self.members[series].history, origin).summary.labels > 0
 
     def forecast(
-        self, series: int, tick: int, origin: int, features: KnownFeatures = NO_FEATURES
+        self, series: Hashable, tick: int, origin: int, features: KnownFeatures = NO_FEATURES
     ) -> Forecast:
         """From the labels up to an origin within the horizon."""
         working = self._forecast_anew(series, tick, origin, features)
@@ -199,7 +199,7 @@ class PlainForecaster:
         error = (example.label - working.blend.centre) / working.blend.size
         return errors.surprise(working.error_shares, error)
 
-    def total(self, series: int, features: Sequence[KnownFeatures]) -> Forecast:
+    def total(self, series: Hashable, features: Sequence[KnownFeatures]) -> Forecast:
         """The sum over the ticks after the newest, which have these features."""
         origin = self.pool.ticks[-1]
         blends = [
@@ -217,7 +217,7 @@ class PlainForecaster:
         return Forecast(mean, np.maximum(mean + size * error_quantiles, blends[0].lowest))
 
     def _forecast_anew(
-        self, series: int, tick: int, origin: int, features: KnownFeatures
+        self, series: Hashable, tick: int, origin: int, features: KnownFeatures
     ) -> Working:
         member = self.members[series]
         calendar = self._calendar(tick)
@@ -408,13 +408,12 @@ class PlainForecaster:
                 if working.view.summary.spread > 0:
                     self._train_lead(lead_index, working, label, weight)
 
-        if nearest := forecast_at(1):
-            self._score(member, nearest, 1, label)
-        lead = self.lengths.trial_lead(tick, example.series)
-        if lead <= self.lengths.horizon and (working := forecast_at(lead)):
-            if lead > 1:
+        lead_in_trial = self.lengths.trial_lead(tick)
+        for lead in dict.fromkeys([self.lengths.spot_lead(tick), lead_in_trial]):
+            if lead <= self.lengths.horizon and (working := forecast_at(lead)):
                 self._score(member, working, lead, label)
-            self._add_to_trial(member, working, lead, label)
+                if lead == lead_in_trial:
+                    self._add_to_trial(member, working, lead, label)
 
         if not calendar.is_holiday:
             view = View(member.history, tick)
@@ -521,8 +520,8 @@ class PlainForecaster:
     def _make_standing(self, member: Member, tick: int) -> None:
         member.effects.solve(self.versions[-1].effect_weights.weights)
         shares = [
-            blending.weigh(self.lengths, lead_range, losses, self._pool_ratios[lead_range])
-            for lead_range, losses in enumerate(member.losses)
+            blending.weigh(self.lengths, losses, pool_ratios)
+            for losses, pool_ratios in zip(member.losses, self._pool_ratios, strict=True)
         ]
         zero_share = member.history.summaries[tick].zero_share
         if zero_share > tuning.MOSTLY_ZERO:

@@ -97,19 +97,24 @@ def weigh_error(errors: EffectErrors, error: float, lengths: TickLengths) -> flo
     return huber * independence * clarity * maturity
 
 
-def shape_penalty(squares: np.ndarray, weights: np.ndarray, penalty: float) -> float:
-    """The next penalty for one number's shape, by MacKay's rule. Both forms use it.
+def refit_shapes(
+    penalties: np.ndarray, squares: np.ndarray, weights: np.ndarray, numbers: int
+) -> None:
+    """Write the next penalty for each number's shape, by MacKay's rule. Both forms use it.
 
-    `weights` were solved under `penalty`, and `squares` are their terms' sums of squares.
+    `weights` were solved under `penalties`, and `squares` are their terms' sums of squares.
     """
-    fitted = float(tuning.FIRST_BEND_WEIGHTS)  # How many weights the examples have determined.
-    squared_weights = tuning.FIRST_BEND_WEIGHTS * tuning.FIRST_BEND_SIZE**2
-    least = tuning.LEAST_BEND_RIDGE
-    for place in range(len(weights)):
-        least += tuning.LEAST_BEND_SHARE * squares[place] / len(weights)
-        fitted += squares[place] / (squares[place] + penalty)
-        squared_weights += weights[place] ** 2
-    return max(tuning.BEND_NOISE * fitted / squared_weights, least)
+    for number in range(numbers):
+        first = number * TERMS_A_NUMBER + FIRST_SHAPE
+        end = number * TERMS_A_NUMBER + RELATIVE
+        fitted = float(tuning.FIRST_BEND_WEIGHTS)  # How many weights the examples have determined.
+        squared_weights = tuning.FIRST_BEND_WEIGHTS * tuning.FIRST_BEND_SIZE**2
+        least = tuning.LEAST_BEND_RIDGE
+        for place in range(first, end):
+            fitted += squares[place] / (squares[place] + penalties[place])
+            squared_weights += weights[place] ** 2
+            least += tuning.LEAST_BEND_SHARE * squares[place] / (end - first)
+        penalties[first:end] = max(tuning.BEND_NOISE * fitted / squared_weights, least)
 
 
 def believed_factor(factor: float, squared_losses: np.ndarray) -> float:
@@ -187,10 +192,7 @@ class EffectRegression:
         priors = np.zeros_like(penalties)
         weights = self.sums.solve(penalties, priors)
         for _ in range(tuning.BEND_ROUNDS):
-            for start in np.arange(self._counts.numbers) * TERMS_A_NUMBER:
-                shape = slice(start + FIRST_SHAPE, start + RELATIVE)
-                squares = self.sums.squares[shape]
-                penalties[shape] = shape_penalty(squares, weights[shape], penalties[shape.start])
+            refit_shapes(penalties, self.sums.squares, weights, self._counts.numbers)
             weights = self.sums.solve(penalties, priors)
         return EffectWeights(weights, self._means.copy())
 

@@ -42,6 +42,9 @@ _MOST_SOLVES_A_HORIZON = 14
 _SPARE_VERSIONS = 3  # The priors, and one for each end of the horizon.
 _STANDINGS_A_HORIZON = 3
 _SPARE_STANDINGS = 3  # The first, and one for each end of the horizon.
+# Their ratio is near the golden one, whose multiples spread evenly and follow no season.
+_GOLDEN_STEPS = 1597
+_GOLDEN_TURN = 4181
 _SHORTEST_MEMORY_DAY = 4
 _CALENDAR_HARMONICS = 4
 _MOST_CALENDAR_HARMONICS = 16
@@ -158,13 +161,21 @@ class TickLengths(NamedTuple):
             ticks = [max(self.day, 7) * count for count in weeks]
         return 1 / np.array([1, *ticks])
 
-    def trial_lead(self, tick: int, series_hash: int) -> int:
+    def trial_lead(self, tick: int) -> int:
         """Once a window, a series is forecast for a whole horizon, to see how its candidates do.
 
         This is the lead that a tick has in that trial. It may be over the horizon. A window has no
         factor in common with the season, so that the trials start at every phase in turn.
         """
-        return (tick + series_hash % self.window) % self.window + 1
+        return tick % self.window + 1
+
+    def spot_lead(self, tick: int) -> int:
+        """A trial has a single origin, so each label is also forecast at this lead.
+
+        It is 1 at half of the ticks, and spread evenly over the horizon at the others.
+        """
+        draw = tick * _GOLDEN_STEPS % _GOLDEN_TURN / _GOLDEN_TURN
+        return 1 if draw < 0.5 else 1 + math.ceil((2 * draw - 1) * (self.horizon - 1))
 
     def day_of_week(self, tick: int) -> int:
         """Monday is 0. Where the season is no week, every day is a Monday."""

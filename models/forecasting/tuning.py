@@ -119,17 +119,16 @@ SPARSE_ZERO_SHARE = 0.105  # With more zeros, the long mean has quantiles of its
 MOST_SIMPLE_LABELS = 1e6
 
 # How a series weighs its candidates.
-LOSS_MEMORIES = 4  # The losses fade in so many times the longer of the horizon and the season,
+LOSS_MEMORIES = 6  # The losses fade in so many times the longer of the horizon and the season,
 SHORTEST_LOSS_TICKS = 28  # or of this.
 SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
 MOST_UNSCORED_TICKS = 84  # unless it is this old.
 OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
 OUTLYING_AFTER_LABELS = 3  # once so many were scored.
-POOL_PRIOR_HORIZONS = 1.0  # What all series say counts as so many horizons of a series' own labels,
-NEAREST_POOL_PRIOR_HORIZONS = 2.0  # and as so many at the first lead.
-SHORTEST_PRIOR_HORIZON = 14  # A shorter horizon counts as so many ticks there.
+FEWEST_POOL_PRIOR_LABELS = 14  # What all series say counts as a horizon of labels, or as so many.
 SHARE_POWER = 8  # A candidate's share goes as its loss to minus this power.
-SHARED_ADVANTAGE = 1.12  # The shared model's loss is first divided by this.
+MEAN_ADVANTAGE = 1.12  # The shared model's loss is first divided by one of these.
+QUANTILE_ADVANTAGE = 1.08
 MOST_LOG_RATIO = 4.0  # Of a candidate's loss to the shared model's,
 MOST_POOL_LOG_RATIO = 1.0  # and as one series counts in the pool.
 POOL_RATIOS_KEPT = 0.5  # In the time between two of a series' standings.

@@ -47,8 +47,9 @@ class Corrections:
         if not len(old):
             return
         held = self._held(old)
-        # Several rows in one micro-batch were averaged, so each differs from what is held.
-        differs = (held.rows == 1) & (held.label != _as_held(old.label))
+        # Where a micro-batch has several rows as a rule, each differs from their mean.
+        has_one_value = (held.rows > 0) & (held.usual_rows == 1)
+        differs = has_one_value & (held.label != _as_held(old.label))
         waiting_labels = self._waiting_labels(old)
         differs |= np.isfinite(waiting_labels) & (waiting_labels != old.label)
         self._progress.unrestated_in_input += int(differs.sum())
@@ -56,8 +57,9 @@ class Corrections:
     def restate(self, events: Events, is_too_old: np.ndarray) -> Events:
         """Put corrections into the histories, and return the other events.
 
-        The rows for one micro-batch of a series replace all its earlier rows, and only if they are
-        no fewer. A row that fills a gap is an ordinary late one, unless it `is_too_old` for that.
+        The rows for one micro-batch of a series replace all its earlier rows. So they must be no
+        fewer than those, or than it usually has: one reading must not replace a day's mean. A row
+        that fills a gap is an ordinary late one, unless it `is_too_old` for that.
         """
         rows = np.flatnonzero(self._are_old(events))
         held = self._held(events[rows])
@@ -71,7 +73,8 @@ class Corrections:
         new_counts = rows_in_cell[cell_of_row]
         new_means = np.bincount(cell_of_row, corrections.label)[cell_of_row] / new_counts
         is_same = (new_counts == held.rows) & (_as_held(new_means) == held.label)
-        is_restated = ~is_same & held.can_rewrite & (new_counts >= held.rows)
+        is_whole = new_counts >= np.minimum(held.rows, held.usual_rows)
+        is_restated = ~is_same & held.can_rewrite & is_whole
         self._series.restate(corrections[is_restated])
 
         progress = self._progress

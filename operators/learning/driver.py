@@ -300,7 +300,7 @@ class ShardDriver:
                 return
         times = coming_times([shard], self.spec.horizon_ticks)
         for table in forecasts(shard, times):
-            first_time = pa.scalar(times[0], table["time"].type)
+            first_time = pa.scalar(int(times[0]), table["time"].type)
             dated = table.append_column("made_at", pa.repeat(first_time, len(table)))
             yield from self._report(shard, Outputs(forecasts=dated))
 

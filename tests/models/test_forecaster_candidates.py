@@ -73,8 +73,8 @@ def test_a_growing_series_that_repeats_each_value_is_not_taken_for_stuck(repeats
     assert np.count_nonzero(seen == 0) == 0
 
 
-@pytest.mark.parametrize(("share", "size"), [(0.1, 4), (0.03, 30)])
-def test_steady_sparse_items_are_forecast_near_their_mean_with_a_median_of_zero(share, size):
+@pytest.mark.parametrize(("share", "size", "most"), [(0.1, 4, 2), (0.03, 30, 4)])
+def test_steady_sparse_items_are_forecast_near_their_mean_with_a_median_of_zero(share, size, most):
     rng = np.random.default_rng(2)
     shape = (len(YEAR), 100)
     sales = rng.poisson(size, shape) * (rng.random(shape) < share)
@@ -82,7 +82,7 @@ def test_steady_sparse_items_are_forecast_near_their_mean_with_a_median_of_zero(
     coming = trained(frame).forecast(like=frame)
     ratios = coming.groupby("shop").prediction.mean() / sales.mean(axis=0)
     assert ratios.mean() == pytest.approx(1, abs=0.2)
-    assert ratios.max() < 3
+    assert ratios.max() < most
     assert (coming["q0.5"] == 0).mean() > 0.98
 
 

@@ -17,14 +17,19 @@ from tests.helpers import TASKS, assert_same, events, learn, spec
 FRAME = events(600, days=4)
 # What each recipe predicted when it was released. A new version adds a line, and none changes.
 RELEASED = json.loads((Path(__file__).parents[1] / "released" / "recipes.json").read_text())
-VERSIONS = [(name, n + 1) for name, recipes in catalog.RECIPES.items() for n in range(len(recipes))]
+# The forecaster keeps one recipe and migrates its stored models, which test_released.py checks.
+VERSIONS = [
+    (name, n + 1)
+    for name, recipes in catalog.RECIPES.items()
+    for n in range(len(recipes))
+    if name != "forecast"
+]
 
 
 @pytest.mark.parametrize(("name", "version"), VERSIONS)
 def test_a_released_recipe_computes_what_it_did(name, version):
     for task, expected in RELEASED[f"{name}-{version}"].items():
-        more = {"horizon": "2h", "series": "shop"} if name == "forecast" else {"model": name}
-        found = learn(FRAME, recipes=((name, version),), **more, **TASKS[task])
+        found = learn(FRAME, recipes=((name, version),), model=name, **TASKS[task])
         np.testing.assert_allclose(
             found.sort_values("id").prediction[199::200], expected, rtol=1e-3
         )

@@ -118,6 +118,12 @@ def test_without_the_flag_a_correction_is_warned_of(day, tmp_path):
         learner.learn(PLAIN[PLAIN.ts == YEAR[day]].assign(y=1.0))
     assert any("12 rows have another y" in str(one.message) for one in warned)
 
+    # Whether it was averaged or skipped, following that advice puts it right.
+    learner = resumed(learner, tmp_path, restate=True)
+    learner.learn(PLAIN[PLAIN.ts == YEAR[day]])
+    expected = trained(PLAIN).forecast().prediction
+    np.testing.assert_allclose(learner.forecast().prediction, expected, rtol=0.02)
+
 
 def test_rows_that_only_come_again_are_no_corrections(tmp_path):
     learner = resumed(trained(PLAIN), tmp_path)
@@ -126,7 +132,8 @@ def test_rows_that_only_come_again_are_no_corrections(tmp_path):
 
 
 def test_what_cannot_be_restated_is_left_alone_and_counted(tmp_path):
-    twice = pd.concat([PLAIN, PLAIN[PLAIN.ts == YEAR[-3]].assign(y=80.0)])
+    """One day is out of reach, and the other has only one of its two readings."""
+    twice = pd.concat([PLAIN, PLAIN.assign(ts=PLAIN.ts + pd.Timedelta("12h"))])
     learner = resumed(trained(twice), tmp_path, restate=True)
     before = learner.forecast()
     with pytest.warns(UserWarning, match="left out 24 rows. It reaches back 30d"):

@@ -1,5 +1,6 @@
 """--horizon from the command line: files, calendars, aggregates and a live job."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -7,7 +8,7 @@ from benchmarks.commands import until
 from fourier_beam import Learner
 from tests.helpers import Results, flags
 from tests.live import Topic
-from tests.panels import FORECASTING, by_series, forecaster, panel, same
+from tests.panels import DAILY, DAYS, FORECASTING, MONTHLY, by_series, forecaster, long, panel, same
 
 FRAME, FLAGS = panel(), flags(FORECASTING)
 NEXT = FRAME.ts.max() + pd.Timedelta("1h")
@@ -166,3 +167,53 @@ def test_a_live_job_forecasts_in_each_cycle(start, forecast):
     assert written.made_at.nunique() >= 2
     until(lambda: sum("lead" in row for row in out.rows()) >= len(written))
     same(Results(job.folder).predictions, forecaster().learn(frame))
+
+
+def test_a_planner_s_month(run, forecast, cli, tmp_path):
+    """Months as a spreadsheet has them, a product that has ended, a total and a correction."""
+    months = pd.date_range("2004-01-01", "2023-12-31", freq="ME")
+    frame = long(months, np.outer(100 + 5 * months.month, [1, 10, 3]))
+    frame = frame[(frame.shop < 2) | (frame.ts < "2010")]
+    wrong = frame.assign(y=frame.y.mask(frame.ts == months[-2], 0))
+    results = run(wrong, base=flags(FORECASTING | MONTHLY))
+    assert results.err == ""
+    assert "than with last year's value" in results.out
+
+    corrections = frame[frame.ts == months[-2]]
+    unflagged = run(corrections, "--resume", base=(), output=results.folder)
+    assert "give them again with --restate" in unflagged.err
+    restated = run(corrections, "--resume", "--restate", base=(), output=results.folder)
+    assert (restated.err, restated.summary["restated"]) == ("", 2)
+
+    coming = forecast(results.folder, name="next.csv")
+    assert coming.time[:2].str[:10].tolist() == ["2024-01-31", "2024-02-29"]
+    assert coming.prediction[:12].tolist() == pytest.approx(list(range(105, 165, 5)), rel=0.03)
+    path = tmp_path / "next.csv"
+    command = ["forecast", "--checkpoint", results.folder, "--output", path]
+    _, out, _ = cli(*command, "--total", "--horizon", "3mo")
+    assert "the totals of 2 series over 3 leads" in out
+    assert "Left out: 1 series that has ended" in out
+    assert pd.read_csv(path).prediction.tolist() == pytest.approx([330, 3300], rel=0.03)
+
+
+def test_restate_needs_a_run_to_correct(cli, tmp_path):
+    FRAME[:99].to_parquet(path := tmp_path / "in.parquet")
+    status, _, err = cli("run", "--input", path, "--output", tmp_path / "out", *FLAGS, "--restate")
+    assert (status, "give --resume" in err) == (2, True)
+
+
+def test_a_cut_within_a_day_of_many_series_changes_no_bit(run):
+    frame = long(DAYS[:60], np.random.default_rng(0).poisson(30, (60, 20)))
+    base = flags(FORECASTING | DAILY)
+    first = run(frame[:807], base=base)
+    assert first.summary["learned"] == 807
+    resumed = run(frame[807:], "--resume", base=(), output=first.folder)
+    same(resumed.predictions, run(frame, base=base).predictions)
+
+
+def test_months_are_the_same_on_a_cluster(run, prism):
+    months = pd.date_range("2015-01-01", periods=60, freq="MS")
+    frame = long(months, np.random.default_rng(0).poisson(30, (60, 4)))
+    base = flags(FORECASTING | MONTHLY | {"key": "shop", "timezone": "Europe/Berlin"})
+    local, remote = (run(frame, *more, base=base) for more in ((), prism))
+    same(remote.predictions, local.predictions)

@@ -8,9 +8,10 @@ from playwright.sync_api import sync_playwright
 
 from fourier_beam import Learner
 from fourier_beam.pipelines.report.shapes import period_shapes
+from fourier_beam.pipelines.report.words import number
 from tests.helpers import FLAGS, TASKS, events, flags, spec
 from tests.operators.test_guard import flipped
-from tests.panels import FORECASTING, panel
+from tests.panels import DAILY, DAYS, FORECASTING, long, panel
 from tests.servers.fixtures import need
 
 FRAME = events(4000, days=28)
@@ -173,6 +174,26 @@ def test_a_forecaster_s_report_has_its_series_leads_and_calendar(run, show):
     assert page.locator("#worst td").first.inner_text() == name
     assert "eve of a holiday" in page.inner_text("#holidays")
     assert "nan" not in page.content().lower()
+
+
+def test_a_reader_chooses_among_the_largest_and_the_worst_series(run, show):
+    sales = np.random.default_rng(0).poisson(np.arange(1, 31) * 100, (120, 30))
+    sales[:, 0] = 3 * np.arange(120)  # Small, but a simple forecast has it exactly.
+    results = run(long(DAYS[:120], sales), base=flags(FORECASTING | DAILY))
+    page = show(results.folder)
+    scores = results.summary["forecast"]
+    assert f"on {scores['series_worse_than_baseline']} of 30" in page.inner_text("#series-lost")
+    largest, _, behind = page.locator(".choices").all()
+    assert largest.locator("label").all_inner_texts() == [str(shop) for shop in range(29, 21, -1)]
+    assert page.locator("#series figure h2:visible").all_inner_texts() == ["29"]
+
+    label = behind.locator("label").first
+    label.click()
+    assert page.locator("#series figure h2:visible").all_inner_texts() == [label.inner_text()]
+    coming = Learner.load(results.folder).forecast().set_index("series").loc[label.inner_text()]
+    first_row, *_, total = page.locator(".coming:visible tr").all_inner_texts()[1:]
+    assert first_row.split("\t")[:2] == ["Tue 2022-05-03", number(coming.prediction.iloc[0])]
+    assert total.split("\t")[:2] == ["In all", number(coming.prediction.sum())]
 
 
 def test_a_model_of_events_draws_the_periods_of_the_calendar(run, show):

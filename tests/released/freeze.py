@@ -5,7 +5,6 @@ that this release made of it. Archives are never written again, since later rele
 """
 
 import contextlib
-import re
 import shlex
 import shutil
 import tempfile
@@ -25,13 +24,16 @@ RUNS = {
     "default": "--label-delay 9h",
     "keyed": "--key shop --shards 2 --label-timeout 12h --label-input first-labels.csv",
 }
-# Its weights would make the archive large, so it has one lead.
-RUNS["forecast"] = "--horizon 1h --series shop --task regression --holidays DE"
 RUNS["crossed"] = (
     "--cross c:shop --numeric place --baseline old --label-timeout 12h --missing-label 0 "
     "--label-input first-labels.csv"
 )
 SIZE, CUT = 240, 180
+# Their weights would make the archives large, so they have two leads.
+FORECASTERS = {
+    "daily": ("1D", "--period 7d --micro-batch 1d --horizon 2d --holidays DE"),
+    "weekly": ("7D", "--period 52w --micro-batch 1w --horizon 2w"),
+}
 
 
 def events():
@@ -68,8 +70,7 @@ def freeze(name, flags):
     frame = frame.drop(columns=["label_time", *["y"] * joins])
     frame[:CUT].to_csv("first.csv", index=False)
     labels[early].to_csv("first-labels.csv", index=False)
-    common = re.sub("--text note|--hidden 4", "", COMMON) if "--horizon" in flags else COMMON
-    run(f"--input first.csv --output out {common} {flags}")
+    run(f"--input first.csv --output out {COMMON} {flags}")
     shutil.copytree("out/checkpoints", kept / "checkpoints")
     shutil.copy("out/job.json", kept)
     frame[CUT:].to_csv(kept / "next.csv", index=False)
@@ -82,9 +83,42 @@ def freeze(name, flags):
     shutil.make_archive(str(name), "zip", kept)
 
 
+def sales(step):
+    """Three shops with a season, a price and a display."""
+    rng = np.random.default_rng(0)
+    times = pd.date_range("2019-01-07", periods=260, freq=step).repeat(3)
+    shop = np.tile([1, 2, 3], 260)
+    share = rng.choice([1, 1, 0.9, 0.8], len(times))
+    display = rng.choice(["none", "front"], len(times))
+    season = (1 + 0.3 * np.sin(times.day_of_year / 58)) * (1 + times.day_of_week / 10)
+    y = rng.poisson(100 * shop * season / share**2 * np.where(display == "front", 1.3, 1))
+    return pd.DataFrame({"ts": times, "shop": shop, "price": share, "display": display, "y": y})
+
+
+def freeze_forecaster(name, step, flags):
+    """In an empty working folder. `coming.csv` is the forecast from the stored checkpoint."""
+    frame = sales(step)
+    kept = Path("kept")
+    frame[:600].to_csv("first.csv", index=False)
+    columns = "--time ts --target y --series shop --numeric price --categorical display"
+    run(f"--input first.csv --output out {columns} {flags} --checkpoint-cycles 999 --guard off")
+    shutil.copytree("out/checkpoints", kept / "checkpoints")
+    shutil.copy("out/job.json", kept)
+    frame[600:].to_csv(kept / "next.csv", index=False)
+    forecast = "forecast --checkpoint out --future kept/next.csv --output kept/coming.csv"
+    assert main(forecast.split()) == 0
+    run("--input kept/next.csv --output out --resume")
+    shutil.copy("out/summary.json", kept / "expected.json")
+    shutil.make_archive(str(name), "zip", kept)
+
+
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     for kind, flags in RUNS.items():
         if not (name := here / f"format-{FORMAT_VERSION}-{kind}").with_suffix(".zip").exists():
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 freeze(name, flags)
+    for kind, (step, flags) in FORECASTERS.items():
+        if not (name := here / f"format-{FORMAT_VERSION}-{kind}").with_suffix(".zip").exists():
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                freeze_forecaster(name, step, flags)

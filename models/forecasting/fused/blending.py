@@ -169,7 +169,7 @@ def weigh(
     """Write the shares that the losses give. Their ratios then join the key's, and they fade."""
     settled = ratios[SETTLED, lead_range]
     newest = ratios[NEWEST, lead_range]
-    trust = losses.labels / (losses.labels + _prior_labels(lengths, lead_range))
+    trust = losses.labels / (losses.labels + _prior_labels(lengths))
     pool_weight = settled.weight + tuning.FIRST_RATIO_SERIES
     tiny = tuning.TINY
     newest.weight += trust
@@ -190,6 +190,8 @@ def weigh(
         of_pool = settled.absolute[candidate] / pool_weight
         log_ratio = _shrunk(absolute, of_pool, trust, newest.absolute, candidate)
         shares.size_ratios[candidate] = np.exp(log_ratio - settled.absolute[SHARED] / pool_weight)
+    shares.of_mean[SHARED] = tuning.MEAN_ADVANTAGE**tuning.SHARE_POWER
+    shares.of_quantiles[SHARED] = tuning.QUANTILE_ADVANTAGE**tuning.SHARE_POWER
     shares.size_ratios[SHARED] = 1
     _normalise(shares.of_mean)
     _normalise(shares.of_quantiles)
@@ -208,8 +210,6 @@ def _shrunk(
 
 @helper
 def _weight_of(lengths: TickLengths, candidate: int, log_ratio: float) -> float:
-    if candidate == SHARED:
-        return tuning.SHARED_ADVANTAGE**tuning.SHARE_POWER
     if candidate >= LAST_DAY and lengths.day == lengths.season:
         return 0.0
     return np.exp(-tuning.SHARE_POWER * log_ratio)

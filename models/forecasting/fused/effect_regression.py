@@ -4,7 +4,6 @@ import numpy as np
 
 from fourier_beam.models.forecasting import effect_regression, tuning
 from fourier_beam.models.forecasting.effect_regression import Scale
-from fourier_beam.models.forecasting.effects import FIRST_SHAPE, RELATIVE, TERMS_A_NUMBER
 from fourier_beam.models.forecasting.fused import ridge
 from fourier_beam.models.forecasting.fused.arrays import (
     TERM_MEAN,
@@ -25,7 +24,7 @@ _error_of = helper(effect_regression.error_of)
 _adjusted = helper(Scale.adjusted)
 believed_factor = helper(effect_regression.believed_factor)
 _weigh_error = helper(effect_regression.weigh_error)
-_shape_penalty = helper(effect_regression.shape_penalty)
+_refit_shapes = helper(effect_regression.refit_shapes)
 _kept_of_own_sums = helper(effect_regression.kept_of_own_sums)
 
 
@@ -140,9 +139,5 @@ def solve_shared(effects: Effects, first_penalties: np.ndarray, weights: np.ndar
         squares[i] = effects.sums[i, i]
     ridge.solve(effects.sums, penalties, priors, weights)
     for _ in range(tuning.BEND_ROUNDS if len(effects.scales) else 0):
-        for number in range(len(effects.scales)):
-            first = number * TERMS_A_NUMBER + FIRST_SHAPE
-            end = number * TERMS_A_NUMBER + RELATIVE
-            penalty = _shape_penalty(squares[first:end], weights[first:end], penalties[first])
-            penalties[first:end] = penalty
+        _refit_shapes(penalties, squares, weights, len(effects.scales))
         ridge.solve(effects.sums, penalties, priors, weights)

@@ -84,7 +84,7 @@ def learn(
     if is_sampled:
         leads.train(work, constants, key, history, member, calendar, label, weight)
     if is_believed and is_newest:
-        trials.train(work, constants, key, history, member, event, label)
+        trials.train(work, constants, key, history, member, calendar, label)
     if len(feature_terms) and is_believed and not calendar.is_holiday:
         shared_weight = weight if is_sampled else 0.0
         _train_effects(work, constants, key, history, member, tick, label, shared_weight)

@@ -17,6 +17,7 @@ class Held(NamedTuple):
 
     label: np.ndarray  # The mean of the tick's labels, as float32. NaN if none is known.
     rows: np.ndarray  # How many labels it has had.
+    usual_rows: np.ndarray  # The median of that over the series' recent ticks that had any.
     is_past: np.ndarray  # Whether the series has a label at this tick or a later one.
     can_rewrite: np.ndarray  # Whether it is past, and a label can still be put there.
 
@@ -71,6 +72,7 @@ class Queries:
         return Held(
             label=np.where(count > 0, entries["label"], np.float32(np.nan)),
             rows=count,
+            usual_rows=_usual_rows(histories.entries, series),
             is_past=is_past,
             can_rewrite=is_kept & is_recent & has_summary,
         )
@@ -110,3 +112,11 @@ class Queries:
     def _error_quantiles(self, counts: np.ndarray) -> np.ndarray:
         levels = self._constants.levels
         return np.array([errors.quantiles(errors.shares_of(of_kind), levels) for of_kind in counts])
+
+
+def _usual_rows(entries: np.ndarray, series: np.ndarray) -> np.ndarray:
+    distinct, place_of_row = np.unique(series, return_inverse=True)
+    counts = np.sort(entries["count"][distinct], axis=1)
+    with_labels = np.count_nonzero(counts, axis=1)
+    middles = counts.shape[1] - 1 - with_labels // 2
+    return counts[np.arange(len(distinct)), middles][place_of_row]

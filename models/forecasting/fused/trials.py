@@ -1,7 +1,5 @@
 """What every series learns of its own forecasts: its candidates' losses, and its totals' errors."""
 
-import numpy as np
-
 from fourier_beam.models.forecasting import totals, tuning
 from fourier_beam.models.forecasting.fused import blending, errors
 from fourier_beam.models.forecasting.fused.arrays import (
@@ -13,10 +11,10 @@ from fourier_beam.models.forecasting.fused.arrays import (
     Trials,
     Work,
 )
-from fourier_beam.models.forecasting.fused.events import Event
 from fourier_beam.models.forecasting.fused.forecast import Working, forecast, write_values
-from fourier_beam.models.forecasting.fused.ticks import trial_lead
+from fourier_beam.models.forecasting.fused.ticks import spot_lead, trial_lead
 from fourier_beam.models.forecasting.fused.view import can_forecast
+from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper
 
 _start = helper(totals.start)
@@ -42,15 +40,14 @@ def train(
     key: Key,
     history: History,
     member: Member,
-    event: Event,
+    calendar: TickCalendar,
     label: float,
 ) -> None:
-    """Forecast a label from the tick before, and from the origin of the series' present trial."""
+    """Forecast a label at its spot lead, and from the origin of the series' present trial."""
     lengths = constants.lengths
-    calendar = event.calendar
-    lead_in_trial = trial_lead(lengths, calendar.tick, event.series_hash)
-    has_second_lead = 1 < lead_in_trial <= lengths.horizon
-    for lead in (np.int64(1), lead_in_trial):
+    lead_in_trial = trial_lead(lengths, calendar.tick)
+    has_trial = lead_in_trial <= lengths.horizon
+    for lead in (spot_lead(lengths, calendar.tick), lead_in_trial):
         origin = calendar.tick - lead
         if can_forecast(history, origin):
             working = forecast(
@@ -60,7 +57,7 @@ def train(
                 _score(work, constants, key, member.trials, working, label)
                 if lead == lead_in_trial:
                     _add_to_total(constants, key.sums, member.trials, working, origin, label)
-        if not has_second_lead:
+        if lead == lead_in_trial or not has_trial:
             break
 
 

@@ -1,6 +1,6 @@
 """The arrays of a forecaster from before the series weighed candidates, brought up to the present.
 
-Every stored number keeps its meaning, and what is new starts blank. So the model first forecasts as
+The stored numbers keep their meaning, and what is new starts blank. So the model first forecasts as
 it did, and each series begins to weigh its candidates as its next labels come.
 
 These functions spell out the old shapes, which never change again.
@@ -13,7 +13,8 @@ import numpy as np
 
 from fourier_beam.models.forecasting import terms, tuning
 from fourier_beam.models.forecasting.candidates import CANDIDATES
-from fourier_beam.models.forecasting.effects import RELATIVE, TERMS_A_NUMBER, FeatureCounts
+from fourier_beam.models.forecasting.effect_regression import refit_shapes
+from fourier_beam.models.forecasting.effects import LINE, RELATIVE, TERMS_A_NUMBER, FeatureCounts
 from fourier_beam.models.forecasting.fused import arrays
 from fourier_beam.models.forecasting.fused.arrays import LAST, NEVER, as_records
 from fourier_beam.models.forecasting.fused.storage import STORED
@@ -114,9 +115,19 @@ def _add_feature_terms(
     new["forecast/effect_sums"] = _with_terms(new["forecast/effect_sums"], places)
     for name in ("forecast/effect_weights", "forecast/effect_means"):
         new[name] = np.insert(new[name], places, 0, axis=-1)
+    newest = new["forecast/tags"].argmax(axis=1)
+    newest_weights = new["forecast/effect_weights"][np.arange(len(newest)), newest]
+    for sums, weights in zip(new["forecast/effect_sums"], newest_weights, strict=True):
+        _keep_solution(sums, weights[arrays.EFFECT_WEIGHT], features)
+    # A relative term has been of no use in all the old examples, and must earn its weight slowly.
+    for start in np.arange(features.numbers) * TERMS_A_NUMBER:
+        sums = new["forecast/effect_sums"]
+        sums[:, start + RELATIVE, start + RELATIVE] = sums[:, start + LINE, start + LINE]
+    _share_out_sums(new, newest_weights[:, arrays.EFFECT_WEIGHT], features, slots)
     # The histories were cleaned with the terms measured from their means in the key.
-    new["forecast/term_means"] = new["forecast/effect_means"][slots]
-    new["forecast/term_means"][0] = 0
+    term_means = new["forecast/effect_means"].copy()
+    term_means[:, arrays.TERM_MEAN] = newest_weights[:, arrays.EFFECT_MEAN]
+    new["forecast/term_means"] = term_means[slots]
 
     usual = np.insert(new["forecast/usual_features"], places, np.nan, axis=-1)
     if features.holiday_counts:
@@ -127,6 +138,37 @@ def _add_feature_terms(
         samples[is_sampling] = np.minimum(samples[is_sampling], tuning.LONG_TICK_SAMPLES - 1)
         usual = np.repeat(blanks["forecast/usual_features"][None], len(slots), axis=0)
     new["forecast/usual_features"] = usual
+
+
+def _keep_solution(sums: np.ndarray, weights: np.ndarray, features: FeatureCounts) -> None:
+    """Set Xᵀy so that the present penalties give the weights that the old ones gave.
+
+    The histories were cleaned with those weights, and a jump would spoil weeks of forecasts.
+    """
+    products = _products(sums)
+    penalties = features.penalties()
+    for _ in range(tuning.BEND_ROUNDS):
+        refit_shapes(penalties, products.diagonal(), weights, features.numbers)
+    sums[:, -1] = products @ weights + penalties * weights
+
+
+def _share_out_sums(
+    new: dict[str, np.ndarray], weights: np.ndarray, features: FeatureCounts, slots: np.ndarray
+) -> None:
+    """Each series gets its part of the key's examples, as if the shared `weights` had fitted them.
+
+    So its own weights start at zero, and move no faster than if it had always had them.
+    """
+    rows = _products(new["forecast/effect_sums"])[:, features.own_places()]
+    sums = np.concatenate([rows, rows @ weights[:, :, None]], axis=-1)
+    series_in_key = np.bincount(slots)[slots]
+    new["forecast/own_sums"][:] = sums[slots] / series_in_key[:, None, None]
+
+
+def _products(sums: np.ndarray) -> np.ndarray:
+    """XᵀX, of which a regression's sums have the upper triangle."""
+    upper = sums[..., :-1]
+    return upper + np.triu(upper, 1).swapaxes(-1, -2)
 
 
 def _resize_versions(new: dict[str, np.ndarray], lengths: TickLengths) -> None:
