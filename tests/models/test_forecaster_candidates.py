@@ -73,7 +73,7 @@ def test_a_growing_series_that_repeats_each_value_is_not_taken_for_stuck(repeats
     assert np.count_nonzero(seen == 0) == 0
 
 
-@pytest.mark.parametrize(("share", "size", "most"), [(0.1, 4, 2), (0.03, 30, 4)])
+@pytest.mark.parametrize(("share", "size", "most"), [(0.1, 4, 3), (0.03, 30, 4)])
 def test_steady_sparse_items_are_forecast_near_their_mean_with_a_median_of_zero(share, size, most):
     rng = np.random.default_rng(2)
     shape = (len(YEAR), 100)

@@ -176,7 +176,7 @@ def test_a_planner_s_month(run, forecast, cli, tmp_path):
     frame = frame[(frame.shop < 2) | (frame.ts < "2010")]
     wrong = frame.assign(y=frame.y.mask(frame.ts == months[-2], 0))
     results = run(wrong, base=flags(FORECASTING | MONTHLY))
-    assert results.err == ""
+    assert "alarm at 2023-11-01T00:00:00Z: the share of zeros" in results.err
     assert "than with last year's value" in results.out
 
     corrections = frame[frame.ts == months[-2]]
