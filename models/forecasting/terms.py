@@ -23,9 +23,9 @@ To add a term:
 5. Provide for stored models. They hold no names: a term is its place in this table, which
    `mean_term_names` gives. With one more term an older checkpoint is refused. A new term only adds
    to the model, so migrate the stored arrays, and keep the recipe's version:
-   - In fused/upgrade.py, widen the two arrays that have an axis for the terms, as is done for the group
-     "month". `forecast/sums` gets a row and a column of zeros. `forecast/mean_weights` gets the
-     term's prior in the version of the priors, and zero in the others.
+   - In fused/upgrade.py, widen the two arrays that have an axis for the terms, as is done for the
+     group "month". `forecast/sums` gets a row and a column of zeros. `forecast/mean_weights` gets
+     the term's prior in the version of the priors, and zero in the others.
    - If the present format is released, raise FORMAT_VERSION in operators/checkpoints/migrations.py,
      and run `python tests/released/freeze.py`, which makes the new format's samples for the tests.
    A size term has `forecast/size_sums` and `forecast/size_weights` instead. A main term has seven
