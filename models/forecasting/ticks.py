@@ -10,6 +10,7 @@ from fourier_beam.models.cycles.calendar import days_at, holidays_between, phase
 from fourier_beam.models.cycles.clock import month_of, month_start
 from fourier_beam.models.cycles.durations import DAY, HOUR, WEEK
 from fourier_beam.models.cycles.zones import MONDAY, parse_origin
+from fourier_beam.models.forecasting.tuning import SHORTEST_SEASON_TICKS, SILENT_SEASONS
 from fourier_beam.models.settings import Problem
 
 SATURDAY = 5
@@ -72,6 +73,7 @@ class TickLengths(NamedTuple):
     is_long: bool  # Whether a tick is longer than a day, as a week or a month is.
     weigh_every: int  # The ticks between two of a series' standings.
     window: int  # The ticks from one of a series' trial forecasts to the next. See `trial_lead`.
+    shortest_end: int  # No series has ended after so long a silence, or a shorter one.
     # How many entries the fused form keeps.
     kept_ticks: int
     kept_summaries: int  # A label can be restated while the summary before it is kept.
@@ -121,6 +123,7 @@ class TickLengths(NamedTuple):
             window=next(
                 ticks for ticks in itertools.count(horizon) if math.gcd(ticks, season) == 1
             ),
+            shortest_end=SILENT_SEASONS * (season if season > 1 else SHORTEST_SEASON_TICKS),
             kept_ticks=season + kept_summaries,
             kept_summaries=kept_summaries,
             kept_origins=kept_origins,

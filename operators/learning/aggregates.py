@@ -37,18 +37,21 @@ def _follow_silences(
 ) -> np.ndarray:
     """[batches, series]: whether each has a value. It moves `newest` and `longest` to the last.
 
-    A series that comes back after its end starts afresh, as it would had its memory been freed.
+    The forecaster frees a series only when it has had no zeros for ten more seasons. A series that
+    comes back after that time starts afresh, whether or not that has happened yet.
     """
     is_active = has_events.copy()
     for row in range(len(batches)):
         for series in range(len(newest)):
             silence = round((batches[row] - newest[series]) / width)
             is_new = newest[series] == BEFORE_ALL
-            has_ended = is_new or _is_too_long(lengths, silence, longest[series])
             if has_events[row, series]:
-                longest[series] = 0 if has_ended else max(longest[series], silence)
+                silence_until_end = silence - lengths.shortest_end
+                is_forgotten = is_new or _is_too_long(lengths, silence_until_end, longest[series])
+                longest[series] = 0 if is_forgotten else max(longest[series], silence)
                 newest[series] = batches[row]
             else:
+                has_ended = is_new or _is_too_long(lengths, silence, longest[series])
                 is_active[row, series] = not has_ended and silence < IDLE_TICKS
     return is_active
 

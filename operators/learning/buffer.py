@@ -1,7 +1,7 @@
 """Events and labels on their way from a source to the models. `driver.py` tells the whole way."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -177,7 +177,24 @@ class EventBuffer:
             reach = Reach(before=cut, complete=min(cut, complete), closes=closes)
             parts = self.held.release(cut)
             if parts or self._has_work_without_events(reach):
-                yield from self._in_slices(Events.concat(parts or [self._no_events]), reach)
+                events = Events.concat(parts or [self._no_events])
+                if self._corrections:
+                    events = yield from self._without_corrections(self._corrections, events)
+                yield from self._in_slices(events, reach)
+
+    def _without_corrections(
+        self, corrections: Corrections, events: Events
+    ) -> Generator[MicroBatches, None, Events]:
+        """Apply them under --restate, or else count them. Returns the events that are left."""
+        if not self._schema.restate:
+            corrections.count(events)
+            return events
+        others, changed = corrections.sort_out(events, self.intake.too_old(events))
+        if len(changed):
+            yield from self.close_open_labels()  # So that the histories have every earlier value.
+            assert self.series is not None
+            self.series.restate(changed.sorted_by(*self._sort_fields))
+        return others
 
     def _has_work_without_events(self, reach: Reach) -> bool:
         if self.planner.has_work(reach):
@@ -199,11 +216,6 @@ class EventBuffer:
                 yield from self._plan(in_slice, so_far)
 
     def _plan(self, events: Events, reach: Reach) -> Iterator[MicroBatches]:
-        if self._corrections and self._schema.restate and self._corrections.are_among(events):
-            yield from self.close_open_labels()  # So that the histories have every earlier value.
-            events = self._corrections.restate(events, self.intake.too_old(events))
-        elif self._corrections:
-            self._corrections.count(events)
         usable = self.intake.without_repeats(events)
         if self.aggregates is None:
             yield self.planner.plan(usable, reach)

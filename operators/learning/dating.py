@@ -9,6 +9,7 @@ from fourier_beam.models.forecasting.fused.arrays import NEVER
 # In a micro-batch of months, a row's place is its month's number within that, times this, plus a
 # time within the month.
 _MONTH_ROOM = 32 * DAY
+_LAST_DAY = 30 * DAY  # The start of the 31st, which stands for the last day of any month.
 _LAST_DAYS = 4 * DAY  # The last working day of a month is among so many last days.
 
 
@@ -46,7 +47,7 @@ def _delays_in_months(
     from_start, start_votes = _most_common(month_places + row_times - month_start(months), is_known)
     time_left = month_start(months + 1) - row_times
     # The last day stands for the last working day too.
-    last_day = month_places + 30 * DAY + row_times % DAY
+    last_day = month_places + _LAST_DAY + row_times % DAY
     at_end, end_votes = _most_common(last_day, is_known)
     is_near_end = (time_left <= _LAST_DAYS) | ~is_known
     is_last_day = (time_left <= DAY) | ~is_known

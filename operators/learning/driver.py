@@ -210,15 +210,17 @@ class ShardDriver:
 
         A forecaster's have learned the labels that wait in their open micro-batch. They are copies,
         unless the caller will not go on with these and says `in_place`.
+
+        Summaries and single predictions take these. The coming forecasts take `completed`, which
+        also learns the labels that are not due yet. A Scorer has no driver, and catches up by
+        `scoring/open_labels.py`.
         """
         shards: list[Shard] = []
         reports: list[Report] = []
         for shard in self.shards:
             if self.spec.job_kind.catches_up and shard.buffer.has_open_labels:
                 shard = shard if in_place else shard.copy()
-                driver = ShardDriver([shard])
-                for batches in shard.buffer.close_open_labels():
-                    reports += driver._report(shard, predict_and_learn(shard, batches))
+                reports += ShardDriver([shard])._learn_open_labels(shard)
             shards.append(shard)
         return shards, reports
 
@@ -237,6 +239,8 @@ class ShardDriver:
             case Advance():
                 watermark_before = shard.progress.watermark
                 yield from self._advance(shard, chunk.watermark, chunk.closes)
+                if self.spec.job_kind.catches_up:  # A stream has no next input to wait for.
+                    yield from self._learn_open_labels(shard)
                 if self.spec.job_kind.writes_forecasts:
                     yield from self._forecast(shard, watermark_before)
             case KnownLabels():
@@ -284,6 +288,10 @@ class ShardDriver:
         """Predict the micro-batches that start before a time, and learn the labels that are due."""
         for batches in shard.buffer.release(before, closes):
             self.budget.limit_categories(shard)
+            yield from self._report(shard, predict_and_learn(shard, batches))
+
+    def _learn_open_labels(self, shard: Shard) -> Iterator[Report]:
+        for batches in shard.buffer.close_open_labels():
             yield from self._report(shard, predict_and_learn(shard, batches))
 
     def _forecast(self, shard: Shard, watermark_before: int) -> Iterator[Report]:

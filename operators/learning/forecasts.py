@@ -44,7 +44,7 @@ class Request(NamedTuple):
 class Answer(NamedTuple):
     table: pa.Table
     warnings: list[str]
-    ended_series: int  # Those that have no rows in it for that reason.
+    ended_series: int  # How many have ended so far. A few of them may have come back.
 
 
 def lead_count(spec: Spec, horizon: str | None) -> int:
@@ -82,7 +82,7 @@ def have_ended(shard: Shard, times: np.ndarray) -> np.ndarray:
     spec = shard.spec
     newest_tick = int(spec.clock.tick(to_wall(spec.timezone, times[:1]))[0]) - 1
     has_ended = _series_of(shard).have_ended(now=newest_tick)
-    if shard.buffer.aggregates:
+    if shard.buffer.aggregates and spec.aggregate != "mean":  # Its zeros count as labels.
         has_ended |= shard.buffer.aggregates.are_idle()
     has_ended[0] = False  # It is no series.
     return has_ended

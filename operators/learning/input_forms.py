@@ -76,12 +76,10 @@ def _name_columns(
 def _times_like(spec: Spec, times: pd.Series, columns: Columns, given: pd.Series) -> pd.Series:
     """`times` are in the run's zone, and `given` is the data's own column."""
     walls = times.dt.tz_localize(None)
-    if isinstance(given.dtype, pd.DatetimeTZDtype):
-        return times.astype(given.dtype)
     if isinstance(given.dtype, pd.PeriodDtype):
         return walls.dt.to_period(given.dt.freq)
     if given.dtype.kind == "M":
-        return walls.astype(given.dtype)
+        return (times if _has_zone(given) else walls).astype(given.dtype)
 
     # For any other type, find the way of writing that gives back the data's own values.
     known_rows = np.flatnonzero(given.notna())
@@ -97,6 +95,10 @@ def _times_like(spec: Spec, times: pd.Series, columns: Columns, given: pd.Series
         f"like: forecasts cannot be dated as {examples[0]!r} is; convert {spec.time} with "
         "pandas.to_datetime first"
     )
+
+
+def _has_zone(times: pd.Series) -> bool:
+    return getattr(pa.array(times[:1]).type, "tz", None) is not None
 
 
 def _ways_of_writing(examples: list[object]) -> list[str]:

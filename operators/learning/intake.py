@@ -131,6 +131,10 @@ class Intake:
         if self._schema.key:  # Two keys may use the same id.
             ids = combine(events.key_hash, ids)
         verdicts, final_ids = repeats.judge(ids, candidates)
+        if self._schema.restate:
+            # The rows for times that their series have reached are gone by now. So these are no
+            # repeats, but come from a series that reports late.
+            verdicts[(verdicts == TOO_OLD) & ~np.isnan(events.label)] = NEW
         return events.replace(slot=slots, id_hash=final_ids), verdicts
 
     def _count_other_labels(self, events: Events, has_other_label: np.ndarray) -> None:

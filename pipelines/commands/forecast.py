@@ -80,7 +80,7 @@ def _say_what_was_written(
         print(f"{empty:,} rows are empty, since their series never has a value at such times.")
     if ended_series:
         have = "has" if ended_series == 1 else "have"
-        print(f"Left out: {ended_series:,} series that {have} ended.")
+        print(f"{ended_series:,} series {have} ended so far. An ended series gets no forecast.")
 
 
 def _is_forecast(folder: Folder, name: str) -> bool:

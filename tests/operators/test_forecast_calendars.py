@@ -152,7 +152,7 @@ def replaced_daily(days):
 
 @pytest.mark.parametrize("more", [{}, {"aggregate": "sum"}, {"label_delay": "3d"}])
 def test_ended_series_are_freed_and_that_changes_no_bit(more, tmp_path):
-    frame = replaced_daily(500)
+    frame = replaced_daily(720)
     whole = forecaster(**DAILY | more)
     expected = whole.learn(frame)
     learner = forecaster(**DAILY | more)
@@ -162,11 +162,17 @@ def test_ended_series_are_freed_and_that_changes_no_bit(more, tmp_path):
         parts.append(learner.learn(month))
         sizes.append(learner._driver.shards[0].state.sizes["series"])
     same(pd.concat(parts), expected)
-    assert max(sizes[-5:]) <= max(sizes[-10:-5]) + 2 < 200
+    assert max(sizes[-5:]) <= max(sizes[-7:-5]) + 2 < 200
     learner.save(tmp_path)
     pd.testing.assert_frame_equal(Learner.load(tmp_path).forecast(), whole.forecast())
     scores, whole_scores = (one.summary()["forecast"] for one in (learner, whole))
     assert scores["rmse"] == pytest.approx(whole_scores["rmse"])
+
+
+def test_an_item_that_sells_every_90_days_is_kept_once_it_has_shown_that():
+    sales = pd.DataFrame({"ts": DAYS[:360:90], "shop": 9, "y": 5.0})
+    daily = long(DAYS[:355], np.ones(355))
+    assert set(trained(pd.concat([daily, sales]), aggregate="sum").forecast().series) == {"0", "9"}
 
 
 def sales_between(first_hour, last_hour):

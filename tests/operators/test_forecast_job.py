@@ -8,11 +8,17 @@ import pyarrow as pa
 import pytest
 
 from fourier_beam import Learner, Scorer, Spec, UsageError
+from fourier_beam.operators.events.parser import Parser
+from fourier_beam.operators.learning import buffer
+from fourier_beam.operators.learning.chunks import Advance, Arrivals
+from fourier_beam.operators.learning.driver import ShardDriver
+from fourier_beam.operators.learning.shard import Shard
 from tests.panels import (
     DAILY,
     DAYS,
     FORECASTING,
     MONTHLY,
+    by_series,
     forecaster,
     long,
     panel,
@@ -131,6 +137,46 @@ def test_rows_that_only_come_again_are_no_corrections(tmp_path):
         learner.learn(PLAIN[PLAIN.ts >= YEAR[-2]])
 
 
+@pytest.mark.parametrize("rows_a_day", [1, 24])
+def test_files_that_overlap_without_a_change_give_the_bits_of_one(rows_a_day, tmp_path):
+    times = pd.date_range("2024-01-01", periods=50 * rows_a_day, freq=f"{24 // rows_a_day}h")
+    frame = long(times, np.random.default_rng(0).normal(100, 9, (len(times), 5)))
+    cut = len(frame) * 4 // 5 + 7
+    learner = forecaster(**DAILY)
+    first = learner.learn(frame[:cut])
+    learner = resumed(learner, tmp_path, restate=True)
+    second = learner.learn(frame[frame.ts >= "2024-02-01"])
+    assert learner.summary()["restated"] == 0
+    same(pd.concat([first, second]), forecaster(**DAILY).learn(frame))
+
+
+def test_restate_takes_a_series_that_reports_late_and_a_new_one_with_a_past(tmp_path):
+    is_late = ((PLAIN.shop == 0) & (PLAIN.ts >= YEAR[-15])) | (PLAIN.shop == 1)
+    learner = resumed(trained(PLAIN[~is_late]), tmp_path, restate=True)
+    assert len(learner.learn(PLAIN[is_late])) == is_late.sum()
+    expected = trained(PLAIN).forecast().prediction
+    np.testing.assert_allclose(learner.forecast().prediction, expected, rtol=0.04)
+
+
+def test_a_micro_batch_is_restated_whole_however_it_is_sliced(tmp_path, monkeypatch):
+    monkeypatch.setattr(buffer, "SLICE_ROWS", 50)
+    frame = long(pd.date_range("2024-01-01", periods=24 * 9, freq="h"), np.full((24 * 9, 5), 7.0))
+    learner = resumed(trained(frame), tmp_path, restate=True)
+    learner.learn(frame[-240:-120].assign(y=8.0))
+    assert learner.summary()["restated"] == 120
+
+
+def test_a_stream_that_closes_no_micro_batch_still_forecasts_from_its_newest_label():
+    spec = Spec(**FORECASTING | DAILY)
+    events = Parser(spec).parse(pa.table(PLAIN)).events
+    watermark = pd.Timestamp(NEXT_WEEK[0]).value // 1000
+    reports = ShardDriver([Shard(spec)]).run([Arrivals(events), Advance(watermark, closes=False)])
+    (coming,) = (report.forecasts.to_pandas() for report in reports if report.forecasts)
+    same_series = ["series", "time", "lead", "prediction"]
+    expected = trained(PLAIN).forecast()[same_series]
+    pd.testing.assert_frame_equal(by_series(coming)[same_series], expected)
+
+
 def test_what_cannot_be_restated_is_left_alone_and_counted(tmp_path):
     """One day is out of reach, and the other has only one of its two readings."""
     twice = pd.concat([PLAIN, PLAIN.assign(ts=PLAIN.ts + pd.Timedelta("12h"))])
@@ -201,6 +247,9 @@ def test_a_forecast_beyond_the_horizon_says_so(tmp_path):
 FORMS = {
     "naive": lambda times: times.astype("datetime64[s]"),
     "zoned": lambda times: times.dt.tz_localize("Europe/Berlin").dt.tz_convert("UTC"),
+    "arrow": lambda times: times.dt.tz_localize("Europe/Berlin").astype(
+        "timestamp[us, tz=Europe/Berlin][pyarrow]"
+    ),
     "date": lambda times: times.dt.date,
     "period": lambda times: times.dt.to_period("D"),
     "text": lambda times: times.dt.strftime("%Y-%m-%d"),

@@ -192,7 +192,7 @@ def test_a_planner_s_month(run, forecast, cli, tmp_path):
     command = ["forecast", "--checkpoint", results.folder, "--output", path]
     _, out, _ = cli(*command, "--total", "--horizon", "3mo")
     assert "the totals of 2 series over 3 leads" in out
-    assert "Left out: 1 series that has ended" in out
+    assert "1 series has ended so far" in out
     assert pd.read_csv(path).prediction.tolist() == pytest.approx([330, 3300], rel=0.03)
 
 

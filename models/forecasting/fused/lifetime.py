@@ -20,10 +20,9 @@ from fourier_beam.models.runtime.jit import helper
 def is_too_long(lengths: TickLengths, silence: Any, longest_silence: Any) -> Any:
     """Whether a series has ended if so many ticks pass from one label to the next.
 
-    It takes numbers, or arrays of them.
+    This is the one rule for an end. It takes numbers, or arrays of them.
     """
-    season = lengths.season if lengths.season > 1 else tuning.SHORTEST_SEASON_TICKS
-    is_long = silence > tuning.SILENT_SEASONS * season
+    is_long = silence > lengths.shortest_end
     return is_long & (silence > tuning.SILENT_TIMES * longest_silence)
 
 

@@ -105,8 +105,9 @@ def run_steps(
                 if open_tick != NEVER:
                     pool.update_means(constants, pool_ring, pool_span, open_tick, pool_span[LAST])
                 _open_tick(constants, priors, key, pool_span[LAST], tick)
-                pool.update_means(constants, pool_ring, pool_span, tick, max(tick, pool_span[LAST]))
-                open_tick = max(tick, pool_span[LAST] - constants.lengths.kept_summaries + 1)
+                newest_tick = max(tick, pool_span[LAST])
+                open_tick = max(tick, newest_tick - constants.lengths.kept_summaries + 1)
+                pool.update_means(constants, pool_ring, pool_span, open_tick, newest_tick)
             if tick > history.span[LAST]:
                 lifetime.hear(history, counts, life, tick)
             lifetime.note_row_time(arrays.row_times[event.series], event.wall)

@@ -43,7 +43,8 @@ def upgraded(
     slots = stored["series/slots"]
     _upgrade_histories(new, lengths)
     _add_month_terms(new)
-    _add_feature_terms(new, blanks, features, slots)
+    _add_feature_terms(new, blanks, features)
+    _keep_effects(new, features, slots)
     _resize_versions(new, lengths)
     _upgrade_counts(new)
     _upgrade_scores(new)
@@ -105,9 +106,7 @@ def _with_terms(sums: np.ndarray, places: list[int]) -> np.ndarray:
     return np.insert(np.insert(sums, places, 0, axis=-1), places, 0, axis=-2)
 
 
-def _add_feature_terms(
-    new: dict[str, np.ndarray], blanks: Arrays, features: FeatureCounts, slots: np.ndarray
-) -> None:
+def _add_feature_terms(new: dict[str, np.ndarray], blanks: Arrays, features: FeatureCounts) -> None:
     """Each number gains its relative term, and long ticks gain the counts of holidays."""
     old_terms_a_number = TERMS_A_NUMBER - 1
     places = [number * old_terms_a_number + RELATIVE for number in range(features.numbers)]
@@ -115,6 +114,20 @@ def _add_feature_terms(
     new["forecast/effect_sums"] = _with_terms(new["forecast/effect_sums"], places)
     for name in ("forecast/effect_weights", "forecast/effect_means"):
         new[name] = np.insert(new[name], places, 0, axis=-1)
+
+    usual = np.insert(new["forecast/usual_features"], places, np.nan, axis=-1)
+    if features.holiday_counts:
+        # Long ticks had a row for each part of the season, and took more samples for a scale.
+        scales = new["forecast/scales"] = new["forecast/scales"].copy()
+        samples = as_records(scales, arrays.NUMBER_SCALE)["samples"]
+        is_sampling = samples < tuning.SCALE_SAMPLES
+        samples[is_sampling] = np.minimum(samples[is_sampling], tuning.LONG_TICK_SAMPLES - 1)
+        usual = np.repeat(blanks["forecast/usual_features"][None], len(usual), axis=0)
+    new["forecast/usual_features"] = usual
+
+
+def _keep_effects(new: dict[str, np.ndarray], features: FeatureCounts, slots: np.ndarray) -> None:
+    """Start the new parts of the features' effect so that it stays as it is."""
     newest = new["forecast/tags"].argmax(axis=1)
     newest_weights = new["forecast/effect_weights"][np.arange(len(newest)), newest]
     for sums, weights in zip(new["forecast/effect_sums"], newest_weights, strict=True):
@@ -128,16 +141,6 @@ def _add_feature_terms(
     term_means = new["forecast/effect_means"].copy()
     term_means[:, arrays.TERM_MEAN] = newest_weights[:, arrays.EFFECT_MEAN]
     new["forecast/term_means"] = term_means[slots]
-
-    usual = np.insert(new["forecast/usual_features"], places, np.nan, axis=-1)
-    if features.holiday_counts:
-        # Long ticks had a row for each part of the season, and took more samples for a scale.
-        scales = new["forecast/scales"] = new["forecast/scales"].copy()
-        samples = as_records(scales, arrays.NUMBER_SCALE)["samples"]
-        is_sampling = samples < tuning.SCALE_SAMPLES
-        samples[is_sampling] = np.minimum(samples[is_sampling], tuning.LONG_TICK_SAMPLES - 1)
-        usual = np.repeat(blanks["forecast/usual_features"][None], len(slots), axis=0)
-    new["forecast/usual_features"] = usual
 
 
 def _keep_solution(sums: np.ndarray, weights: np.ndarray, features: FeatureCounts) -> None:
