@@ -218,7 +218,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with the real panels")
     parser.add_argument("--parts", default="horizon,public,leads,new,totals,scale")
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", module=r"benchmarks\.")  # Of features that a future lacks.
+    warnings.filterwarnings("ignore", ".*future")  # Of features that a future lacks.
     chosen = {name: make() for name, make in panels(arguments.data).items()}
     if "horizon" in arguments.parts:
         at_the_horizon(chosen)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fourier_beam.models.cycles.clock import to_wall
-from fourier_beam.models.cycles.durations import DAY, format_duration
+from fourier_beam.models.cycles.durations import DAY, HOUR, WEEK, format_duration
 from fourier_beam.models.errors import log
 from fourier_beam.models.features.hashing import combine
 from fourier_beam.operators.autodetect import conventions, infer, leaks
@@ -24,6 +24,7 @@ from fourier_beam.operators.spec import Spec
 # Two turns, less the night that two weeks of opening hours end with.
 _FEWEST_TURNS = 1.9
 _FEWEST_TIMES = 10  # From fewer, a common spacing may be chance.
+_SPARSE_MICRO_BATCHES = 2  # Rows that are never closer than so many do not fit a forecaster.
 _FEWEST_IDS = 200
 # A search for leaks reads so many rows, and more for classes, of which one may be rare.
 _LEAK_ROWS, _CLASS_ROWS, _LEAK_CELLS = 3_000, 20_000, 400_000
@@ -42,6 +43,7 @@ def warn_of(given: Spec, files: Files, survey: Survey) -> None:
     times = _sampled_times(spec, files.samples)
     spacing = _spacing(to_wall(spec.timezone, times))
     lines = [*_short_span(survey, spacing), *_strays(survey, times), *_unresolved(spec, spacing)]
+    lines += _unlike_micro_batches(spec, times)
     lines += [*_many_keys(survey, files), *_parted_missing(spec)]
     lines += filter(None, [conventions.summer_time_warning(spec, files.samples)])
     if not given.names_features:
@@ -81,15 +83,37 @@ def _short_span(survey: Survey, spacing: int) -> Iterator[str]:
     span = survey.last - survey.first + max(spec.width, spacing // 1000 * 1000)
     if long := [period.length for period in spec.periods if span < _FEWEST_TURNS * period.length]:
         shown = f"{span / DAY:.1f}".removesuffix(".0") + "d" if span > 2 * DAY else None
+        if spec.ticks_a_year:
+            shown = format_duration(round(span / spec.width) * spec.width)
         remedy = "add data, or give a shorter period"
         if 0 <= survey.first < 365 * DAY:
             remedy = "its times are in 1970, so check --time and --time-format"
         elif len(long) < len(spec.periods):
             remedy = "add data, or drop that period"
+        elif spec.ticks_a_year:
+            remedy = "the forecasts will follow the year only roughly"
         yield (
             f"the data spans {shown or format_duration(span)}, under two turns of --period "
             f"{','.join(map(format_duration, long))}, so a cycle cannot be told from a trend; "
             f"{remedy}"
+        )
+
+
+def _unlike_micro_batches(spec: Spec, times: np.ndarray) -> Iterator[str]:
+    """A forecaster takes one value for each series and micro-batch."""
+    gaps = np.diff(np.unique(to_wall(spec.timezone, times)))
+    if not spec.job_kind.has_series or spec.aggregate or len(gaps) < _FEWEST_TIMES:
+        return
+    gap = int(np.sort(gaps)[len(gaps) // 2])
+    if gaps.min() >= _SPARSE_MICRO_BATCHES * spec.width:
+        yield (
+            f"the rows are about {format_duration(gap)} apart, but each {spec.micro_batch} gets a "
+            "forecast as large as a row; give a --micro-batch that fits them, such as 1w or 1mo"
+        )
+    elif 2 * gap <= spec.width and gap in (HOUR, DAY, WEEK):
+        yield (
+            f"the rows are {format_duration(gap)} apart, so a forecast is of their mean in each "
+            f"{spec.micro_batch}; for their sum, give --aggregate sum"
         )
 
 

@@ -119,6 +119,8 @@ def show_result(spec: Spec, shards: Sequence[Shard], summary: dict[str, Any], pa
     if alarms := sum(summary["alarms_by_kind"].values()):
         incidents = counted(summary["incidents"], "incident")
         console.print(f"{incidents}, with {counted(alarms, 'alarm')}: see {path}/alarms")
+    if spec.restate:
+        console.print(f"--restate has replaced {counted(summary['restated'], 'value')} so far.")
     if note := findings.notes(spec, summary):
         console.print(note)
     for finding in presentation_of(spec, shards, summary).findings():

@@ -101,21 +101,23 @@ class Losses:
         self.pinball = np.zeros(CANDIDATES)
         self.absolute = np.zeros(CANDIDATES)
 
-    def add(self, blend: Blend, levels: np.ndarray, quantiles: np.ndarray, label: float) -> None:
+    def add(
+        self, blend: Blend, levels: np.ndarray, quantiles: np.ndarray, label: float, weight: float
+    ) -> None:
         """`quantiles` are [CANDIDATES, levels]."""
         errors = label - blend.centres
         # One label that all the candidates miss by far would make their losses look alike.
-        weight = 1.0
+        shrinkage = 1.0
         if self.labels > tuning.OUTLYING_AFTER_LABELS and self.squared.min() > 0:
             far = tuning.OUTLYING_ERRORS * np.sqrt(self.squared.min() / self.labels)
             far /= candidates.busy_share(blend.zero_share)
-            weight = far / max(np.abs(errors).min(), far)
+            shrinkage = far / max(np.abs(errors).min(), far)
         excess = quantiles - label
-        self.labels += 1
-        self.sizes += blend.shared_size
-        self.squared += (weight * errors) ** 2
-        self.absolute += weight * np.abs(errors)
-        self.pinball += weight * (((excess > 0) - levels) * excess).sum(axis=1)
+        self.labels += weight
+        self.sizes += weight * blend.shared_size
+        self.squared += weight * (shrinkage * errors) ** 2
+        self.absolute += weight * shrinkage * np.abs(errors)
+        self.pinball += weight * shrinkage * (((excess > 0) - levels) * excess).sum(axis=1)
 
     def fade(self, kept: float) -> None:
         self.labels *= kept

@@ -111,6 +111,9 @@ class Working(NamedTuple):
     size_terms: np.ndarray
     blend: Blend
     is_blended: bool  # On a holiday the shared model is alone, since only it knows of holidays.
+    # The size by the newest weights, over that by those of the origin. Errors are learned in units
+    # of the first, since the coming forecasts will have those weights.
+    size_revision: float
     error_shares: np.ndarray  # The distribution of error / size, at the next fitted lead.
     quantiles_of_each: np.ndarray  # [CANDIDATES, levels]
 
@@ -250,6 +253,7 @@ class PlainForecaster:
         below, above, share_above = between(self._leads, lead)
         shared_mean = 0.0
         shared_size = 0.0
+        revised_size = 0.0
         for lead_index, share in ((below, 1 - share_above), (above, share_above)):
             clean_mean = self._clean_mean(situation, version.mean_weights[lead_index] @ mean_terms)
             size_terms = formulas.size_terms(situation, clean_mean)
@@ -257,6 +261,9 @@ class PlainForecaster:
             shared_mean += share * max(factor * clean_mean + shift, lowest)
             # The noise of a count grows with its square root.
             shared_size += share * np.sqrt(factor) * clean_size
+            newest = self.versions[-1]
+            revised = self._clean_size(situation, newest, lead_index, size_terms, clean_mean)
+            revised_size += share * np.sqrt(factor) * revised
 
         centres = np.maximum(factor * view.simple_forecasts(calendar.tick) + shift, lowest)
         centres[SHARED] = shared_mean
@@ -274,6 +281,7 @@ class PlainForecaster:
             size_terms=size_terms,
             blend=blend,
             is_blended=is_blended,
+            size_revision=revised_size / shared_size,
             error_shares=version.error_shares[above, kind],
             quantiles_of_each=blend.quantiles_of_each(self._levels, error_quantiles),
         )
@@ -451,8 +459,9 @@ class PlainForecaster:
         """Add one example to a lead's histogram of errors, and to the sums of both regressions."""
         blend = working.blend
         summary = working.view.summary
-        position = errors.position_of((label - blend.centre) / blend.size)
-        self.error_counts[lead_index, errors.kind_of(blend.centre, blend.size), int(position)] += 1
+        size = blend.size * working.size_revision
+        position = errors.position_of((label - blend.centre) / size)
+        self.error_counts[lead_index, errors.kind_of(blend.centre, size), int(position)] += 1
 
         # The mean is learned in units of the series' spread, so series of all sizes are alike.
         error = label - blend.centres[SHARED]
@@ -493,7 +502,9 @@ class PlainForecaster:
     def _score(self, member: Member, working: Working, lead: int, label: float) -> None:
         if working.is_blended and blending.is_scored(self.lengths, working.view.summary.age):
             losses = member.losses[np.searchsorted(self.lengths.range_ends, lead)]
-            losses.add(working.blend, self._levels, working.quantiles_of_each, label)
+            knows_phase = working.view.phase(working.view.origin + lead).seen > 0
+            weight = 1.0 if knows_phase else tuning.UNSEEN_PHASE_WEIGHT
+            losses.add(working.blend, self._levels, working.quantiles_of_each, label, weight)
 
     def _add_to_trial(self, member: Member, working: Working, lead: int, label: float) -> None:
         if not blending.is_scored(self.lengths, working.view.summary.age):
@@ -504,10 +515,11 @@ class PlainForecaster:
             totals.fade(member.moments, tuning.TOTAL_KEPT)
         blend = working.blend
         error = label - blend.mean
-        scaled_error = totals.scaled(error, blend.size)
+        lead_size = blend.size * working.size_revision
+        scaled_error = totals.scaled(error, lead_size)
         totals.add_to_moments(member.moments, trial, scaled_error)
         totals.add_to_moments(self.moments, trial, scaled_error)
-        totals.add_to_trial(trial, blend.mean, blend.size, error, scaled_error)
+        totals.add_to_trial(trial, blend.mean, lead_size, error, scaled_error)
         if lead in self._leads:
             horizon = self.lengths.horizon
             size = totals.size_of(
@@ -575,6 +587,12 @@ class PlainForecaster:
         for sums in self.newcomer_sums:
             sums.fade(np.exp(-days / tuning.NEWCOMER_DAYS))
         self.effects.sums.fade(np.exp(-days / tuning.EFFECT_DAYS))
-        errors.fade(self.error_counts, np.exp(-days / tuning.ERRORS_DAYS))
-        errors.fade(self.total_error_counts, np.exp(-days / tuning.TOTAL_DAYS))
-        totals.fade(self.moments, np.exp(-days / tuning.TOTAL_DAYS))
+        kept_of_errors = errors.kept_after(
+            days, tuning.ERRORS_DAYS, self._days, self.lengths.is_long
+        )
+        errors.fade(self.error_counts, kept_of_errors)
+        kept_of_totals = errors.kept_after(
+            days, tuning.TOTAL_DAYS, self._days, self.lengths.is_long
+        )
+        errors.fade(self.total_error_counts, kept_of_totals)
+        totals.fade(self.moments, kept_of_totals)

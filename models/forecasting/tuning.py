@@ -123,6 +123,7 @@ LOSS_MEMORIES = 6  # The losses fade in so many times the longer of the horizon 
 SHORTEST_LOSS_TICKS = 28  # or of this.
 SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
 MOST_UNSCORED_TICKS = 84  # unless it is this old.
+UNSEEN_PHASE_WEIGHT = 0.15  # A label counts so much if no candidate could know its phase.
 OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
 OUTLYING_AFTER_LABELS = 3  # once so many were scored.
 FEWEST_POOL_PRIOR_LABELS = 14  # What all series say counts as a horizon of labels, or as so many.
@@ -182,6 +183,9 @@ SMALL_FORECAST_SIZES = 2
 MEDIUM_FORECAST_SIZES = 5
 PRIOR_ERRORS = 10  # Laplace's distribution counts as so many errors.
 ERRORS_DAYS = 30.0
+# With weeks or months a key is young for years, and its sizes still move fast. So its errors fade
+# within this share of its age.
+YOUNG_MEMORY_SHARE = 0.15
 FEWEST_ERRORS = 300  # A histogram with no more does not fade, so that it knows its tails.
 LEAST_SURPRISE = 1e-6
 
@@ -227,8 +231,8 @@ BEND_ROUNDS = 3
 # It is at least the sum of these two, the second times the bends' mean sum of squares. Otherwise a
 # price's bends and its relative term, which are nearly alike, could grow huge and cancel.
 LEAST_BEND_RIDGE = 0.05
-LEAST_BEND_SHARE = 0.03
-BEND_NOISE = 0.03  # The variance of an example with weight 1.
+LEAST_BEND_SHARE = 0.015
+BEND_NOISE = 0.018  # The variance of an example with weight 1.
 FIRST_BEND_SIZE = 0.015  # Before any evidence a bend's weight is taken to be about this,
 FIRST_BEND_WEIGHTS = 4  # as if so many weights had been.
 EFFECT_DAYS = 500.0

@@ -119,6 +119,7 @@ def of_series(
     events = series.events(row_entries, np.tile(times, len(entries)), no_labels)
     if future:
         events = future.filled_in(events)
+        future.compare_with_series(shard, row_entries, events)
     values, saved = shard.bank.predict_and_save(events.features(spec))
     dated = _dated(spec, series.queries.row_times[entries], times)
     if not total:
@@ -208,7 +209,6 @@ def forecast(spec: Spec, shards: Sequence[Shard], request: Request) -> Answer:
 def unfinished_warning(spec: Spec, newest_event: int) -> str:
     newest = pa.scalar(newest_event, pa.timestamp("us", spec.timezone)).as_py()
     return (
-        f"the events stop at {newest:%Y-%m-%d %H:%M}, earlier in their {spec.micro_batch} than "
-        f"usual. That {spec.micro_batch} is not learned until its other events have come, and is "
-        "the first to be forecast"
+        f"the events stop at {newest:%Y-%m-%d %H:%M}, well before the end of their micro-batch. So "
+        "that micro-batch is the first to be forecast, and is learned once the rest has come"
     )

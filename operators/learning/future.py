@@ -29,6 +29,7 @@ _MOSTLY_EMPTY = 0.8
 _LITTLE_EFFECT = 1 / 3
 # A number is unlike the history if it lies so far outside the range that it had, in such ranges.
 _FAR_OUTSIDE = 0.25
+_FAR_TIMES = 2.0  # Or if it has always been positive in a series, and is so many times beyond that.
 _MOST_EXAMPLES = 3
 
 
@@ -81,6 +82,7 @@ class Future:
         # Each has one entry more, for a search that runs past the end.
         self._sorted_hashes = np.append(hashes[order], BEFORE_ALL)
         self._sorted_rows = np.append(order, 0)
+        self._misfits: dict[str, str] = {}  # By column, a value that is far from its series' own.
         self.lacking = 0  # The forecasts so far that had no row here.
 
     def _hashes_of(self, events: Events) -> np.ndarray:
@@ -104,6 +106,32 @@ class Future:
         rows = np.where(has_row, self._sorted_rows[places], missing_row)
         fields = {name: features[name].take(rows).combine_chunks() for name in _FEATURE_FIELDS}
         return events.replace(**fields)
+
+    def compare_with_series(self, shard: Shard, entries: np.ndarray, events: Events) -> None:
+        """Note a price, say, that is far from all that its own series has had."""
+        assert shard.known_values
+        if not shard.known_values.is_whole:
+            return
+        lowest, highest = shard.known_values.ranges_of(entries)
+        numbers = events.numeric[:, : lowest.shape[1]]
+        is_far = (numbers < lowest / _FAR_TIMES) | (numbers > highest * _FAR_TIMES)
+        is_far &= lowest > 0
+        for name, places in self._spec.numeric_places.items():
+            rows, items = np.nonzero(is_far[:, places])
+            if len(rows) and name not in self._misfits:
+                cell = rows[0], places.start + items[0]
+                series = events.table["series"][rows[0]].as_py()
+                whose = f"the series {series[:40]!r}" if series else "the history"
+                self._misfits[name] = self._far_warning(
+                    name, numbers[cell], whose, lowest[cell], highest[cell]
+                )
+
+    def _far_warning(self, name: str, value: float, whose: str, low: float, high: float) -> str:
+        had = "no value" if np.isnan(low) else f"only values from {low:g} to {high:g}"
+        return (
+            f"{self._where} has {name} {value:g}, where {whose} had {had}, so its effect is a "
+            "guess; check its unit, and its series"
+        )
 
     def warnings(self, shards: Sequence[Shard]) -> list[str]:
         """About the forecasts so far that had no row, and about what the history never had."""
@@ -130,8 +158,8 @@ class Future:
             if unknown := [name for name in given if name not in known]:
                 hint = nearest(unknown[0], known)
                 yield (
-                    f"{self._where} has {len(unknown):,} values of {getattr(self._spec, role)} "
-                    "that the history never had, or that have ended, so they get no forecast: "
+                    f"{self._where} has values of {getattr(self._spec, role)} that the history "
+                    "never had, or that have ended, so they get no forecast: "
                     f"{_examples(unknown)}" + (f"; {hint}" if hint.endswith("?") else "")
                 )
 
@@ -162,26 +190,25 @@ class Future:
     def _unknown_numbers(self, shards: Sequence[Shard]) -> Iterator[str]:
         histories = [shard.known_values for shard in shards if shard.known_values]
         learned = [shard.state["updates"].any() for shard in shards]
-        if any(has and not known.is_whole for has, known in zip(learned, histories, strict=True)):
-            return
+        are_whole = all(
+            known.is_whole or not has for has, known in zip(learned, histories, strict=True)
+        )
         lowest = np.fmin.reduce([known.lowest for known in histories])
         highest = np.fmax.reduce([known.highest for known in histories])
         margin = _FAR_OUTSIDE * (highest - lowest)
         numbers = self._events.numeric[:, : len(lowest)]
         is_near = (numbers >= lowest - margin) & (numbers <= highest + margin)
-        is_far = ~is_near & ~np.isnan(numbers)
+        is_far = ~is_near & ~np.isnan(numbers) & are_whole
         for name, places in self._spec.numeric_places.items():
             rows, items = np.nonzero(is_far[:, places])
-            if not len(rows):
-                continue
-            place = places.start + items[0]
-            had = f"only values from {lowest[place]:g} to {highest[place]:g}"
-            if np.isnan(lowest[place]):
-                had = "no value"
-            yield (
-                f"{self._where} has {name} {numbers[rows[0], place]:g}, where the history had "
-                f"{had}, so its effect is a guess; check its unit"
-            )
+            if np.isnan(numbers[:, places]).all():
+                yield f"{name} is empty in {self._where}, so it is taken to be as usual"
+            elif len(rows):
+                place = places.start + items[0]
+                value = numbers[rows[0], place]
+                yield self._far_warning(name, value, "the history", lowest[place], highest[place])
+            elif name in self._misfits:
+                yield self._misfits[name]
 
 
 def _examples(texts: list[str]) -> str:

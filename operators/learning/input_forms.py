@@ -92,8 +92,7 @@ def _times_like(spec: Spec, times: pd.Series, columns: Columns, given: pd.Series
         if _written(read, way).tolist() == examples:
             return _written(times, way).astype(given.dtype.name)
     raise UsageError(
-        f"like: forecasts cannot be dated as {examples[0]!r} is; convert {spec.time} with "
-        "pandas.to_datetime first"
+        f"like: forecasts cannot be dated as {examples[0]!r} is; learn from {spec.time} as datetimes"
     )
 
 
@@ -109,7 +108,7 @@ def _ways_of_writing(examples: list[object]) -> list[str]:
     if isinstance(first, str):
         with warnings.catch_warnings(action="ignore"):  # Of a day that can only come first.
             formats = [guess_datetime_format(first, day_first) for day_first in (False, True)]
-        formats.append("%Y-%m-%dT%H:%M:%SZ")
+        formats += ["%Y-%m-%dT%H:%M:%SZ", "%b %Y", "%B %Y", "%G-W%V"]
         return [written for written in formats if written]
     return ["digits", *_EPOCH_UNITS]
 

@@ -140,7 +140,8 @@ class Intake:
     def _count_other_labels(self, events: Events, has_other_label: np.ndarray) -> None:
         """Warns the first time."""
         rows = np.flatnonzero(has_other_label)
-        if len(rows) and not self._progress.other_labels:
+        # A forecaster has a warning of its own, which names --restate.
+        if len(rows) and not self._progress.other_labels and self._series is None:
             first = events[rows[:1]]
             log.warning(
                 "%s %r came again with another %s. Of the rows with one id, only the earliest is "

@@ -8,12 +8,13 @@ from fourier_beam.models.state import Role, State
 
 _TOKEN_PLACES = 1 << 14  # Categories that share a place are taken for each other.
 _LOWEST, _HIGHEST = range(2)
+_SERIES_RANGES = "known/series_ranges"
 
 
 class KnownValues:
-    """The range of each number, and a place for each category that is set once that has come.
+    """The range of each number, in all and in each series, and a place for each category.
 
-    They are not `whole` in a model that an earlier release began, which kept neither.
+    That place is set once the category has come. They are not `whole` in a model that an earlier release began, which kept neither.
     """
 
     def __init__(self, settings: Problem, state: State) -> None:
@@ -26,6 +27,7 @@ class KnownValues:
         }
         for name, blank in blanks.items():
             state.declare(name, "shard", Role.STREAM, blank, optional=True)
+        state.declare(_SERIES_RANGES, "series", Role.STREAM, blanks["known/ranges"], optional=True)
 
     @property
     def is_whole(self) -> bool:
@@ -40,14 +42,22 @@ class KnownValues:
     def highest(self) -> np.ndarray:
         return self._state["known/ranges"][0, _HIGHEST]
 
+    def ranges_of(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest values of these series. Each is [entries, N]."""
+        ranges = self._state[_SERIES_RANGES][entries]
+        return ranges[:, _LOWEST], ranges[:, _HIGHEST]
+
     def has_tokens(self, hashes: np.ndarray) -> np.ndarray:
         return self._state["known/tokens"][0, hashes % _TOKEN_PLACES] > 0
 
-    def add(self, events: Features) -> None:
-        """Call it before the model learns them."""
+    def add(self, events: Features, entries: np.ndarray) -> None:
+        """Call it before the model learns them. `entries` are those of their series."""
         if not self._state["updates"].any():
             self._state["known/is_whole"][0] = 1
         numbers = events.numeric[:, : self._numbers]
         self.lowest[:] = np.fmin(self.lowest, np.fmin.reduce(numbers, axis=0, initial=np.nan))
         self.highest[:] = np.fmax(self.highest, np.fmax.reduce(numbers, axis=0, initial=np.nan))
+        ranges = self._state[_SERIES_RANGES]
+        np.fmin.at(ranges[:, _LOWEST], entries, numbers)
+        np.fmax.at(ranges[:, _HIGHEST], entries, numbers)
         self._state["known/tokens"][0, events.hashes % _TOKEN_PLACES] = 1

@@ -175,8 +175,8 @@ def correction_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
         )
     return (
         f"{count:,} rows have another {spec.target} than their series already has for that time. "
-        "They were averaged with it, or skipped. If they are corrections, "
-        "give them again with --restate"
+        "None replaced it: one that is not counted as skipped was averaged with it. If they are "
+        "corrections, give them again with --restate"
     )
 
 

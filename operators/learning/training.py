@@ -26,8 +26,9 @@ def predict_and_learn(shard: Shard, batches: MicroBatches) -> Outputs:
         plan, label_alarms = shard.guard.before(batches, key_names)
         shard.progress.count_withheld(len(batches.plan.event) - len(plan.event))
 
-    if shard.known_values is not None:
-        shard.known_values.add(batches.features)
+    if shard.known_values and shard.bank.series and shard.spec.features:
+        entries = shard.bank.series.find(batches.pool.series_hash)
+        shard.known_values.add(batches.features, entries)
     predicted = shard.bank.run(batches.features, plan, batches.saved)
     running_mean = shard.evaluator.running_mean.run(plan, batches.pool.weight)
     predictions = Predictions(predicted.values, predicted.versions, running_mean)

@@ -27,7 +27,13 @@ def lead_charts(spec: Spec, summary: dict[str, Any]) -> list[Chart]:
 
     errors = [
         Series("forecast", places, by_lead("rmse"), COLOURS[0]),
-        Series("best simple forecast", places, by_lead("baseline_rmse"), COLOURS[1], "dashed"),
+        Series(
+            "simple forecast that was best before",
+            places,
+            by_lead("baseline_rmse"),
+            COLOURS[1],
+            "dashed",
+        ),
         Series(last_season(summary), places, by_lead("last_season_rmse"), GREY, "dashed"),
     ]
     levels = spec.quantiles or (0.0,)
@@ -52,6 +58,10 @@ def year_charts(spec: Spec, shards: Sequence[Shard]) -> list[Chart]:
     with np.errstate(invalid="ignore"):
         means = sums / sums[days.LABELS]
     phase = (np.arange(days.WEEKS) + 0.5) / days.WEEKS
+    if spec.months:
+        has_labels = sums[days.LABELS] > 0
+        phase = phase[has_labels]
+        means = means[:, has_labels]
     lines = [
         Series("forecast", phase, means[days.FORECAST], COLOURS[1], "dashed"),
         Series("observed", phase, means[days.OBSERVED], GREY, "dots"),

@@ -127,8 +127,9 @@ class ForecastPresentation(Presentation):
         if scores["series_scored"] > 1:
             text = (
                 f"That baseline has a lower RMSE on {scores['series_worse_than_baseline']:,} of "
-                f"{scores['series_scored']:,} series, and by over {MUCH_WORSE - 1:.0%} on "
-                f"{scores['series_much_worse_than_baseline']:,}."
+                f"{scores['series_scored']:,} scored series. On "
+                f"{scores['series_much_worse_than_baseline']:,} ours is over {MUCH_WORSE - 1:.0%} "
+                "higher."
             )
             own.append(Finding("series-lost", text, "neutral"))
         return own

@@ -88,6 +88,8 @@ def _shown(spec: Spec, shard: Shard, entry: int, times: np.ndarray) -> ShownSeri
     columns = ["prediction", *quantile_names]
     listed = coming.slice(0, _MOST_LISTED_LEADS).to_pylist()
     time_format = "%a %Y-%m-%d" if spec.width >= DAY else "%a %Y-%m-%d %H:%M"
+    if spec.months:
+        time_format = "%b %Y"
     rows = [
         [format(row["time"], time_format), *(words.number(row[column]) for column in columns)]
         for row in listed

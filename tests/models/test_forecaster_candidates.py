@@ -7,6 +7,7 @@ import pytest
 from tests.panels import (
     DAILY,
     DAYS,
+    MONTHLY,
     WEEKLY,
     coverage_of,
     error_of,
@@ -142,3 +143,12 @@ def test_a_constant_series_is_forecast_as_itself(value):
     coming = trained(long(YEAR[:100], np.full(100, value))).forecast()
     np.testing.assert_allclose(coming.prediction, value, rtol=1e-6)
     np.testing.assert_allclose(coming[["q0.1", "q0.9"]], value, rtol=0.01, atol=1e-28)
+
+
+@pytest.mark.parametrize("months_known", [23, 35])
+def test_a_december_peak_is_forecast_from_the_second_year_on(months_known):
+    months = pd.date_range("2018-01-01", periods=months_known, freq="MS")
+    means = np.where(months.month == 12, 3000, 1000)[:, None]
+    sales = np.random.default_rng(0).poisson(means, (months_known, 10))
+    december = trained(long(months, sales), MONTHLY).forecast("1mo")
+    np.testing.assert_allclose(december.prediction, 3000, rtol=0.07)

@@ -187,7 +187,7 @@ def test_an_unfinished_day_is_not_learned_as_a_whole_one():
     sales = sales_between(9, 18)
     is_before_noon = sales.ts < "2024-03-03 12:00"
     learner = trained(sales[is_before_noon], COUNTED)
-    with pytest.warns(UserWarning, match="stop at 2024-03-03 11:50, earlier in their 1d"):
+    with pytest.warns(UserWarning, match="stop at 2024-03-03 11:50, well before the end"):
         coming = learner.forecast()
     assert days_of(coming)[0] == pd.Timestamp("2024-03-03")
     np.testing.assert_allclose(coming.prediction, 54, rtol=1e-3)

@@ -200,7 +200,8 @@ def test_restate_is_refused_where_it_could_not_work(more):
     [
         ("categorical", {"promo": "Yes"}, "values of promo that the history never had.*'Yes'"),
         ("numeric", {"promo": 100}, "promo 100, where the history had only values from 0 to 1"),
-        ("numeric", {"shop": FUTURE.shop.replace(3, 33)}, "1 values of shop.*'33'"),
+        ("numeric", {"shop": FUTURE.shop.replace(3, 33)}, "values of shop.*'33'"),
+        ("numeric", {"promo": None}, "promo is empty in future"),
     ],
 )
 def test_what_the_history_never_had_is_warned_of(role, changes, words):
@@ -227,6 +228,14 @@ def test_a_column_of_remarks_need_not_be_given(remarks):
     with pytest.warns(UserWarning, match="goes without remarks"):
         with_promo = learner.forecast(future=FUTURE.assign(promo=1))
     np.testing.assert_allclose(with_promo.prediction, 1.5 * coming.prediction, rtol=0.05)
+
+
+@pytest.mark.parametrize("price", [0, 15])
+def test_a_price_that_only_another_series_could_have_is_warned_of(price):
+    learner = trained(PLAIN.assign(price=2 + 3 * PLAIN.shop), numeric="price")
+    future = FUTURE.assign(price=(2 + 3 * FUTURE.shop).mask(FUTURE.shop == 0, price))
+    with pytest.warns(UserWarning, match="the series '0' had only values from 2 to 2"):
+        learner.forecast(future=future)
 
 
 def test_a_forecast_beyond_the_horizon_says_so(tmp_path):

@@ -217,3 +217,12 @@ def test_months_are_the_same_on_a_cluster(run, prism):
     base = flags(FORECASTING | MONTHLY | {"key": "shop", "timezone": "Europe/Berlin"})
     local, remote = (run(frame, *more, base=base) for more in ((), prism))
     same(remote.predictions, local.predictions)
+
+
+@pytest.mark.parametrize(
+    ("step", "settings", "words"),
+    [("MS", DAILY, "about 31d apart"), ("D", MONTHLY, "for their sum, give --aggregate sum")],
+)
+def test_rows_that_do_not_fit_the_micro_batch_are_warned_of(run, step, settings, words):
+    times = pd.date_range("2020-01-01", "2023-12-31", freq=step)
+    assert words in run(long(times, np.ones(len(times))), base=flags(FORECASTING | settings)).err

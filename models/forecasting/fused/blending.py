@@ -106,6 +106,7 @@ def add_losses(
     levels: np.ndarray,
     quantiles: np.ndarray,
     label: float,
+    weight: float,
 ) -> None:
     """`quantiles` are [levels, CANDIDATES]."""
     least_error = np.inf
@@ -113,21 +114,21 @@ def add_losses(
     for candidate in range(CANDIDATES):
         least_error = min(least_error, abs(label - centres[candidate]))
         least_squared = min(least_squared, losses.squared[candidate])
-    weight = 1.0
+    shrinkage = 1.0
     if losses.labels > tuning.OUTLYING_AFTER_LABELS and least_squared > 0:
         far = tuning.OUTLYING_ERRORS * np.sqrt(least_squared / losses.labels)
         far /= busy_share(zero_share)
-        weight = far / max(least_error, far)
-    losses.labels += 1
-    losses.sizes += shared_size
+        shrinkage = far / max(least_error, far)
+    losses.labels += weight
+    losses.sizes += weight * shared_size
     for candidate in range(CANDIDATES):
-        error = weight * abs(label - centres[candidate])
-        losses.squared[candidate] += error**2
-        losses.absolute[candidate] += error
+        error = shrinkage * abs(label - centres[candidate])
+        losses.squared[candidate] += weight * error**2
+        losses.absolute[candidate] += weight * error
     for k in range(len(levels)):
         for candidate in range(CANDIDATES):
             excess = quantiles[k, candidate] - label
-            losses.pinball[candidate] += weight * ((excess > 0) - levels[k]) * excess
+            losses.pinball[candidate] += weight * shrinkage * ((excess > 0) - levels[k]) * excess
 
 
 @helper

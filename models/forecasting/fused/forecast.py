@@ -13,14 +13,21 @@ from fourier_beam.models.forecasting.fused.arrays import (
     PRIOR_VERSION,
     Constants,
     History,
+    Record,
     Standings,
     Versions,
     Work,
 )
 from fourier_beam.models.forecasting.fused.effects import effect_of
 from fourier_beam.models.forecasting.fused.formulas import size_terms_of_forecast, write_terms
-from fourier_beam.models.forecasting.fused.ticks import between
-from fourier_beam.models.forecasting.fused.view import at_tick, clipped, newest_by, view_of
+from fourier_beam.models.forecasting.fused.ticks import between, latest
+from fourier_beam.models.forecasting.fused.view import (
+    at_tick,
+    clipped,
+    newest_by,
+    newest_of,
+    view_of,
+)
 from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper, subroutine
 
@@ -38,6 +45,8 @@ class Working(NamedTuple):
     factor: float
     shift: float
     is_blended: bool
+    knows_phase: bool  # Whether the series had a label at this phase by the origin.
+    size_revision: float
     shared_size: float
     lowest: float
     zero_share: float
@@ -80,23 +89,23 @@ def forecast(
     farthest = tuning.FARTHEST_LEVELS * (abs(usual) + view.level)
     farthest += tuning.FARTHEST_SPREADS * summary.spread
     lowest = 0.0 if summary.lowest >= 0 else -np.inf
-    typical_spread = versions.typical_spreads[version]
+    newest = newest_of(versions.ticks)
 
     below, above, share_above = between(constants.leads, lead)
     shared_mean = 0.0
     shared_size = 0.0
+    revised_size = 0.0
     for lead_index in range(below, above + 1):
         departure = ridge.dot(versions.mean_weights[version, lead_index], work.terms)
         mean = usual + clipped(departure, farthest)
-        size_weights = versions.size_weights[version, lead_index]
-        size = _error_size(work, size_weights, view.level, usual, mean)
-        if summary.labels < tuning.NEWCOMER_LABELS and typical_spread:
-            weights = versions.newcomer_weights[version, lead_index]
-            borrowed = first_size(work.newcomer_terms, weights, mean, typical_spread)
-            size = _young_size(size, borrowed, summary.labels, summary.spread)
+        size_terms_of_forecast(work.named_size_terms[0], view.level, usual, mean)
+        size = _error_size(work, versions, version, lead_index, summary, view.level, mean)
         share = share_above if lead_index == above else 1 - share_above
         shared_mean += share * max(factor * mean + shift, lowest)
         shared_size += share * np.sqrt(factor) * size
+        if newest != version:
+            size = _error_size(work, versions, newest, lead_index, summary, view.level, mean)
+        revised_size += share * np.sqrt(factor) * size
 
     centres = work.centres
     simple.write_forecasts(centres, history, view, calendar.tick)
@@ -107,6 +116,7 @@ def forecast(
     shares = work.shares[0]
     by_range = standings.shares[standing if is_blended else PRIOR_VERSION]
     blending.write_shares(shares, by_range, constants.range_middles, lead)
+    phase_tick = latest(calendar.tick, view.newest, constants.lengths.season)
     return Working(
         lead=lead,
         version=version,
@@ -115,6 +125,8 @@ def forecast(
         factor=factor,
         shift=shift,
         is_blended=is_blended,
+        knows_phase=phase_tick >= view.born and at_tick(history.entries, phase_tick).seen > 0,
+        size_revision=revised_size / shared_size,
         shared_size=shared_size,
         lowest=lowest,
         zero_share=np.float64(summary.zero_share),
@@ -160,15 +172,28 @@ def surprise_of(
 
 
 @helper
-def _error_size(work: Work, weights: np.ndarray, level: float, usual: float, mean: float) -> float:
+def _error_size(
+    work: Work,
+    versions: Versions,
+    version: int,
+    lead_index: int,
+    summary: Record,
+    level: float,
+    mean: float,
+) -> float:
     """The expected absolute error of a forecast, before the features' factor."""
     terms = work.named_size_terms[0]
-    size_terms_of_forecast(terms, level, usual, mean)
     largest = abs(mean) + level + tuning.LARGEST_SIZE_SPREADS * terms.spread
-    return max(
-        min(ridge.dot(weights, work.size_terms), largest),
+    size = max(
+        min(ridge.dot(versions.size_weights[version, lead_index], work.size_terms), largest),
         tuning.LEAST_SIZE_OF_NOISE * terms.noise,
         tuning.LEAST_SIZE_OF_LIKE_DAYS * terms.like_days_spread,
         tuning.LEAST_SIZE_OF_LEVEL * level,
         tuning.TINY,
     )
+    typical_spread = versions.typical_spreads[version]
+    if summary.labels >= tuning.NEWCOMER_LABELS or not typical_spread:
+        return size
+    weights = versions.newcomer_weights[version, lead_index]
+    borrowed = first_size(work.newcomer_terms, weights, mean, typical_spread)
+    return _young_size(size, borrowed, summary.labels, summary.spread)

@@ -82,9 +82,8 @@ def _train_lead(
     weight: float,
 ) -> None:
     """Add the forecast in `work` to a lead's histogram and sums. Overwrites its terms."""
-    errors.count(
-        sums.error_counts[lead_index], working.centre, working.size, label - working.centre
-    )
+    size = working.size * working.size_revision
+    errors.count(sums.error_counts[lead_index], working.centre, size, label - working.centre)
 
     # The mean is learned in units of the series' spread, so series of all sizes are alike.
     error = label - work.centres[SHARED]

@@ -75,6 +75,7 @@ def _score(
             levels=constants.levels,
             quantiles=work.quantiles_of_each,
             label=label,
+            weight=1.0 if working.knows_phase else tuning.UNSEEN_PHASE_WEIGHT,
         )
 
 
@@ -89,10 +90,11 @@ def _add_to_total(
         _start(trial, origin)
         _fade(own_moments, tuning.TOTAL_KEPT)
     error = label - working.mean
-    scaled_error = _scaled(error, working.size)
+    lead_size = working.size * working.size_revision
+    scaled_error = _scaled(error, lead_size)
     _add_to_moments(own_moments, trial, scaled_error)
     _add_to_moments(key_moments, trial, scaled_error)
-    _add_to_trial(trial, working.mean, working.size, error, scaled_error)
+    _add_to_trial(trial, working.mean, lead_size, error, scaled_error)
     for lead_index in range(len(constants.leads)):
         if constants.leads[lead_index] == working.lead:
             horizon = constants.lengths.horizon
