@@ -190,6 +190,15 @@ def is_scored(lengths: TickLengths, age: float) -> bool:
     return age >= min(tuning.SCORED_AGE_SEASONS * lengths.season, tuning.MOST_UNSCORED_TICKS)
 
 
+def label_weight(lengths: TickLengths, knows_phase: bool) -> float:
+    """What a label counts in the losses.
+
+    No candidate can foresee a series' first December. With so few labels, that one miss would hide
+    for years which of them do foresee the next.
+    """
+    return tuning.UNSEEN_PHASE_WEIGHT if lengths.is_long and not knows_phase else 1.0
+
+
 def weigh(lengths: TickLengths, losses: Losses, pool: PoolRatios) -> Shares:
     """The shares that a series' losses give. Its ratios then join the pool's, and they fade."""
     own = losses.log_ratios()

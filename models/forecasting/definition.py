@@ -503,7 +503,7 @@ class PlainForecaster:
         if working.is_blended and blending.is_scored(self.lengths, working.view.summary.age):
             losses = member.losses[np.searchsorted(self.lengths.range_ends, lead)]
             knows_phase = working.view.phase(working.view.origin + lead).seen > 0
-            weight = 1.0 if knows_phase else tuning.UNSEEN_PHASE_WEIGHT
+            weight = blending.label_weight(self.lengths, knows_phase)
             losses.add(working.blend, self._levels, working.quantiles_of_each, label, weight)
 
     def _add_to_trial(self, member: Member, working: Working, lead: int, label: float) -> None:
@@ -587,12 +587,6 @@ class PlainForecaster:
         for sums in self.newcomer_sums:
             sums.fade(np.exp(-days / tuning.NEWCOMER_DAYS))
         self.effects.sums.fade(np.exp(-days / tuning.EFFECT_DAYS))
-        kept_of_errors = errors.kept_after(
-            days, tuning.ERRORS_DAYS, self._days, self.lengths.is_long
-        )
-        errors.fade(self.error_counts, kept_of_errors)
-        kept_of_totals = errors.kept_after(
-            days, tuning.TOTAL_DAYS, self._days, self.lengths.is_long
-        )
-        errors.fade(self.total_error_counts, kept_of_totals)
-        totals.fade(self.moments, kept_of_totals)
+        errors.fade(self.error_counts, np.exp(-days / tuning.ERRORS_DAYS))
+        errors.fade(self.total_error_counts, np.exp(-days / tuning.TOTAL_DAYS))
+        totals.fade(self.moments, np.exp(-days / tuning.TOTAL_DAYS))

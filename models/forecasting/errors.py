@@ -65,10 +65,3 @@ def fade(counts: np.ndarray, kept: float) -> None:
     """Of histograms along the last axis. Each keeps enough errors to know its tails."""
     has_enough = counts.sum(axis=-1) > tuning.FEWEST_ERRORS
     counts[has_enough] *= kept
-
-
-def kept_after(days: float, memory_days: float, key_days: float, is_long: bool) -> float:
-    """The share of past errors that is kept after so many days. Both forms use it."""
-    if is_long:
-        memory_days = min(memory_days, tuning.YOUNG_MEMORY_SHARE * key_days + tuning.TINY)
-    return np.exp(-days / memory_days)

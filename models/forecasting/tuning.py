@@ -123,7 +123,7 @@ LOSS_MEMORIES = 6  # The losses fade in so many times the longer of the horizon 
 SHORTEST_LOSS_TICKS = 28  # or of this.
 SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
 MOST_UNSCORED_TICKS = 84  # unless it is this old.
-UNSEEN_PHASE_WEIGHT = 0.15  # A label counts so much if no candidate could know its phase.
+UNSEEN_PHASE_WEIGHT = 0.15  # A week or month that its series has never had counts so much.
 OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
 OUTLYING_AFTER_LABELS = 3  # once so many were scored.
 FEWEST_POOL_PRIOR_LABELS = 14  # What all series say counts as a horizon of labels, or as so many.
@@ -183,9 +183,6 @@ SMALL_FORECAST_SIZES = 2
 MEDIUM_FORECAST_SIZES = 5
 PRIOR_ERRORS = 10  # Laplace's distribution counts as so many errors.
 ERRORS_DAYS = 30.0
-# With weeks or months a key is young for years, and its sizes still move fast. So its errors fade
-# within this share of its age.
-YOUNG_MEMORY_SHARE = 0.15
 FEWEST_ERRORS = 300  # A histogram with no more does not fade, so that it knows its tails.
 LEAST_SURPRISE = 1e-6
 

@@ -92,7 +92,8 @@ def _times_like(spec: Spec, times: pd.Series, columns: Columns, given: pd.Series
         if _written(read, way).tolist() == examples:
             return _written(times, way).astype(given.dtype.name)
     raise UsageError(
-        f"like: forecasts cannot be dated as {examples[0]!r} is; learn from {spec.time} as datetimes"
+        f"like: forecasts cannot be dated as {examples[0]!r} is; "
+        f"learn from {spec.time} as datetimes"
     )
 
 

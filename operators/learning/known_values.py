@@ -14,7 +14,8 @@ _SERIES_RANGES = "known/series_ranges"
 class KnownValues:
     """The range of each number, in all and in each series, and a place for each category.
 
-    That place is set once the category has come. They are not `whole` in a model that an earlier release began, which kept neither.
+    That place is set once the category has come. They are not `whole` in a model that an earlier
+    release began, which kept neither.
     """
 
     def __init__(self, settings: Problem, state: State) -> None:

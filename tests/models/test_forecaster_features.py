@@ -21,7 +21,8 @@ from tests.panels import (
 def lifts(learner, column, usual, changed):
     """By shop, the coming total with a feature changed, over that with it as usual."""
     no_features = pd.DataFrame({"ts": pd.date_range("2020", "2027"), column: None})
-    times = pd.DatetimeIndex(learner.forecast(future=no_features).time.unique())
+    with pytest.warns(UserWarning, match=column):
+        times = pd.DatetimeIndex(learner.forecast(future=no_features).time.unique())
 
     def total(values):
         future = long(times, np.zeros((len(times), len(values))), **{column: values})

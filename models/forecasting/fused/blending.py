@@ -18,6 +18,7 @@ from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.runtime.jit import helper, subroutine
 
 is_scored = helper(blending.is_scored)
+label_weight = helper(blending.label_weight)
 distrust_jumps = helper(blending.distrust_jumps)
 _prior_labels = helper(blending.prior_labels)
 _kept_of_losses = helper(blending.kept_of_losses)

@@ -8,7 +8,6 @@ from fourier_beam.models.runtime.jit import helper
 
 kind_of = helper(errors.kind_of)
 position_of = helper(errors.position_of)
-kept_after = helper(errors.kept_after)
 _error_at = helper(errors.errors_at)
 
 

@@ -60,13 +60,12 @@ def solve(
 
     kept = np.exp(-days / tuning.WEIGHTS_DAYS)
     counts.days *= kept
-    kept_of_errors = errors.kept_after(days, tuning.ERRORS_DAYS, counts.days, lengths.is_long)
-    kept_of_totals = errors.kept_after(days, tuning.TOTAL_DAYS, counts.days, lengths.is_long)
+    kept_of_totals = np.exp(-days / tuning.TOTAL_DAYS)
     for lead_index in range(len(sums.mean)):
         ridge.fade(sums.mean[lead_index], kept)
         ridge.fade(sums.size[lead_index], kept)
         ridge.fade(sums.newcomer[lead_index], np.exp(-days / tuning.NEWCOMER_DAYS))
-        _fade_errors(sums.error_counts[lead_index], kept_of_errors)
+        _fade_errors(sums.error_counts[lead_index], np.exp(-days / tuning.ERRORS_DAYS))
         _fade_errors(sums.total_error_counts[lead_index], kept_of_totals)
     _fade_moments(sums.moments[0], kept_of_totals)
     ridge.fade(effects.sums, np.exp(-days / tuning.EFFECT_DAYS))

@@ -75,7 +75,7 @@ def _score(
             levels=constants.levels,
             quantiles=work.quantiles_of_each,
             label=label,
-            weight=1.0 if working.knows_phase else tuning.UNSEEN_PHASE_WEIGHT,
+            weight=blending.label_weight(constants.lengths, working.knows_phase),
         )
 
 
