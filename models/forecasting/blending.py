@@ -101,23 +101,21 @@ class Losses:
         self.pinball = np.zeros(CANDIDATES)
         self.absolute = np.zeros(CANDIDATES)
 
-    def add(
-        self, blend: Blend, levels: np.ndarray, quantiles: np.ndarray, label: float, weight: float
-    ) -> None:
+    def add(self, blend: Blend, levels: np.ndarray, quantiles: np.ndarray, label: float) -> None:
         """`quantiles` are [CANDIDATES, levels]."""
         errors = label - blend.centres
         # One label that all the candidates miss by far would make their losses look alike.
-        shrinkage = 1.0
+        weight = 1.0
         if self.labels > tuning.OUTLYING_AFTER_LABELS and self.squared.min() > 0:
             far = tuning.OUTLYING_ERRORS * np.sqrt(self.squared.min() / self.labels)
             far /= candidates.busy_share(blend.zero_share)
-            shrinkage = far / max(np.abs(errors).min(), far)
+            weight = far / max(np.abs(errors).min(), far)
         excess = quantiles - label
-        self.labels += weight
-        self.sizes += weight * blend.shared_size
-        self.squared += weight * (shrinkage * errors) ** 2
-        self.absolute += weight * shrinkage * np.abs(errors)
-        self.pinball += weight * shrinkage * (((excess > 0) - levels) * excess).sum(axis=1)
+        self.labels += 1
+        self.sizes += blend.shared_size
+        self.squared += (weight * errors) ** 2
+        self.absolute += weight * np.abs(errors)
+        self.pinball += weight * (((excess > 0) - levels) * excess).sum(axis=1)
 
     def fade(self, kept: float) -> None:
         self.labels *= kept
@@ -188,15 +186,6 @@ def kept_of_pool(lengths: TickLengths) -> float:
 def is_scored(lengths: TickLengths, age: float) -> bool:
     """Whether a forecast from a series of this age says anything of its candidates."""
     return age >= min(tuning.SCORED_AGE_SEASONS * lengths.season, tuning.MOST_UNSCORED_TICKS)
-
-
-def label_weight(lengths: TickLengths, knows_phase: bool) -> float:
-    """What a label counts in the losses.
-
-    No candidate can foresee a series' first December. With so few labels, that one miss would hide
-    for years which of them do foresee the next.
-    """
-    return tuning.UNSEEN_PHASE_WEIGHT if lengths.is_long and not knows_phase else 1.0
 
 
 def weigh(lengths: TickLengths, losses: Losses, pool: PoolRatios) -> Shares:

@@ -19,7 +19,7 @@ the terms and the label to running sums. About once a day a ridge regression tur
 new `Version` of the weights. A forecast takes the newest version that is no later than its origin.
 So no later label reaches it, through the history or through the weights.
 
-It also makes the forecast at two more leads, the `spot_lead` and the `trial_lead` of ticks.py. Both
+It also makes the forecast at the `spot_leads` and the `trial_lead` of ticks.py. All these
 score the candidates, and the trials also give the band of a total (totals.py).
 
 This form takes at most one label for each series and tick, in the order of the ticks, and forgets
@@ -417,7 +417,7 @@ class PlainForecaster:
                     self._train_lead(lead_index, working, label, weight)
 
         lead_in_trial = self.lengths.trial_lead(tick)
-        for lead in dict.fromkeys([self.lengths.spot_lead(tick), lead_in_trial]):
+        for lead in dict.fromkeys([*self.lengths.spot_leads(tick), lead_in_trial]):
             if lead <= self.lengths.horizon and (working := forecast_at(lead)):
                 self._score(member, working, lead, label)
                 if lead == lead_in_trial:
@@ -502,9 +502,7 @@ class PlainForecaster:
     def _score(self, member: Member, working: Working, lead: int, label: float) -> None:
         if working.is_blended and blending.is_scored(self.lengths, working.view.summary.age):
             losses = member.losses[np.searchsorted(self.lengths.range_ends, lead)]
-            knows_phase = working.view.phase(working.view.origin + lead).seen > 0
-            weight = blending.label_weight(self.lengths, knows_phase)
-            losses.add(working.blend, self._levels, working.quantiles_of_each, label, weight)
+            losses.add(working.blend, self._levels, working.quantiles_of_each, label)
 
     def _add_to_trial(self, member: Member, working: Working, lead: int, label: float) -> None:
         if not blending.is_scored(self.lengths, working.view.summary.age):

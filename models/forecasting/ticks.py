@@ -172,13 +172,20 @@ class TickLengths(NamedTuple):
         """
         return tick % self.window + 1
 
-    def spot_lead(self, tick: int) -> int:
-        """A trial has a single origin, so each label is also forecast at this lead.
+    def spot_leads(self, tick: int) -> tuple[int, int, int]:
+        """A trial has a single origin, so each label is also forecast at these leads.
 
-        It is 1 at half of the ticks, and spread evenly over the horizon at the others.
+        Weeks and months are few, so each is forecast once in each range of leads. With shorter
+        ticks the three are one lead: 1 at half of the ticks, and any other at the rest.
         """
         draw = tick * _GOLDEN_STEPS % _GOLDEN_TURN / _GOLDEN_TURN
-        return 1 if draw < 0.5 else 1 + math.ceil((2 * draw - 1) * (self.horizon - 1))
+        if self.is_long:
+            near_end = max(self.horizon // 4, 1)
+            near = near_end - math.floor(draw * (near_end - 1))
+            far = self.horizon - math.floor(draw * (self.horizon - near_end))
+            return 1, near, far
+        lead = 1 if draw < 0.5 else 1 + math.ceil((2 * draw - 1) * (self.horizon - 1))
+        return lead, lead, lead
 
     def day_of_week(self, tick: int) -> int:
         """Monday is 0. Where the season is no week, every day is a Monday."""

@@ -123,7 +123,6 @@ LOSS_MEMORIES = 6  # The losses fade in so many times the longer of the horizon 
 SHORTEST_LOSS_TICKS = 28  # or of this.
 SCORED_AGE_SEASONS = 0.5  # Forecasts from a younger series are not scored,
 MOST_UNSCORED_TICKS = 84  # unless it is this old.
-UNSEEN_PHASE_WEIGHT = 0.15  # A week or month that its series has never had counts so much.
 OUTLYING_ERRORS = 4.0  # A label that all candidates miss by more, in root mean squares, counts less
 OUTLYING_AFTER_LABELS = 3  # once so many were scored.
 FEWEST_POOL_PRIOR_LABELS = 14  # What all series say counts as a horizon of labels, or as so many.

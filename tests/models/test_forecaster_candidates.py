@@ -146,8 +146,9 @@ def test_a_constant_series_is_forecast_as_itself(value):
 
 
 @pytest.mark.parametrize("months_known", [23, 35])
-def test_a_december_peak_is_forecast_from_the_second_year_on(months_known):
-    months = pd.date_range("2018-01-01", periods=months_known, freq="MS")
+@pytest.mark.parametrize("first_year", ["2018", "2019"])
+def test_a_december_peak_is_forecast_from_the_second_year_on(first_year, months_known):
+    months = pd.date_range(first_year, periods=months_known, freq="MS")
     means = np.where(months.month == 12, 3000, 1000)[:, None]
     sales = np.random.default_rng(0).poisson(means, (months_known, 10))
     december = trained(long(months, sales), MONTHLY).forecast("1mo")

@@ -137,9 +137,10 @@ def test_a_series_ends_after_ten_seasons_unless_it_is_used_to_long_silences():
 
 
 def test_an_outage_of_the_whole_feed_ends_no_series():
-    after = long(DAYS[600:603], np.full((3, 3), 50.0))[1:]  # One series is back a day later.
+    after = long(DAYS[600:606], np.full((6, 3), 50.0))[1:]  # One series is back a day later.
     rows = forecaster(**DAILY).learn(pd.concat([STEADY, after]))
-    assert rows.prediction[-8:].between(45, 55).all()
+    assert len(rows) == len(STEADY) + len(after)
+    assert rows.prediction[len(STEADY) :].between(45, 55).all()
 
 
 def replaced_daily(days):

@@ -18,7 +18,6 @@ from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.models.runtime.jit import helper, subroutine
 
 is_scored = helper(blending.is_scored)
-label_weight = helper(blending.label_weight)
 distrust_jumps = helper(blending.distrust_jumps)
 _prior_labels = helper(blending.prior_labels)
 _kept_of_losses = helper(blending.kept_of_losses)
@@ -107,7 +106,6 @@ def add_losses(
     levels: np.ndarray,
     quantiles: np.ndarray,
     label: float,
-    weight: float,
 ) -> None:
     """`quantiles` are [levels, CANDIDATES]."""
     least_error = np.inf
@@ -115,21 +113,21 @@ def add_losses(
     for candidate in range(CANDIDATES):
         least_error = min(least_error, abs(label - centres[candidate]))
         least_squared = min(least_squared, losses.squared[candidate])
-    shrinkage = 1.0
+    weight = 1.0
     if losses.labels > tuning.OUTLYING_AFTER_LABELS and least_squared > 0:
         far = tuning.OUTLYING_ERRORS * np.sqrt(least_squared / losses.labels)
         far /= busy_share(zero_share)
-        shrinkage = far / max(least_error, far)
-    losses.labels += weight
-    losses.sizes += weight * shared_size
+        weight = far / max(least_error, far)
+    losses.labels += 1
+    losses.sizes += shared_size
     for candidate in range(CANDIDATES):
-        error = shrinkage * abs(label - centres[candidate])
-        losses.squared[candidate] += weight * error**2
-        losses.absolute[candidate] += weight * error
+        error = weight * abs(label - centres[candidate])
+        losses.squared[candidate] += error**2
+        losses.absolute[candidate] += error
     for k in range(len(levels)):
         for candidate in range(CANDIDATES):
             excess = quantiles[k, candidate] - label
-            losses.pinball[candidate] += weight * shrinkage * ((excess > 0) - levels[k]) * excess
+            losses.pinball[candidate] += weight * ((excess > 0) - levels[k]) * excess
 
 
 @helper

@@ -20,7 +20,7 @@ from fourier_beam.models.forecasting.fused.arrays import (
 )
 from fourier_beam.models.forecasting.fused.effects import effect_of
 from fourier_beam.models.forecasting.fused.formulas import size_terms_of_forecast, write_terms
-from fourier_beam.models.forecasting.fused.ticks import between, latest
+from fourier_beam.models.forecasting.fused.ticks import between
 from fourier_beam.models.forecasting.fused.view import (
     at_tick,
     clipped,
@@ -45,7 +45,6 @@ class Working(NamedTuple):
     factor: float
     shift: float
     is_blended: bool
-    knows_phase: bool  # Whether the series had a label at this phase by the origin.
     size_revision: float
     shared_size: float
     lowest: float
@@ -116,7 +115,6 @@ def forecast(
     shares = work.shares[0]
     by_range = standings.shares[standing if is_blended else PRIOR_VERSION]
     blending.write_shares(shares, by_range, constants.range_middles, lead)
-    phase_tick = latest(calendar.tick, view.newest, constants.lengths.season)
     return Working(
         lead=lead,
         version=version,
@@ -125,7 +123,6 @@ def forecast(
         factor=factor,
         shift=shift,
         is_blended=is_blended,
-        knows_phase=phase_tick >= view.born and at_tick(history.entries, phase_tick).seen > 0,
         size_revision=revised_size / shared_size,
         shared_size=shared_size,
         lowest=lowest,

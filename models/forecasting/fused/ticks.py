@@ -13,7 +13,7 @@ from fourier_beam.models.runtime.jit import helper
 latest = helper(ticks.latest)
 day_of_week = helper(TickLengths.day_of_week)
 trial_lead = helper(TickLengths.trial_lead)
-spot_lead = helper(TickLengths.spot_lead)
+spot_leads = helper(TickLengths.spot_leads)
 between = helper(ticks.between)
 
 

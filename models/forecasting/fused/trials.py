@@ -12,7 +12,7 @@ from fourier_beam.models.forecasting.fused.arrays import (
     Work,
 )
 from fourier_beam.models.forecasting.fused.forecast import Working, forecast, write_values
-from fourier_beam.models.forecasting.fused.ticks import spot_lead, trial_lead
+from fourier_beam.models.forecasting.fused.ticks import spot_leads, trial_lead
 from fourier_beam.models.forecasting.fused.view import can_forecast
 from fourier_beam.models.forecasting.ticks import TickCalendar
 from fourier_beam.models.runtime.jit import helper
@@ -43,13 +43,14 @@ def train(
     calendar: TickCalendar,
     label: float,
 ) -> None:
-    """Forecast a label at its spot lead, and from the origin of the series' present trial."""
+    """Forecast a label at its spot leads, and from the origin of the series' present trial."""
     lengths = constants.lengths
     lead_in_trial = trial_lead(lengths, calendar.tick)
-    has_trial = lead_in_trial <= lengths.horizon
-    for lead in (spot_lead(lengths, calendar.tick), lead_in_trial):
+    leads = (*spot_leads(lengths, calendar.tick), lead_in_trial)
+    for place, lead in enumerate(leads):
         origin = calendar.tick - lead
-        if can_forecast(history, origin):
+        is_new = leads.index(lead) == place
+        if is_new and lead <= lengths.horizon and can_forecast(history, origin):
             working = forecast(
                 work, constants, history, key.versions, member.standings, calendar, origin
             )
@@ -57,8 +58,6 @@ def train(
                 _score(work, constants, key, member.trials, working, label)
                 if lead == lead_in_trial:
                     _add_to_total(constants, key.sums, member.trials, working, origin, label)
-        if lead == lead_in_trial or not has_trial:
-            break
 
 
 @helper
@@ -75,7 +74,6 @@ def _score(
             levels=constants.levels,
             quantiles=work.quantiles_of_each,
             label=label,
-            weight=blending.label_weight(constants.lengths, working.knows_phase),
         )
 
 
