@@ -96,12 +96,12 @@ def _learn_and_score(spec: Spec, events: pa.Table) -> None:
     learner.summary()
     if spec.horizon and not spec.features:  # Otherwise it would need their future values.
         learner.forecast()
-    if spec.horizon and not spec.aggregate:
-        learner.spec = learner.spec.replace(restate=True)
-        learner.learn(events[-1:].drop_columns("amount").append_column("amount", [[99]]))
     with tempfile.TemporaryDirectory() as folder:
         learner.save(folder)
         scorer = Scorer.load(folder)
+        if spec.horizon and not spec.aggregate:
+            correction = events[-1:].drop_columns("amount").append_column("amount", [[99]])
+            Learner.load(folder, restate=True).learn(correction)
     scorer.predict(events)
     rows = events[-(MOST_ROWS_ONE_BY_ONE + 1) :].to_pylist()
     scorer.answer(rows[-2:])
