@@ -70,8 +70,9 @@ def assert_goes_on_as_well(results, folder):
     assert scores["rmse"] < 1.02 * released["forecast"]["rmse"]
 
 
-def test_a_forecaster_goes_on(run, tmp_path):
-    folder = unpacked("format-3-forecast", tmp_path)
+@pytest.mark.parametrize("archive", ["format-3-forecast", "format-4-forecast"])
+def test_a_forecaster_goes_on(run, tmp_path, archive):
+    folder = unpacked(archive, tmp_path)
     results = run(folder / "next.csv", "--resume", base=(), output=folder)
     first_row = pd.read_csv(folder / "expected.csv").iloc[0]
     (prediction,) = results.predictions.query("id == @first_row.id").prediction
