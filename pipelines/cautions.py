@@ -41,9 +41,10 @@ def warn_of(given: Spec, files: Files, survey: Survey) -> None:
     if not survey.rows:
         return
     times = _sampled_times(spec, files.samples)
-    spacing = _spacing(to_wall(spec.timezone, times))
+    walls = to_wall(spec.timezone, times)
+    spacing = _spacing(walls)
     lines = [*_short_span(survey, spacing), *_strays(survey, times), *_unresolved(spec, spacing)]
-    lines += _unlike_micro_batches(spec, times)
+    lines += _unlike_micro_batches(spec, walls)
     lines += [*_many_keys(survey, files), *_parted_missing(spec)]
     lines += filter(None, [conventions.summer_time_warning(spec, files.samples)])
     if not given.names_features:
@@ -99,10 +100,12 @@ def _short_span(survey: Survey, spacing: int) -> Iterator[str]:
         )
 
 
-def _unlike_micro_batches(spec: Spec, times: np.ndarray) -> Iterator[str]:
+def _unlike_micro_batches(spec: Spec, walls: np.ndarray) -> Iterator[str]:
     """A forecaster takes one value for each series and micro-batch."""
-    gaps = np.diff(np.unique(to_wall(spec.timezone, times)))
-    if not spec.job_kind.has_series or spec.aggregate or len(gaps) < _FEWEST_TIMES:
+    if not spec.job_kind.has_series or spec.aggregate:
+        return
+    gaps = np.diff(np.unique(walls))
+    if len(gaps) < _FEWEST_TIMES:
         return
     gap = int(np.sort(gaps)[len(gaps) // 2])
     if gaps.min() >= _SPARSE_MICRO_BATCHES * spec.width:

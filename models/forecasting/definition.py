@@ -65,6 +65,7 @@ from fourier_beam.models.forecasting.effects import (
 from fourier_beam.models.forecasting.history import History, Pool, View, clipped, moved
 from fourier_beam.models.forecasting.ridge import RidgeSums
 from fourier_beam.models.forecasting.ticks import (
+    FIRST_LEAD_RANGE,
     Calendar,
     TickCalendar,
     TickLengths,
@@ -424,26 +425,31 @@ class PlainForecaster:
                     self._add_to_trial(member, working, lead, label)
 
         if not calendar.is_holiday:
-            view = View(member.history, tick)
-            version = self.versions[-1]
-            factor = 1.0
-            if self.lengths.is_long:
-                own_factor = View(member.history, tick - 1).seasonal_factor(tick)
-                factor = believed_factor(own_factor, member.losses[0].squared)
-            scale = Scale(
-                level=view.level,
-                shift_spread=view.summary.spread if version.is_shift else 0.0,
-                seasonal_factor=factor,
-            )
-            self.effects.learn(
-                member.effects,
-                tick,
-                feature_terms,
-                label,
-                shared_weights=version.effect_weights.weights,
-                scale=scale,
-                weight=weight,
-            )
+            self._train_effects(member, tick, feature_terms, label, weight)
+
+    def _train_effects(
+        self, member: Member, tick: int, feature_terms: np.ndarray, label: float, weight: float
+    ) -> None:
+        view = View(member.history, tick)
+        version = self.versions[-1]
+        factor = 1.0
+        if self.lengths.is_long:
+            own_factor = View(member.history, tick - 1).seasonal_factor(tick)
+            factor = believed_factor(own_factor, member.losses[FIRST_LEAD_RANGE].squared)
+        scale = Scale(
+            level=view.level,
+            shift_spread=view.summary.spread if version.is_shift else 0.0,
+            seasonal_factor=factor,
+        )
+        self.effects.learn(
+            member.effects,
+            tick,
+            feature_terms,
+            label,
+            shared_weights=version.effect_weights.weights,
+            scale=scale,
+            weight=weight,
+        )
 
     def _series_weight(self, spread: float) -> float:
         """A series with a larger spread than the key's others counts somewhat more."""
@@ -460,8 +466,7 @@ class PlainForecaster:
         blend = working.blend
         summary = working.view.summary
         size = blend.size * working.size_revision
-        position = errors.position_of((label - blend.centre) / size)
-        self.error_counts[lead_index, errors.kind_of(blend.centre, size), int(position)] += 1
+        errors.count(self.error_counts[lead_index], blend.centre, size, label - blend.centre)
 
         # The mean is learned in units of the series' spread, so series of all sizes are alike.
         error = label - blend.centres[SHARED]
@@ -524,8 +529,7 @@ class PlainForecaster:
                 member.moments, self.moments, horizon, trial.size, trial.squared_size
             )
             counts = self.total_error_counts[np.searchsorted(self._leads, lead)]
-            position = errors.position_of(trial.error / size)
-            counts[errors.kind_of(trial.forecast, size), int(position)] += 1
+            errors.count(counts, trial.forecast, size, trial.error)
 
     def _make_standing(self, member: Member, tick: int) -> None:
         member.effects.solve(self.versions[-1].effect_weights.weights)

@@ -65,3 +65,8 @@ def fade(counts: np.ndarray, kept: float) -> None:
     """Of histograms along the last axis. Each keeps enough errors to know its tails."""
     has_enough = counts.sum(axis=-1) > tuning.FEWEST_ERRORS
     counts[has_enough] *= kept
+
+
+def count(counts: np.ndarray, forecast: float, size: float, error: float) -> None:
+    """Add an error to one lead's histograms."""
+    counts[kind_of(forecast, size), int(position_of(error / size))] += 1

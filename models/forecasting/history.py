@@ -11,6 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fourier_beam.models.forecasting import candidates, tuning
+from fourier_beam.models.forecasting.candidates import (
+    LAST_DAY,
+    LAST_DAY_GROWN,
+    LAST_SEASON,
+    LAST_SEASON_GROWN,
+)
 from fourier_beam.models.forecasting.ticks import (
     ONE_WEEK,
     SCALES,
@@ -428,15 +434,17 @@ class View:
         centres = np.zeros(candidates.CANDIDATES)
         candidates.write_levels(centres, summary, self.seasonal_factor(tick), lead)
         periods = (
-            (candidates.LAST_SEASON, lengths.season, summary.season_growth),
-            (candidates.LAST_DAY, lengths.day, summary.day_growth),
+            (LAST_SEASON, LAST_SEASON_GROWN, lengths.season, summary.season_growth),
+            (LAST_DAY, LAST_DAY_GROWN, lengths.day, summary.day_growth),
         )
-        for candidate, period, growth in periods:
+        for repeated, grown, period, growth in periods:
             entry = self.entry(latest(tick, self.newest, period))
-            centres[candidate : candidate + 2] = summary.last_value
             if entry.seen:
-                centres[candidate] = entry.newest
-                centres[candidate + 1] = entry.newest + growth * np.ceil(lead / period)
+                centres[repeated] = entry.newest
+                centres[grown] = entry.newest + growth * np.ceil(lead / period)
+            else:
+                centres[repeated] = summary.last_value
+                centres[grown] = summary.last_value
         return centres
 
     def year_departure(self, tick: int) -> float:

@@ -17,17 +17,21 @@ import numpy as np
 from fourier_beam.models.forecasting import tuning
 
 TERMS = len(tuning.NEWCOMER_PRIORS)
+_FORECAST, _ROOT, _SPREAD = range(TERMS)
 
 
 def first_size(
     terms: np.ndarray, weights: np.ndarray, forecast: float, typical_spread: float
 ) -> float:
     """The expected absolute error of a forecast from one label. It also writes the `terms`."""
-    terms[0] = abs(forecast)
-    terms[1] = np.sqrt(abs(forecast) * typical_spread)
-    terms[2] = typical_spread
+    terms[_FORECAST] = abs(forecast)
+    terms[_ROOT] = np.sqrt(abs(forecast) * typical_spread)
+    terms[_SPREAD] = typical_spread
+    size = 0.0
+    for term in range(TERMS):
+        size += weights[term] * terms[term]
     return max(
-        weights[0] * terms[0] + weights[1] * terms[1] + weights[2] * terms[2],
+        size,
         tuning.LEAST_NEWCOMER_OF_FORECAST * abs(forecast),
         tuning.LEAST_NEWCOMER_OF_SPREAD * typical_spread,
         tuning.TINY,

@@ -30,6 +30,7 @@ MONTH_KNOTS = (-4, -1, 0, 1, 2, 4, 7, 11, 15, 19)
 _END_OF_MONTH_DAYS = 8  # So many last days count back from the end.
 _OUTER_KNOT_DAYS = 4
 HOLIDAY_COUNTS = 2
+FIRST_LEAD_RANGE = 0  # Among the ranges of leads, the one that has only the first.
 
 _MOST_DAYS_A_SEASON = 31
 _KEPT_YEAR_DAYS = 400
@@ -72,6 +73,7 @@ class TickLengths(NamedTuple):
     solve_every: int
     is_long: bool  # Whether a tick is longer than a day, as a week or a month is.
     weigh_every: int  # The ticks between two of a series' standings.
+    last_near_lead: int  # The near leads run from the second to this, and the far ones follow.
     window: int  # The ticks from one of a series' trial forecasts to the next. See `trial_lead`.
     shortest_end: int  # No series has ended after so long a silence, or a shorter one.
     # How many entries the fused form keeps.
@@ -120,6 +122,7 @@ class TickLengths(NamedTuple):
             solve_every=solve_every,
             is_long=is_long,
             weigh_every=weigh_every,
+            last_near_lead=max(horizon // 4, 1),
             window=next(
                 ticks for ticks in itertools.count(horizon) if math.gcd(ticks, season) == 1
             ),
@@ -143,9 +146,15 @@ class TickLengths(NamedTuple):
         return np.unique([1, *between, self.horizon])
 
     @property
+    def restate_reach(self) -> int:
+        """The ticks from the oldest label that can be restated to a series' newest."""
+        # The summaries must run from the tick before that label, and both ends count.
+        return self.kept_summaries - 2
+
+    @property
     def range_ends(self) -> np.ndarray:
         """The last lead of each range of leads in which a series weighs its candidates apart."""
-        return np.unique([1, max(self.horizon // 4, 1), self.horizon])
+        return np.unique([1, self.last_near_lead, self.horizon])
 
     @property
     def range_middles(self) -> np.ndarray:
@@ -180,9 +189,8 @@ class TickLengths(NamedTuple):
         """
         draw = tick * _GOLDEN_STEPS % _GOLDEN_TURN / _GOLDEN_TURN
         if self.is_long:
-            near_end = max(self.horizon // 4, 1)
-            near = near_end - math.floor(draw * (near_end - 1))
-            far = self.horizon - math.floor(draw * (self.horizon - near_end))
+            near = self.last_near_lead - math.floor(draw * (self.last_near_lead - 1))
+            far = self.horizon - math.floor(draw * (self.horizon - self.last_near_lead))
             return 1, near, far
         lead = 1 if draw < 0.5 else 1 + math.ceil((2 * draw - 1) * (self.horizon - 1))
         return lead, lead, lead

@@ -15,7 +15,6 @@ from fourier_beam.models.forecasting.effects import FeatureCounts
 from fourier_beam.models.forecasting.fused import storage
 from fourier_beam.models.forecasting.fused.arrays import (
     DETAILS,
-    LAST,
     NO_LABEL,
     SAVED_DETAILS,
     SAVED_LAST_SEASON,
@@ -121,7 +120,7 @@ class Forecaster:
             series, series_of_event = np.unique(rows.series, return_inverse=True)
             first_ticks = np.full(len(series), ticks.max())
             np.minimum.at(first_ticks, series_of_event, ticks)
-            newest_tick = self._state["forecast/pool_span"][slot, LAST]
+            newest_tick = self.queries.newest_ticks[slot]
             restate(
                 work=self._new_work(),
                 constants=self._constants,

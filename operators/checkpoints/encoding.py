@@ -213,10 +213,10 @@ def stored_spec(body: dict[str, Any]) -> Spec:
     So does --restate, which is about one input.
     """
     with _as_damage():
-        machine = {"device": "auto", "backend": "auto", "max_memory": None, "restate": False}
+        left_behind = {"device": "auto", "backend": "auto", "max_memory": None, "restate": False}
         recipes = tuple(body["recipes"].items())
         spelling = {name: body[name] for name in ("as_written", "exact_spaces")}
-        spec = Spec(**body["settings"] | machine | spelling, recipes=recipes)
+        spec = Spec(**body["settings"] | left_behind | spelling, recipes=recipes)
     if not spec.is_settled or not 0 <= body["shard"] < spec.shard_count:
         raise DamagedError("its settings are not those of a trained model")
     return spec

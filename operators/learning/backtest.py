@@ -11,7 +11,7 @@ from fourier_beam.models.forecasting.fused.arrays import SCORE, as_records
 from fourier_beam.models.forecasting.ticks import TickLengths
 from fourier_beam.operators.learning import series_scores
 from fourier_beam.operators.learning.insights import json_number
-from fourier_beam.operators.learning.series_scores import SeriesScores, Tally
+from fourier_beam.operators.learning.series_scores import SeriesScores
 from fourier_beam.operators.learning.shard import Shard
 from fourier_beam.operators.spec import Spec
 
@@ -23,12 +23,12 @@ def backtest(spec: Spec, shards: Sequence[Shard]) -> dict[str, Any]:
     lengths = TickLengths.of(spec)
     # The last axis of each holds the sums of a SCORE.
     by_lead = np.concatenate([shard.state["scores/lead_scores"] for shard in shards]).sum(axis=0)
-    scores, tallies = zip(*(series_scores.totals(shard.state) for shard in shards), strict=True)
-    tally = Tally(*np.sum(tallies, axis=0).tolist())
+    totals = series_scores.totals([shard.state for shard in shards])
+    tally = totals.tally
     return {
         "season": format_duration(lengths.season * spec.width),
         "series": int(tally.series),
-        **_row(np.sum(scores, axis=0)),
+        **_row(totals.sums),
         "mase": tally.mase / tally.with_mase if tally.with_mase else None,
         "series_scored": int(tally.scored),
         "series_worse_than_baseline": int(tally.worse),

@@ -124,9 +124,9 @@ class Corrections:
         places = np.searchsorted(cells, wanted) % len(cells)
         # A later row of a cell is one more for it, and no correction.
         waits = (cells[places] == wanted) & (events.time <= newest_times[places])
-        rows = held.rows + waits * np.bincount(cell_of_row)[places]
+        rows = held.rows + np.where(waits, np.bincount(cell_of_row)[places], 0)
         sums = held.rows * np.nan_to_num(held.label.astype(float))
-        sums += waits * np.bincount(cell_of_row, waiting.label)[places]
+        sums += np.where(waits, np.bincount(cell_of_row, waiting.label)[places], 0.0)
         return held._replace(
             label=np.where(waits, sums / np.maximum(rows, 1), held.label),
             rows=rows,

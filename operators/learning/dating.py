@@ -31,11 +31,13 @@ def delays(clock: Clock, row_times: np.ndarray, ticks: np.ndarray) -> np.ndarray
 def _most_common(places: np.ndarray, is_known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each series, the place of over half of its rows and their number, or two zeros."""
     are_alike = (places[:, :, None] == places[:, None, :]) & is_known[:, None, :]
-    votes = are_alike.sum(axis=2) * is_known
+    votes = np.where(is_known, are_alike.sum(axis=2), 0)
     every_series = np.arange(len(places))
     best = votes.argmax(axis=1)
-    has_majority = 2 * votes[every_series, best] > is_known.sum(axis=1)
-    return places[every_series, best] * has_majority, votes[every_series, best] * has_majority
+    best_places = places[every_series, best]
+    best_votes = votes[every_series, best]
+    has_majority = 2 * best_votes > is_known.sum(axis=1)
+    return np.where(has_majority, best_places, 0), np.where(has_majority, best_votes, 0)
 
 
 def _delays_in_months(

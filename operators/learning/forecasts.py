@@ -13,7 +13,6 @@ from fourier_beam.models.features.batch import SLICE_ROWS
 from fourier_beam.models.forecasting.fused.arrays import (
     DETAILS,
     FIRST_QUANTILE,
-    LAST,
     MEAN,
     NEVER,
     NO_LABEL,
@@ -63,7 +62,7 @@ def lead_count(spec: Spec, horizon: str | None) -> int:
 def coming_times(shards: Sequence[Shard], leads: int) -> np.ndarray:
     """The starts of the micro-batches after the newest label's. It is empty before any label."""
     spec = shards[0].spec
-    newest_tick = max(int(shard.state["forecast/pool_span"][:, LAST].max()) for shard in shards)
+    newest_tick = max(int(_series_of(shard).queries.newest_ticks.max()) for shard in shards)
     if newest_tick == NEVER:
         return np.empty(0, np.int64)
     # The tick's end is found on the wall clock, since its hour may have come twice.

@@ -36,15 +36,17 @@ _MOST_EXAMPLES = 3
 def optional_features(shards: Sequence[Shard]) -> list[str]:
     """The columns of categories that hardly matter to a forecast, such as one of remarks."""
     spec = shards[0].spec
+    if not spec.categorical:
+        return []
     samples = [part.features(spec) for shard in shards for part in shard.evaluator.sample.parts()]
-    if not (spec.categorical and samples):
+    if not samples:
         return []
     columns = spec.token_columns
     tokens = np.concatenate([single_tokens(sample, len(columns)) for sample in samples])
     empty_shares = (tokens == [blank_hash(name) for name in columns]).mean(axis=0)
     importance = insights.feature_importance(spec, shards)
-    sums = [series_scores.totals(shard.state).sums for shard in shards]
-    score = as_records(np.sum(sums, axis=0), SCORE)
+    totals = series_scores.totals([shard.state for shard in shards])
+    score = as_records(totals.sums, SCORE)
     little = _LITTLE_EFFECT * score["absolute"] / max(score["labels"], 1)
     return [
         name
@@ -66,10 +68,10 @@ class Future:
         table = columns.table
         for name in self.absent:
             table = table.append_column(name, pa.nulls(len(table), pa.string()))
-        self._columns = columns = Columns(table)
-        self._spec = _spec_of_future(spec, columns)
-        columns.require(self._spec, where, labelled=False)
-        self._events, rejected = Parser(self._spec, scoring=True).parse(columns.table)
+        self._columns = Columns(table)
+        self._spec = _spec_of_future(spec, self._columns)
+        self._columns.require(self._spec, where, labelled=False)
+        self._events, rejected = Parser(self._spec, scoring=True).parse(self._columns.table)
         rejects.require_none(rejected)
         hashes = self._hashes_of(self._events)
         if not _rows_agree(hashes, self._events.features(self._spec)):
@@ -153,7 +155,8 @@ class Future:
                 continue
             known = set()
             for shard in shards:
-                known.update((shard.progress.keys if role == "key" else shard.progress.series)[1:])
+                names = shard.progress.keys if role == "key" else shard.progress.series
+                known.update(names[1:])  # Place 0 stands for an unknown one.
             given = self._events.table[role].unique().to_pylist()
             if unknown := [name for name in given if name not in known]:
                 hint = nearest(unknown[0], known)
@@ -188,13 +191,10 @@ class Future:
         return as_text(self._columns[column].take(rows)).fill_null("").to_pylist()
 
     def _unknown_numbers(self, shards: Sequence[Shard]) -> Iterator[str]:
-        histories = [shard.known_values for shard in shards if shard.known_values]
-        learned = [shard.state["updates"].any() for shard in shards]
-        are_whole = all(
-            known.is_whole or not has for has, known in zip(learned, histories, strict=True)
-        )
-        lowest = np.fmin.reduce([known.lowest for known in histories])
-        highest = np.fmax.reduce([known.highest for known in histories])
+        by_shard = [shard.known_values for shard in shards if shard.known_values]
+        are_whole = all(known.is_whole or not known.has_learned for known in by_shard)
+        lowest = np.fmin.reduce([known.lowest for known in by_shard])
+        highest = np.fmax.reduce([known.highest for known in by_shard])
         margin = _FAR_OUTSIDE * (highest - lowest)
         numbers = self._events.numeric[:, : len(lowest)]
         is_near = (numbers >= lowest - margin) & (numbers <= highest + margin)

@@ -35,6 +35,11 @@ class KnownValues:
         return bool(self._state["known/is_whole"][0])
 
     @property
+    def has_learned(self) -> bool:
+        """Whether the shard's model has had any label."""
+        return bool(self._state["updates"].any())
+
+    @property
     def lowest(self) -> np.ndarray:
         """[N], NaN for a number that has never had a value."""
         return self._state["known/ranges"][0, _LOWEST]
@@ -53,7 +58,7 @@ class KnownValues:
 
     def add(self, events: Features, entries: np.ndarray) -> None:
         """Call it before the model learns them. `entries` are those of their series."""
-        if not self._state["updates"].any():
+        if not self.has_learned:
             self._state["known/is_whole"][0] = 1
         numbers = events.numeric[:, : self._numbers]
         self.lowest[:] = np.fmin(self.lowest, np.fmin.reduce(numbers, axis=0, initial=np.nan))

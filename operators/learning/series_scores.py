@@ -3,6 +3,7 @@
 A series' baseline is the simple forecast with the least squared error on that series.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,10 @@ class Tally(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Over all the series that a shard has ever had."""
+    """Over all the series that some shards have ever had."""
 
     sums: np.ndarray  # The fields of a SCORE.
-    tally: np.ndarray  # The fields of a Tally.
+    tally: Tally
 
 
 class SeriesScores(NamedTuple):
@@ -65,12 +66,14 @@ def keep_of_dropped(state: State, is_dropped: np.ndarray) -> None:
     state[_DROPPED_TALLY][0] += _tally(sums)
 
 
-def totals(state: State) -> Totals:
-    sums = SeriesScores.of(state).sums[1:]  # Entry 0 is no series.
-    return Totals(
-        sums=state[_DROPPED_SCORE][0] + sums.sum(axis=0),
-        tally=state[_DROPPED_TALLY][0] + _tally(sums),
-    )
+def totals(states: Sequence[State]) -> Totals:
+    sums = []
+    tallies = []
+    for state in states:
+        by_series = SeriesScores.of(state).sums[1:]  # Entry 0 is no series.
+        sums.append(state[_DROPPED_SCORE][0] + by_series.sum(axis=0))
+        tallies.append(state[_DROPPED_TALLY][0] + _tally(by_series))
+    return Totals(sums=np.sum(sums, axis=0), tally=Tally(*np.sum(tallies, axis=0).tolist()))
 
 
 def _tally(sums: np.ndarray) -> Tally:

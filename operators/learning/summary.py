@@ -167,7 +167,7 @@ def correction_warning(spec: Spec, shards: Sequence[Shard]) -> str | None:
     if not count:
         return None
     if spec.restate:
-        reach = format_duration((TickLengths.of(spec).kept_summaries - 2) * spec.width)
+        reach = format_duration(TickLengths.of(spec).restate_reach * spec.width)
         return (
             f"--restate left out {count:,} rows. It reaches back {reach} from a series' newest "
             "label, and where a micro-batch had several rows it needs them all again. To correct "

@@ -42,7 +42,7 @@ class Presentation(ABC):
 
     @abstractmethod
     def series_tables(self) -> dict[str, Any]:
-        """The template's `worst_series` and `holidays`, and the `last_season` of their notes."""
+        """The template's `series_choice`, `worst_series`, `holidays` and `last_season`."""
 
 
 class EventsPresentation(Presentation):

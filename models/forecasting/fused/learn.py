@@ -37,7 +37,7 @@ from fourier_beam.models.forecasting.fused.view import (
     oldest_of,
     view_of,
 )
-from fourier_beam.models.forecasting.ticks import TickCalendar
+from fourier_beam.models.forecasting.ticks import FIRST_LEAD_RANGE, TickCalendar
 from fourier_beam.models.runtime.jit import helper, subroutine
 
 # In a large panel, about so many series of each tick train the weights and are scored by lead.
@@ -183,7 +183,8 @@ def _train_effects(
     factor = 1.0
     if constants.lengths.is_long:
         own_factor = simple.factor_at(history, view_of(history, tick - 1), tick)
-        factor = effect_regression.believed_factor(own_factor, member.trials.losses[0].squared)
+        losses = member.trials.losses[FIRST_LEAD_RANGE]
+        factor = effect_regression.believed_factor(own_factor, losses.squared)
     summary = at_tick(history.summaries, tick)
     version = newest_of(key.versions.ticks)
     scale = Scale(

@@ -68,7 +68,7 @@ class Queries:
         # As `can_rewrite` of view.py.
         before = histories.summaries[series, (ticks - 1) % lengths.kept_summaries]
         has_summary = (ticks == first) | (before["labels"] > 0)
-        is_recent = ticks > last - lengths.kept_summaries + 1
+        is_recent = ticks >= last - lengths.restate_reach
         return Held(
             label=np.where(count > 0, entries["label"], np.float32(np.nan)),
             rows=count,

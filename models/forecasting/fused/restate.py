@@ -24,6 +24,10 @@ from fourier_beam.models.forecasting.fused.view import at_tick
 from fourier_beam.models.forecasting.ticks import Calendar
 from fourier_beam.models.runtime.jit import helper, uncounted
 
+# The signs with which a label counts in the pool's sums.
+_INTO_POOL = 1.0
+_OUT_OF_POOL = -1.0
+
 
 @uncounted
 def restate(
@@ -43,7 +47,7 @@ def restate(
     """
     histories = arrays.histories
     for row in range(len(calendar.tick)):
-        _derive_tick(constants, histories, slot, calendar, row, series, first_ticks, -1.0)
+        _derive_tick(constants, histories, slot, calendar, row, series, first_ticks, _OUT_OF_POOL)
 
     for row in range(len(events.series)):
         history = history_of(constants, histories, slot, events.series[row])
@@ -67,7 +71,7 @@ def restate(
 
     pool_span = histories.pool_span[slot]
     for row in range(len(calendar.tick)):
-        _derive_tick(constants, histories, slot, calendar, row, series, first_ticks, 1.0)
+        _derive_tick(constants, histories, slot, calendar, row, series, first_ticks, _INTO_POOL)
         tick = calendar.tick[row]
         if tick > pool_span[LAST] - constants.lengths.kept_summaries:
             pool.update_means(constants, histories.pool[slot], pool_span, tick, tick)

@@ -3,7 +3,12 @@
 import numpy as np
 
 from fourier_beam.models.forecasting import candidates, tuning
-from fourier_beam.models.forecasting.candidates import LAST_DAY, LAST_SEASON
+from fourier_beam.models.forecasting.candidates import (
+    LAST_DAY,
+    LAST_DAY_GROWN,
+    LAST_SEASON,
+    LAST_SEASON_GROWN,
+)
 from fourier_beam.models.forecasting.fused.arrays import History
 from fourier_beam.models.forecasting.fused.ticks import latest
 from fourier_beam.models.forecasting.fused.view import View, at_tick
@@ -65,15 +70,15 @@ def write_forecasts(centres: np.ndarray, history: History, view: View, tick: int
     lead = min(tick - view.newest, lengths.horizon)
     _write_levels(centres, summary, factor_at(history, view, tick), lead)
     periods = (
-        (LAST_SEASON, lengths.season, summary.season_growth),
-        (LAST_DAY, lengths.day, summary.day_growth),
+        (LAST_SEASON, LAST_SEASON_GROWN, lengths.season, summary.season_growth),
+        (LAST_DAY, LAST_DAY_GROWN, lengths.day, summary.day_growth),
     )
-    for candidate, period, growth in periods:
+    for repeated, grown, period, growth in periods:
         then = latest(tick, view.newest, period)
         entry = at_tick(history.entries, then)
         if then >= view.born and entry.seen:
-            centres[candidate] = entry.newest
-            centres[candidate + 1] = entry.newest + growth * np.ceil(lead / period)
+            centres[repeated] = entry.newest
+            centres[grown] = entry.newest + growth * np.ceil(lead / period)
         else:
-            centres[candidate] = summary.last_value
-            centres[candidate + 1] = summary.last_value
+            centres[repeated] = summary.last_value
+            centres[grown] = summary.last_value

@@ -118,8 +118,8 @@ def _add_feature_terms(new: dict[str, np.ndarray], blanks: Arrays, features: Fea
     usual = np.insert(new["forecast/usual_features"], places, np.nan, axis=-1)
     if features.holiday_counts:
         # Long ticks had a row for each part of the season, and took more samples for a scale.
-        scales = new["forecast/scales"] = new["forecast/scales"].copy()
-        samples = as_records(scales, arrays.NUMBER_SCALE)["samples"]
+        new["forecast/scales"] = new["forecast/scales"].copy()
+        samples = as_records(new["forecast/scales"], arrays.NUMBER_SCALE)["samples"]
         is_sampling = samples < tuning.SCALE_SAMPLES
         samples[is_sampling] = np.minimum(samples[is_sampling], tuning.LONG_TICK_SAMPLES - 1)
         usual = np.repeat(blanks["forecast/usual_features"][None], len(usual), axis=0)
@@ -189,7 +189,7 @@ def _upgrade_counts(new: dict[str, np.ndarray]) -> None:
     counts["newest_series"] = counts["series"]
     typical_spreads = np.where(counts["mean_log_spread"], np.exp(counts["mean_log_spread"]), 0.0)
     is_solved = new["forecast/tags"] != NEVER
-    new["forecast/typical_spreads"] = is_solved * typical_spreads[:, None]
+    new["forecast/typical_spreads"] = np.where(is_solved, typical_spreads[:, None], 0.0)
 
 
 def _upgrade_scores(new: dict[str, np.ndarray]) -> None:
